@@ -9,8 +9,8 @@ import sys
 import aiohttp
 from aiohttp import web
 
-from agenthint_proxy import runtime
-from agenthint_proxy.logs import Log
+from agenthint_proxy.cli import process
+from agenthint_proxy.telemetry.logs import Log
 
 
 async def serve(port, upstream):
@@ -35,4 +35,4 @@ async def serve(port, upstream):
 
 
 if __name__ == "__main__":
-    runtime.run(serve(*sys.argv[1:]), Log())
+    process.run(serve(*sys.argv[1:]), Log())

@@ -18,7 +18,7 @@ from statistics import median
 import aiohttp
 import trustme
 
-from agenthint_proxy.runtime import raise_file_limit
+from agenthint_proxy.cli.process import raise_file_limit
 from benchmarks import rig
 from benchmarks.processes import PROXY, isolate
 from benchmarks.rig import OURS, print_table

@@ -23,13 +23,13 @@ from rich.console import Console
 from rich.table import Table
 
 from agenthint_proxy.apis import responses
-from agenthint_proxy.config import Config
-from agenthint_proxy.counters import Counters
+from agenthint_proxy.app import new_tracker
+from agenthint_proxy.config.keys import Config
 from agenthint_proxy.hint import encoding
 from agenthint_proxy.hint.composer import Composer
-from agenthint_proxy.logs import Log
-from agenthint_proxy.observer import Observer
-from agenthint_proxy.proxy import new_tracker
+from agenthint_proxy.observe.observer import Observer
+from agenthint_proxy.telemetry.counters import Counters
+from agenthint_proxy.telemetry.logs import Log
 
 LONGEST_TTL_S = 3600
 
@@ -59,7 +59,7 @@ async def replay(sessions, rule):
                 else {"type": "function_call_output", "output": name}
             )
             body = json.dumps({"conversation": f"session-{number}", "input": [entry]}).encode()
-            watch = await observer.watch(responses.API, CIMultiDict(), body, None)
+            watch = await observer.observe(responses.API, CIMultiDict(), body, None)
             hints.append(encoding.decode(watch.headers[encoding.HEADER]))
 
             now += round(1000 * (call["latency_s"] or 0))

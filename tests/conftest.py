@@ -9,9 +9,9 @@ import subprocess
 import hypothesis
 import pytest
 
-from agenthint_proxy import settings
-from agenthint_proxy.logs import Log
-from agenthint_proxy.proxy import Proxy
+from agenthint_proxy.app import Proxy
+from agenthint_proxy.config import loading
+from agenthint_proxy.telemetry.logs import Log
 from tests.support import wire
 from tests.support.provider import Provider
 from tests.support.world import COMMAND, Clock, World, plain_client, until
@@ -72,7 +72,7 @@ async def start(stack, provider, http, config_file):
     clock, worlds = Clock(), []
 
     async def start_one(upstream=None, faults_expected=False, **config):
-        loaded = settings.load(config_file(config), {"upstream": upstream or f"{provider.url}/v1", "port": 0})
+        loaded = loading.load(config_file(config), {"upstream": upstream or f"{provider.url}/v1", "port": 0})
         proxy = Proxy(loaded, Log(), clock)
         running = await stack.enter_async_context(contextlib.AsyncExitStack())
         await running.enter_async_context(proxy.serving())

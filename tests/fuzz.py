@@ -12,18 +12,18 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["agenthint_proxy"]):
-    from agenthint_proxy.agents.claims import read_claims
+    from agenthint_proxy.agents.declarations import read_declarations
     from agenthint_proxy.apis import APIS
     from agenthint_proxy.apis.base import Unreadable
     from agenthint_proxy.apis.prompts import PromptReader
-    from agenthint_proxy.config import Config
+    from agenthint_proxy.app import new_tracker, wall_clock
+    from agenthint_proxy.config.keys import Config
     from agenthint_proxy.control.events import read_event
     from agenthint_proxy.control.hooks import Hooks
-    from agenthint_proxy.errors import Refusal
-    from agenthint_proxy.facts import Outcome, Reply
+    from agenthint_proxy.facts.reply import Outcome, Reply
     from agenthint_proxy.hint import pi
     from agenthint_proxy.hint.composer import Composer
-    from agenthint_proxy.proxy import new_tracker, wall_clock
+    from agenthint_proxy.net.refusal import Refusal
     from agenthint_proxy.sessions.events import AmbiguousSession, Events, UnknownSession
     from agenthint_proxy.store import format
     from tests.apis.test_readers import read_reply
@@ -54,7 +54,9 @@ def body(data):
     for api in APIS:
         try:
             prompt = PROMPTS[api.name].read(data)
-            attempt = TRACKER.begin(prompt, read_claims({}, "s" if len(data) % 3 == 0 else None, prompt))
+            attempt = TRACKER.begin(
+                prompt, read_declarations({}, "s" if len(data) % 3 == 0 else None, prompt)
+            )
         except Unreadable:
             continue
         if attempt.session:

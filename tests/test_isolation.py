@@ -31,8 +31,8 @@ CANARY = "canary7f3a"
         ("hint_building", "hint.encoding.encode"),
         ("store", "store.format.dump_session"),
         ("store", "store.database.Database.save"),
-        ("reporter", "reporter.payload"),
-        ("reporter", "reporter.Reporter._headers"),
+        ("reporter", "telemetry.reporter.payload"),
+        ("reporter", "telemetry.reporter.Reporter._headers"),
     ],
 )
 async def test_a_fault_is_counted_and_the_call_succeeds(start, monkeypatch, stage, target):

@@ -4,8 +4,8 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from agenthint_proxy import settings
-from agenthint_proxy.config import Config
+from agenthint_proxy.config import loading
+from agenthint_proxy.config.keys import Config
 
 ROOT = Path(__file__).parent.parent
 PI_AGENTHINT_FILE = {
@@ -22,7 +22,7 @@ PI_AGENTHINT_FILE = {
 
 def test_a_whole_pi_agenthint_file_loads_unchanged(config_file, monkeypatch):
     monkeypatch.setenv("PI_AGENTHINT_CONFIG", path := config_file(PI_AGENTHINT_FILE))
-    loaded = settings.load()
+    loaded = loading.load()
     assert (loaded.source, loaded.error) == (path, None)
     assert loaded.config.model_dump(by_alias=True).items() >= PI_AGENTHINT_FILE.items()
 
@@ -38,7 +38,7 @@ def test_a_whole_pi_agenthint_file_loads_unchanged(config_file, monkeypatch):
     ],
 )
 def test_partial_files_and_files_saved_on_windows_load(config_file, content):
-    assert settings.load(config_file(content)).error is None
+    assert loading.load(config_file(content)).error is None
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_partial_files_and_files_saved_on_windows_load(config_file, content):
     ],
 )
 def test_a_bad_file_switches_hints_off_and_names_the_cause(config_file, content, message):
-    loaded = settings.load(config_file(content))
+    loaded = loading.load(config_file(content))
     assert message in loaded.error
     assert "secret" not in loaded.error
     assert loaded.config.enabled is False
@@ -84,7 +84,7 @@ def test_a_bad_file_switches_hints_off_and_names_the_cause(config_file, content,
 def test_a_flag_beats_a_variable_which_beats_the_file(config_file, monkeypatch):
     monkeypatch.setenv("AGENTHINT_PORT", "2")
     monkeypatch.setenv("AGENTHINT_HOST", "::1")
-    config = settings.load(
+    config = loading.load(
         config_file({"port": 1, "host": "0.0.0.0", "upstream": "http://h"}), {"port": 3}
     ).config
     assert (config.port, config.host, config.upstream) == (3, "::1", "http://h")
@@ -93,7 +93,7 @@ def test_a_flag_beats_a_variable_which_beats_the_file(config_file, monkeypatch):
 def test_the_example_loads_and_the_schema_is_current():
     schema = json.loads((ROOT / "config.schema.json").read_text())
     assert schema == Config.model_json_schema(), "see docs/architecture.md for the command that writes it"
-    assert settings.load(str(ROOT / "config.example.json")).error is None
+    assert loading.load(str(ROOT / "config.example.json")).error is None
     for valid in (
         json.loads((ROOT / "config.example.json").read_text()),
         PI_AGENTHINT_FILE,

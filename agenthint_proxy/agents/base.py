@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from agenthint_proxy.facts import Claims
+from agenthint_proxy.facts.request import Declarations
 
 Headers = Mapping[str, str]
 """Looked up without regard to letter case."""
@@ -28,7 +28,7 @@ class Agent:
     """How its User-Agent begins, in lower case."""
     id_header: str | None = None
     """A header that only this agent sends."""
-    read_headers: Callable[[Headers, Claims], None] | None = None
+    read_headers: Callable[[Headers, Declarations], None] | None = None
     hooks: tuple[str, ...] = ()
     """The native hooks that `setup` connects; see `hooks.py`."""
     hooks_name_the_session: bool = True

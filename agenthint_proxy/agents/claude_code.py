@@ -1,21 +1,21 @@
 """Claude Code: the session id names a family, and a sub-agent adds an id of its own."""
 
 from agenthint_proxy.agents.base import COMMON_HOOKS, Agent, Headers
-from agenthint_proxy.facts import Claims
+from agenthint_proxy.facts.request import Declarations
 
 SIDE_CLASSES = ("compaction", "auxiliary")
 
 
-def _read_headers(headers: Headers, claims: Claims) -> None:
+def _read_headers(headers: Headers, declared: Declarations) -> None:
     root = headers.get("x-claude-code-session-id")
     if agent_id := headers.get("x-claude-code-agent-id"):
-        claims.session_id, claims.relation = agent_id, "spawn"
-        claims.parent_id = headers.get("x-claude-code-parent-agent-id") or root
+        declared.session_id, declared.relation = agent_id, "spawn"
+        declared.parent_id = headers.get("x-claude-code-parent-agent-id") or root
     else:
-        claims.session_id, claims.shared_id = root, True
+        declared.session_id, declared.shared_id = root, True
     # These two come with CLAUDE_CODE_GATEWAY_HINT_HEADERS=1.
-    claims.turn_id = headers.get("x-claude-code-prompt-id")
-    claims.side = headers.get("x-claude-code-request-class") in SIDE_CLASSES
+    declared.turn_id = headers.get("x-claude-code-prompt-id")
+    declared.side = headers.get("x-claude-code-request-class") in SIDE_CLASSES
 
 
 AGENT = Agent(

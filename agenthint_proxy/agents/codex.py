@@ -5,7 +5,7 @@ import contextlib
 import msgspec
 
 from agenthint_proxy.agents.base import COMMON_HOOKS, Agent, Headers
-from agenthint_proxy.facts import Claims
+from agenthint_proxy.facts.request import Declarations
 
 SIDE_KINDS = ("compaction", "prewarm", "memory")
 
@@ -20,18 +20,18 @@ class _TurnMetadata(msgspec.Struct):
 _decode = msgspec.json.Decoder(_TurnMetadata).decode
 
 
-def _read_headers(headers: Headers, claims: Claims) -> None:
+def _read_headers(headers: Headers, declared: Declarations) -> None:
     turn = _TurnMetadata()
     with contextlib.suppress(ValueError, RecursionError):
         turn = _decode(headers.get("x-codex-turn-metadata", "{}"))
-    claims.session_id = headers.get("thread-id")
-    claims.window = headers.get("x-codex-window-id")
-    claims.turn_id = turn.turn_id
-    claims.side = turn.request_kind in SIDE_KINDS
+    declared.session_id = headers.get("thread-id")
+    declared.window = headers.get("x-codex-window-id")
+    declared.turn_id = turn.turn_id
+    declared.side = turn.request_kind in SIDE_KINDS
     if creator := headers.get("x-codex-parent-thread-id") or turn.parent_thread_id:
-        claims.parent_id, claims.relation = creator, "spawn"
+        declared.parent_id, declared.relation = creator, "spawn"
     elif turn.forked_from_thread_id:
-        claims.parent_id, claims.relation = turn.forked_from_thread_id, "fork"
+        declared.parent_id, declared.relation = turn.forked_from_thread_id, "fork"
 
 
 AGENT = Agent(

@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from agenthint_proxy.facts import MAX_DURATION_MS, Event
-from agenthint_proxy.ids import name_from, session_id_from
+from agenthint_proxy.facts.event import MAX_DURATION_MS, Event
+from agenthint_proxy.facts.ids import name_from, session_id_from
 
 EVENTS = {
     "SessionStart": "session_start",

@@ -1,13 +1,13 @@
 """opencode: title and compaction calls carry the session's own id, and nothing to mark them."""
 
 from agenthint_proxy.agents.base import Agent, Headers
-from agenthint_proxy.facts import Claims
+from agenthint_proxy.facts.request import Declarations
 
 
-def _read_headers(headers: Headers, claims: Claims) -> None:
-    claims.session_id = headers.get("x-opencode-session-id")
+def _read_headers(headers: Headers, declared: Declarations) -> None:
+    declared.session_id = headers.get("x-opencode-session-id")
     if parent := headers.get("x-opencode-parent-session-id") or headers.get("x-parent-session-id"):
-        claims.parent_id, claims.relation = parent, "spawn"
+        declared.parent_id, declared.relation = parent, "spawn"
 
 
 AGENT = Agent(

@@ -1,11 +1,11 @@
 """Pi sends its session id on Responses, or when session affinity is on, and never on summary calls."""
 
 from agenthint_proxy.agents.base import Agent, Headers
-from agenthint_proxy.facts import Claims
+from agenthint_proxy.facts.request import Declarations
 
 
-def _read_headers(headers: Headers, claims: Claims) -> None:
-    claims.session_id = (
+def _read_headers(headers: Headers, declared: Declarations) -> None:
+    declared.session_id = (
         headers.get("session-id") or headers.get("session_id") or headers.get("x-session-affinity")
     )
 

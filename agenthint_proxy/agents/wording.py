@@ -7,7 +7,8 @@ that agent's file. Only the two ends of a text are searched, so the cost does no
 import re
 
 from agenthint_proxy.agents import AGENTS
-from agenthint_proxy.facts import HUMAN, NOTE, RESULT, SYSTEM, USER_TEXT, Chore, Claims, Prompt, ends_of
+from agenthint_proxy.facts.history import HUMAN, NOTE, RESULT, SYSTEM, USER_TEXT, ends_of
+from agenthint_proxy.facts.request import Chore, Declarations, Prompt
 
 HEAD, EDGE = 200, 4000
 LONG_INSTRUCTION = 400  # a person asks for a summary in a line; a compaction prompt takes paragraphs
@@ -86,8 +87,8 @@ def _edges(text: str) -> str:
     return ends_of(text, EDGE).lower()
 
 
-def read_chore(prompt: Prompt, claims: Claims) -> None:
-    """Note in the claims how far the request reads as housekeeping, and of what sort."""
+def read_chore(prompt: Prompt, declared: Declarations) -> None:
+    """Note in the declared how far the request reads as housekeeping, and of what sort."""
     if not prompt.latest or prompt.latest[-1][0] not in USER_TEXT:
         return
     last = prompt.latest[-1][1]
@@ -105,11 +106,11 @@ def read_chore(prompt: Prompt, claims: Claims) -> None:
         words = "\n".join(
             [*map(str.lower, systems), *(_edges(text) for kind, text in pieces if kind != SYSTEM)]
         )
-        claims.transcript = _is_transcript(asked)
+        declared.transcript = _is_transcript(asked)
     if known or _has_chore_word(words):
-        claims.chore = Chore.CERTAIN if known else _strength(words, asked, has_history, claims.transcript)
+        declared.chore = Chore.CERTAIN if known else _strength(words, asked, has_history, declared.transcript)
         job = _JOB.search(asked[:HEAD] if has_history else words)
-        claims.takes_notes = bool(job and job["notes"])
+        declared.takes_notes = bool(job and job["notes"])
 
 
 def _has_chore_word(words: str) -> bool:

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from msgspec import Raw, Struct
 
-from agenthint_proxy.facts import Piece, ToolCall, Usage
+from agenthint_proxy.facts.history import Piece
+from agenthint_proxy.facts.reply import ToolCall, Usage
 
 if TYPE_CHECKING:
     from agenthint_proxy.apis.decoding import Decoder

@@ -10,7 +10,16 @@ from xxhash import xxh3_64_hexdigest
 
 from agenthint_proxy.agents.wording import kind_of_user_text
 from agenthint_proxy.apis.base import TooLarge
-from agenthint_proxy.facts import CALL, MEDIA, MINTED_CALL, MINTED_ID_LENGTH, RESULT, SYSTEM, TEXT, Piece
+from agenthint_proxy.facts.history import (
+    CALL,
+    MEDIA,
+    RESULT,
+    SYSTEM,
+    TEXT,
+    UNIQUE_CALL,
+    UNIQUE_ID_LENGTH,
+    Piece,
+)
 
 MAX_PARTS = 10_000
 RESULT_END = 256
@@ -102,8 +111,8 @@ def result_piece(content: Content) -> Piece:
 
 def call_piece(call_id: str | None, name: str | None, arguments: str | Raw) -> Piece:
     # Some providers number their calls ("call_0", "functions.bash:0") or give no id at all.
-    if call_id and len(call_id) >= MINTED_ID_LENGTH and ":" not in call_id:
-        return MINTED_CALL, call_id.partition("_fc_")[0]  # Pi adds the item's id when it leaves Responses
+    if call_id and len(call_id) >= UNIQUE_ID_LENGTH and ":" not in call_id:
+        return UNIQUE_CALL, call_id.partition("_fc_")[0]  # Pi adds the item's id when it leaves Responses
     return CALL, f"{call_id or ''} {name} {_canonical(arguments_text(arguments))}"
 
 

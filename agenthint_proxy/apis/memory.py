@@ -35,12 +35,12 @@ class Recent(Generic[Value]):
 
 
 class Bookmark(Struct, gc=False):
-    """A body's bytes from `start` to `end` were its first `count` messages, which read as `units`."""
+    """A body's bytes from `start` to `end` were its first `count` messages, which read as `digests`."""
 
     start: int
     end: int
     count: int
-    units: bytes
+    digests: bytes
     digest: int
 
 
@@ -57,26 +57,28 @@ class Bookmarks:
     """Filed under a window of bytes shortly before their end, so a body finds its own with no parsing."""
 
     def __init__(self, size: int) -> None:
-        self._marks: Recent[Bookmark] = Recent(size)
+        self._by_window: Recent[Bookmark] = Recent(size)
 
     def find(self, body: bytes) -> Bookmark | None:
         for offset in range(len(body), STRIDE, -STRIDE):
-            if mark := self._marks.get(_key(body, offset)):
-                return mark if _digest(body, mark.start, mark.end) == mark.digest else None
+            if bookmark := self._by_window.get(_key(body, offset)):
+                return bookmark if _digest(body, bookmark.start, bookmark.end) == bookmark.digest else None
         return None
 
-    def advance(self, body: bytes, mark: Bookmark | None, messages: list[Raw], units: bytes) -> None:
-        """Move the bookmark, or a new one, past these next messages. `units` covers all up to there."""
-        start = mark.start if mark else body.find(messages[0])
-        end = mark.end if mark else start
+    def advance(self, body: bytes, bookmark: Bookmark | None, messages: list[Raw], digests: bytes) -> None:
+        """Move the bookmark, or a new one, past these next messages. `digests` covers all up to there."""
+        start = bookmark.start if bookmark else body.find(messages[0])
+        end = bookmark.end if bookmark else start
         for message in messages:
             at = body.find(b"{", end)
             # They do not line up if they came from a repaired copy, or if the first occurs twice.
             if start < 0 or body[end:at].strip() != b"," * (end > start) or not body.startswith(message, at):
                 return
             end = at + len(message)
-        if mark:
-            self._marks.drop(_key(body, mark.end))
+        if bookmark:
+            self._by_window.drop(_key(body, bookmark.end))
         if end - start > WORTH_SKIPPING:
-            count = len(messages) + (mark.count if mark else 0)
-            self._marks.put(_key(body, end), Bookmark(start, end, count, units, _digest(body, start, end)))
+            count = len(messages) + (bookmark.count if bookmark else 0)
+            self._by_window.put(
+                _key(body, end), Bookmark(start, end, count, digests, _digest(body, start, end))
+            )

@@ -8,7 +8,8 @@ from agenthint_proxy.apis import content
 from agenthint_proxy.apis.base import MAX_TOOL_CALLS, Api, Assembler, Envelope, TooLarge, token_count
 from agenthint_proxy.apis.content import Content, Part
 from agenthint_proxy.apis.decoding import Decoder
-from agenthint_proxy.facts import Piece, ToolCall, Usage
+from agenthint_proxy.facts.history import Piece
+from agenthint_proxy.facts.reply import ToolCall, Usage
 
 
 class Message(Struct, gc=False):

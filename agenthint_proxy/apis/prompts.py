@@ -1,6 +1,6 @@
 """Reads a request into a Prompt, with work that follows what is new in it.
 
-Messages are read in blocks, and a block's units are remembered under a hash of its bytes. So
+Messages are read in blocks, and a block's digests are remembered under a hash of its bytes. So
 whatever a client leaves alone is never parsed twice, wherever the rest changes. Where it leaves
 the whole beginning alone, as most do, a bookmark cuts that out before the body is even split.
 """
@@ -20,7 +20,8 @@ from agenthint_proxy.apis import content
 from agenthint_proxy.apis.base import Api, Envelope, TooLarge, Unreadable
 from agenthint_proxy.apis.decoding import Decoder
 from agenthint_proxy.apis.memory import WORTH_SKIPPING, Bookmark, Bookmarks, Recent
-from agenthint_proxy.facts import RESPONSE, SYSTEM, UNIT, Piece, Prompt, history_of, kinds_of
+from agenthint_proxy.facts.history import DIGEST_SIZE, RESPONSE, SYSTEM, Piece, history_of, kinds_of
+from agenthint_proxy.facts.request import Prompt
 
 BLOCK = 8
 LATEST = 3  # this many last messages are always parsed, as their text is needed
@@ -74,7 +75,7 @@ def _without_system(pieces: list[Piece], opening: bool) -> list[Piece]:
 
 
 class RequestText:
-    """Parses more of a request when asked; see `facts.Source`."""
+    """Parses more of a request when asked; see `facts.PromptText`."""
 
     def __init__(
         self, api: Api[Any], body: bytes, envelope: Envelope, skipped: int, parsed: list[Piece]
@@ -99,10 +100,10 @@ class RequestText:
                 self._opening = instructions + self._opening
         return self._opening
 
-    def messages_holding(self, units: int) -> int:
+    def messages_holding(self, digests: int) -> int:
         count = 0
-        while units > 0 and count < len(self._messages):
-            units -= len(_without_system(self._pieces(count, count + 1), opening=False))
+        while digests > 0 and count < len(self._messages):
+            digests -= len(_without_system(self._pieces(count, count + 1), opening=False))
             count += 1
         return count + _present(self._envelope.instructions)
 
@@ -143,8 +144,8 @@ class PromptReader:
         self._bookmarks = Bookmarks(BOOKMARKS)
 
     def read(self, body: bytes) -> Prompt:
-        envelope, mark = self._open(body)
-        messages, skipped = envelope.messages, mark.count if mark else 0
+        envelope, bookmark = self._open(body)
+        messages, skipped = envelope.messages, bookmark.count if bookmark else 0
         if skipped + len(messages) > self._max_messages:
             raise TooLarge
 
@@ -152,20 +153,20 @@ class PromptReader:
         opening = not (skipped or settled)
         parsed = _parse(self._api, messages[settled:])
         latest = _without_system(parsed, opening)
-        units = self._settled_units(body, mark, messages[:settled]) + history_of(latest)
-        system_end = len(units) - len(kinds_of(units).lstrip(SYSTEM)) * UNIT
+        digests = self._settled_digests(body, bookmark, messages[:settled]) + history_of(latest)
+        system_end = len(digests) - len(kinds_of(digests).lstrip(SYSTEM)) * DIGEST_SIZE
 
         previous = envelope.previous_response_id
         partial = bool(previous or envelope.conversation)
-        if not units and not partial:
+        if not digests and not partial:
             raise Unreadable("no_messages")
         return Prompt(
-            history=units[system_end:],
+            history=digests[system_end:],
             latest=latest,
             source=RequestText(self._api, body, envelope, skipped, parsed),
             messages=skipped + len(messages),
             has_instructions=_present(envelope.instructions),
-            system=xxh3_64_intdigest(envelope.instructions, xxh3_64_intdigest(units[:system_end])),
+            system=xxh3_64_intdigest(envelope.instructions, xxh3_64_intdigest(digests[:system_end])),
             tools=xxh3_64_intdigest(envelope.tools) if _present(envelope.tools) else 0,
             max_tokens=None if envelope.max_tokens is None else int(min(max(envelope.max_tokens, -1), 2**31)),
             previous=history_of([(RESPONSE, previous)]) if previous else b"",
@@ -175,31 +176,32 @@ class PromptReader:
 
     def _open(self, body: bytes) -> tuple[Envelope, Bookmark | None]:
         """The envelope, less the messages that a bookmark covers."""
-        if mark := self._bookmarks.find(body):
-            rest = body[: mark.start] + _PLACEHOLDER + body[mark.end :]
+        if bookmark := self._bookmarks.find(body):
+            rest = body[: bookmark.start] + _PLACEHOLDER + body[bookmark.end :]
             with contextlib.suppress(Unreadable):
                 envelope = self._api.open(_bounded(rest))
                 # The parser's word that what was cut out did begin the messages.
                 if len(envelope.messages) > LATEST and bytes(envelope.messages.pop(0)) == _PLACEHOLDER:
-                    return envelope, mark
+                    return envelope, bookmark
         return self._api.open(_bounded(body)), None
 
-    def _settled_units(self, body: bytes, mark: Bookmark | None, messages: list[Raw]) -> bytes:
-        blocks, repeats = [mark.units] if mark else [], bool(mark)
-        digests, room = list(map(xxh3_64_digest, messages)), self._max_messages * PIECES_PER_MESSAGE * UNIT
+    def _settled_digests(self, body: bytes, bookmark: Bookmark | None, messages: list[Raw]) -> bytes:
+        blocks, repeats = [bookmark.digests] if bookmark else [], bool(bookmark)
+        hashes = list(map(xxh3_64_digest, messages))
+        room = self._max_messages * PIECES_PER_MESSAGE * DIGEST_SIZE
         for at in range(0, len(messages), BLOCK):
             opening = not blocks
-            key = xxh3_64_intdigest(b"".join(digests[at : at + BLOCK]), opening)
-            if (units := self._blocks.get(key)) is None:
-                units = history_of(_without_system(_parse(self._api, messages[at : at + BLOCK]), opening))
-                self._blocks.put(key, units)
+            key = xxh3_64_intdigest(b"".join(hashes[at : at + BLOCK]), opening)
+            if (digests := self._blocks.get(key)) is None:
+                digests = history_of(_without_system(_parse(self._api, messages[at : at + BLOCK]), opening))
+                self._blocks.put(key, digests)
             else:
                 repeats |= opening
-            if (room := room - len(units)) < 0:
+            if (room := room - len(digests)) < 0:
                 raise TooLarge
-            blocks.append(units)
-        units = b"".join(blocks)
+            blocks.append(digests)
+        digests = b"".join(blocks)
         # A bookmark is of no use to a client that never begins alike twice.
         if messages and repeats and len(body) > WORTH_SKIPPING:
-            self._bookmarks.advance(body, mark, messages, units)
-        return units
+            self._bookmarks.advance(body, bookmark, messages, digests)
+        return digests

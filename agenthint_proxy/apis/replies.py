@@ -10,7 +10,8 @@ from typing import Any
 from agenthint_proxy.apis.base import Api, TooLarge
 from agenthint_proxy.apis.codings import inflater_for
 from agenthint_proxy.apis.sse import EventSplitter
-from agenthint_proxy.facts import RESPONSE, TEXT, Outcome, Reply, history_of
+from agenthint_proxy.facts.history import RESPONSE, TEXT, history_of
+from agenthint_proxy.facts.reply import Outcome, Reply
 
 BATCH_BYTES = 16 * 1024
 

@@ -9,7 +9,8 @@ from agenthint_proxy.apis import content
 from agenthint_proxy.apis.base import MAX_TOOL_CALLS, Api, Assembler, Envelope, TooLarge, token_count
 from agenthint_proxy.apis.content import Content
 from agenthint_proxy.apis.decoding import Decoder
-from agenthint_proxy.facts import NOTE, TEXT, Piece, ToolCall, Usage
+from agenthint_proxy.facts.history import NOTE, TEXT, Piece
+from agenthint_proxy.facts.reply import ToolCall, Usage
 
 LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.done")
 

@@ -10,7 +10,7 @@ from agenthint_proxy import __version__
 COMMANDS = {
     "serve": "Run the proxy.",
     "run": "Run one command through a proxy of its own.",
-    "demo": "Watch a built-in agent's hints. Needs no key and no network.",
+    "demo": "CallObservation a built-in agent's hints. Needs no key and no network.",
     "status": "Show a running proxy's counters and sessions.",
     "event": "Tell a running proxy what an agent is doing.",
     "decode": "Print an X-Agent-Hint value as JSON.",

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 import click
 
-from agenthint_proxy.environment import CONTROL_TOKEN, CONTROL_URL, DEFAULT_PORT, reachable, variable
+from agenthint_proxy.config.environment import CONTROL_TOKEN, CONTROL_URL, DEFAULT_PORT, reachable, variable
 
 TIMEOUT_S = 2
 

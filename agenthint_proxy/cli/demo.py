@@ -6,15 +6,14 @@ from typing import Any
 import aiohttp
 import click
 
-from agenthint_proxy import runtime
-from agenthint_proxy.cli import Problem, tables
+from agenthint_proxy.app import Proxy
+from agenthint_proxy.cli import Problem, process, tables
 from agenthint_proxy.cli.serve import stop_signal
-from agenthint_proxy.config import Config
+from agenthint_proxy.config.keys import Config
+from agenthint_proxy.config.loading import ConfigError, Settings
 from agenthint_proxy.demo.agent import Agent, long_story, short_story
 from agenthint_proxy.demo.provider import Provider
-from agenthint_proxy.logs import Log
-from agenthint_proxy.proxy import Proxy
-from agenthint_proxy.settings import ConfigError, Settings
+from agenthint_proxy.telemetry.logs import Log
 
 LIVELY_SESSIONS = 4
 
@@ -27,7 +26,7 @@ def command(keep: bool, port: int) -> None:
     log = Log()
     with tempfile.TemporaryDirectory() as state_dir:
         try:
-            runtime.run(_demo(keep, port, state_dir, log), log)
+            process.run(_demo(keep, port, state_dir, log), log)
         except ConfigError as error:
             raise Problem(str(error)) from None
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import click
 
-from agenthint_proxy import settings
 from agenthint_proxy.cli import Problem
-from agenthint_proxy.hint.routers import PRESETS
+from agenthint_proxy.config import loading
+from agenthint_proxy.config.routers import PRESETS
 
 config_option = click.option(
     "--config", metavar="FILE", help="A JSON configuration file. [$AGENTHINT_CONFIG]"
@@ -42,9 +42,9 @@ def proxy_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return command
 
 
-def load_settings(config: str | None, **flags: object) -> settings.Settings:
+def load_settings(config: str | None, **flags: object) -> loading.Settings:
     keys = {"state_dir": "stateDir", "log_level": "logLevel"}
     try:
-        return settings.load(config, {keys.get(name, name): value for name, value in flags.items()})
-    except settings.ConfigError as error:
+        return loading.load(config, {keys.get(name, name): value for name, value in flags.items()})
+    except loading.ConfigError as error:
         raise Problem(str(error)) from None

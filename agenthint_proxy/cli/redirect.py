@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from yarl import URL
 
-from agenthint_proxy.environment import CONTROL_URL
+from agenthint_proxy.config.environment import CONTROL_URL
 
 
 class Provider(NamedTuple):

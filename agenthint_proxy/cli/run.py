@@ -8,12 +8,11 @@ from typing import Any
 
 import click
 
-from agenthint_proxy import runtime
-from agenthint_proxy.cli import Problem, redirect
+from agenthint_proxy.app import Proxy
+from agenthint_proxy.cli import Problem, process, redirect
 from agenthint_proxy.cli.options import load_settings, proxy_options
-from agenthint_proxy.logs import Log
-from agenthint_proxy.proxy import Proxy
-from agenthint_proxy.settings import ConfigError, Settings
+from agenthint_proxy.config.loading import ConfigError, Settings
+from agenthint_proxy.telemetry.logs import Log
 
 FROM_TERMINAL = ("SIGINT", "SIGQUIT")
 FORWARDED = ("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
@@ -51,7 +50,7 @@ def command(words: tuple[str, ...], api: str | None, **options: Any) -> None:
     # The terminal is the command's, so nothing is logged unless that is asked for.
     log = Log(settings.config.log_level, sys.stderr if options["log_level"] else None)
     try:
-        code = runtime.run(
+        code = process.run(
             _run(settings, log, words, redirect.providers_of(upstream, os.environ, words[0], api)), log
         )
     except ConfigError as error:
@@ -76,7 +75,7 @@ async def _run(
         except OSError as error:
             _say(f"cannot run {words[0]!r}: {error.strerror}")
             return 127 if isinstance(error, FileNotFoundError) else 126
-        runtime.raise_file_limit()  # only now, so that the command keeps the limit it was given
+        process.raise_file_limit()  # only now, so that the command keeps the limit it was given
         code = await asyncio.to_thread(started[0].wait)
         sessions = await proxy.end_sessions()
     _summarise(proxy, sessions, providers)

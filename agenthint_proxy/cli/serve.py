@@ -6,12 +6,12 @@ from typing import Any
 
 import click
 
-from agenthint_proxy import __version__, runtime
-from agenthint_proxy.cli import Problem
+from agenthint_proxy import __version__
+from agenthint_proxy.app import Proxy
+from agenthint_proxy.cli import Problem, process
 from agenthint_proxy.cli.options import load_settings, proxy_options
-from agenthint_proxy.logs import Log
-from agenthint_proxy.proxy import Proxy
-from agenthint_proxy.settings import ConfigError, Settings
+from agenthint_proxy.config.loading import ConfigError, Settings
+from agenthint_proxy.telemetry.logs import Log
 
 
 @click.command(
@@ -25,9 +25,9 @@ def command(**options: Any) -> None:
     """Run the proxy until SIGTERM or Ctrl-C."""
     settings = load_settings(**options)
     log = Log(settings.config.log_level, sys.stderr)
-    runtime.raise_file_limit()
+    process.raise_file_limit()
     try:
-        runtime.run(_serve(settings, log), log)
+        process.run(_serve(settings, log), log)
     except ConfigError as error:
         raise Problem(str(error)) from None
     finally:

@@ -9,9 +9,9 @@ from functools import lru_cache
 
 from aiohttp import web
 
-from agenthint_proxy.environment import CONTROL_TOKEN
-from agenthint_proxy.errors import Refusal
-from agenthint_proxy.outbound import is_loopback
+from agenthint_proxy.config.environment import CONTROL_TOKEN
+from agenthint_proxy.net.outbound import is_loopback
+from agenthint_proxy.net.refusal import Refusal
 
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::\d*)?", re.ASCII)
 

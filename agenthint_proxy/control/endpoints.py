@@ -12,13 +12,13 @@ from urllib.parse import unquote
 import orjson
 from aiohttp import web
 
-from agenthint_proxy.config import Limits
+from agenthint_proxy.config.keys import Limits
 from agenthint_proxy.control.access import Access
 from agenthint_proxy.control.events import read_event
 from agenthint_proxy.control.hooks import Hooks
 from agenthint_proxy.control.status import SESSIONS_SHOWN, Status
-from agenthint_proxy.errors import Refusal
-from agenthint_proxy.ids import session_id_from
+from agenthint_proxy.facts.ids import session_id_from
+from agenthint_proxy.net.refusal import Refusal
 from agenthint_proxy.relay.upload import Upload
 from agenthint_proxy.sessions.events import AmbiguousSession, Events, UnknownSession
 

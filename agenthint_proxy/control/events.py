@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from agenthint_proxy.errors import Refusal
-from agenthint_proxy.facts import MAX_DURATION_MS, Event
-from agenthint_proxy.ids import name_from, session_id_from
+from agenthint_proxy.facts.event import MAX_DURATION_MS, Event
+from agenthint_proxy.facts.ids import name_from, session_id_from
+from agenthint_proxy.net.refusal import Refusal
 
 Id = Annotated[str, Field(min_length=1)]
 

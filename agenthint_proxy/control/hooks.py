@@ -6,8 +6,8 @@ from agenthint_proxy.agents import AGENTS, hooks
 from agenthint_proxy.agents.base import Agent
 from agenthint_proxy.apis.base import Unreadable
 from agenthint_proxy.apis.decoding import Decoder
-from agenthint_proxy.errors import Refusal
-from agenthint_proxy.facts import Event
+from agenthint_proxy.facts.event import Event
+from agenthint_proxy.net.refusal import Refusal
 from agenthint_proxy.sessions.events import Events, UnknownSession
 from agenthint_proxy.sessions.lifecycle import State
 from agenthint_proxy.sessions.registry import Registry

@@ -9,8 +9,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from agenthint_proxy.control.status import Status
-from agenthint_proxy.counters import FIRST_TOKEN_BOUNDS_S
 from agenthint_proxy.sessions.lifecycle import State
+from agenthint_proxy.telemetry.counters import FIRST_TOKEN_BOUNDS_S
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 

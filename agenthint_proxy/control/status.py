@@ -8,14 +8,14 @@ from typing import Any
 import msgspec
 
 from agenthint_proxy import __version__
-from agenthint_proxy.counters import Counters
+from agenthint_proxy.config.loading import Settings
 from agenthint_proxy.hint import encoding, pi
-from agenthint_proxy.logs import Log
+from agenthint_proxy.prediction.statistics import LATENCY, POOLED
 from agenthint_proxy.sessions.lifecycle import State
 from agenthint_proxy.sessions.session import CallRecord, Session
-from agenthint_proxy.sessions.statistics import LATENCY, POOLED
 from agenthint_proxy.sessions.tracker import Tracker
-from agenthint_proxy.settings import Settings
+from agenthint_proxy.telemetry.counters import Counters
+from agenthint_proxy.telemetry.logs import Log
 
 SESSIONS_SHOWN = 100
 

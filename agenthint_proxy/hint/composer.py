@@ -4,16 +4,16 @@ import os
 from collections.abc import Callable
 from typing import NamedTuple
 
-from agenthint_proxy.config import Config
-from agenthint_proxy.environment import variable
-from agenthint_proxy.facts import Prompt
+from agenthint_proxy.config.environment import variable
+from agenthint_proxy.config.keys import Config
+from agenthint_proxy.config.routers import PRESETS, Router
+from agenthint_proxy.facts.ids import header_value
+from agenthint_proxy.facts.request import Prompt
 from agenthint_proxy.hint import encoding, pi, strict, ttl, v1
 from agenthint_proxy.hint.model import Document, Hint
-from agenthint_proxy.hint.routers import PRESETS, Router
-from agenthint_proxy.ids import header_value
+from agenthint_proxy.prediction.statistics import Estimates
 from agenthint_proxy.sessions.learning import Learning
 from agenthint_proxy.sessions.session import Call, Priority, Session
-from agenthint_proxy.sessions.statistics import Estimates
 
 STRICT_TOKEN_HEADER = "X-Strict-Priority-Token"
 

@@ -4,9 +4,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from agenthint_proxy.facts import Prompt
+from agenthint_proxy.facts.request import Prompt
+from agenthint_proxy.prediction.statistics import Estimates
 from agenthint_proxy.sessions.session import Call, Priority, Session
-from agenthint_proxy.sessions.statistics import Estimates
 
 Document = dict[str, Any]
 

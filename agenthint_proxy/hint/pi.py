@@ -1,10 +1,10 @@
 """The six-block dialect of pi-agenthint. Members are written in wire order."""
 
+from agenthint_proxy.facts.ids import digest_id
 from agenthint_proxy.hint.model import Document, Hint
-from agenthint_proxy.ids import digest_id
+from agenthint_proxy.prediction.statistics import Estimates
 from agenthint_proxy.sessions.lifecycle import Lifecycle, State
 from agenthint_proxy.sessions.session import Priority, Session
-from agenthint_proxy.sessions.statistics import Estimates
 
 SHEDDING = ("prediction", "priority", "strict_priority", "agent_status", "cache_control")
 MAX_ID_UNITS = 128

@@ -1,7 +1,7 @@
 """The simple TTL rule: twice the expected gap. The adaptive rule is in `sessions/retention.py`."""
 
+from agenthint_proxy.prediction.statistics import Estimates
 from agenthint_proxy.sessions.session import Call
-from agenthint_proxy.sessions.statistics import Estimates
 
 MIN_S, MAX_S = 60, 3600
 UNKNOWN_GAP_MS = 300_000

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from agenthint_proxy.agents import claude_code, codex, qwen_code
 from agenthint_proxy.agents.base import Agent
-from agenthint_proxy.environment import CONTROL_TOKEN, CONTROL_URL
+from agenthint_proxy.config.environment import CONTROL_TOKEN, CONTROL_URL
 
 PLUGINS = {"pi": Path(__file__).with_name("pi.js"), "opencode": Path(__file__).with_name("opencode.js")}
 

@@ -8,20 +8,20 @@ import aiohttp
 from aiohttp import web
 from multidict import CIMultiDict
 
-from agenthint_proxy.agents.claims import SESSION_HEADER
-from agenthint_proxy.observer import Watch
+from agenthint_proxy.agents.declarations import SESSION_HEADER
+from agenthint_proxy.observe.observer import CallObservation
 from agenthint_proxy.relay.headers import NOT_DOWNSTREAM, end_to_end
 
 
 async def pass_on(
-    request: web.BaseRequest, reply: aiohttp.ClientResponse, watch: Watch | None
+    request: web.BaseRequest, reply: aiohttp.ClientResponse, observation: CallObservation | None
 ) -> web.StreamResponse:
     """Raises one of aiohttp's client errors when either side's connection breaks."""
     headers, content = end_to_end(reply.headers, NOT_DOWNSTREAM), reply.content
-    if watch:
-        watch.reply_started(reply.status, headers.get("Content-Encoding", ""))
-        if watch.session_id:
-            headers[SESSION_HEADER] = watch.session_id
+    if observation:
+        observation.reply_started(reply.status, headers.get("Content-Encoding", ""))
+        if observation.session_id:
+            headers[SESSION_HEADER] = observation.session_id
 
     # What has already arrived goes out with the head, in one write.
     chunk = content.read_nowait()
@@ -29,8 +29,8 @@ async def pass_on(
         whole = web.Response(status=reply.status, reason=reply.reason, headers=headers, body=chunk or None)
         await whole.prepare(request)
         await whole.write_eof()
-        if watch:
-            watch.feed(chunk)
+        if observation:
+            observation.feed(chunk)
         return whole
 
     with _failing_with_its_connection(reply):
@@ -40,15 +40,15 @@ async def pass_on(
         if chunk:
             await writer.write(chunk)
         writer.send_headers()
-        if watch:
-            watch.feed(chunk)
+        if observation:
+            observation.feed(chunk)
         last_chunk_ends_it = "Transfer-Encoding" in reply.headers
         while chunk := await content.readany():
             await (
                 writer.write_eof(chunk) if last_chunk_ends_it and content.at_eof() else writer.write(chunk)
             )
-            if watch:
-                watch.feed(chunk)
+            if observation:
+                observation.feed(chunk)
     return response
 
 

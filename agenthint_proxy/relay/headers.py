@@ -4,7 +4,7 @@ import re
 
 from multidict import CIMultiDict, CIMultiDictProxy, istr
 
-from agenthint_proxy.agents.claims import KIND_HEADER, PARENT_HEADER, SESSION_HEADER
+from agenthint_proxy.agents.declarations import KIND_HEADER, PARENT_HEADER, SESSION_HEADER
 
 _UNWRITABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f\udc80-\udcff]")
 _HOP_BY_HOP = (

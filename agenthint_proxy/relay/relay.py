@@ -10,13 +10,13 @@ from aiohttp import web
 from multidict import CIMultiDict
 from yarl import URL
 
-from agenthint_proxy import outbound
-from agenthint_proxy.agents.claims import SESSION_HEADER
+from agenthint_proxy.agents.declarations import SESSION_HEADER
 from agenthint_proxy.apis import api_at
-from agenthint_proxy.config import KIB, LARGE_BYTES, Limits
-from agenthint_proxy.errors import Refusal
-from agenthint_proxy.facts import Outcome
-from agenthint_proxy.observer import Observer, Watch
+from agenthint_proxy.config.keys import KIB, LARGE_BYTES, Limits
+from agenthint_proxy.facts.reply import Outcome
+from agenthint_proxy.net import outbound
+from agenthint_proxy.net.refusal import Refusal
+from agenthint_proxy.observe.observer import CallObservation, Observer
 from agenthint_proxy.relay.download import pass_on
 from agenthint_proxy.relay.headers import NOT_UPSTREAM, end_to_end
 from agenthint_proxy.relay.routes import Routes, not_a_forward_proxy
@@ -55,35 +55,37 @@ class Relay:
             raise Refusal(426, "websocket_not_supported", "WebSocket is not relayed; use HTTP")
         headers = self._upstream_headers(request)
         api = api_at(route.path) if request.method == "POST" else None
-        limits, watch = self._limits, None
+        limits, observation = self._limits, None
         self.open_requests += 1
         try:
             upload = Upload(request, limits.max_request_bytes, limits.upload_idle_ms)
             body = await upload.hold(limits.max_inspect_bytes if api else HELD_BYTES)
-            if api and (watch := await self._observer.watch(api, request.headers, body, route.session_id)):
-                for name, value in watch.headers.items():
+            if api and (
+                observation := await self._observer.observe(api, request.headers, body, route.session_id)
+            ):
+                for name, value in observation.headers.items():
                     headers.setdefault(name, value)
             reply = await self._send(request.method, route.url, headers, body, upload)
             del body  # a stream may stay open for minutes
             try:
-                response = await pass_on(request, reply, watch)
+                response = await pass_on(request, reply, observation)
             except UPSTREAM_ERRORS:
-                self._cut(request, watch)
+                self._cut(request, observation)
                 raise asyncio.CancelledError from None  # the one way to leave without aiohttp writing more
             finally:
                 reply.release()  # an unfinished reply's connection is closed, which stops the model
-            if watch:
-                watch.end()
+            if observation:
+                observation.end()
             return response
         except Refusal as refusal:
-            if watch:
-                watch.end(Outcome.FAILED)
-                refusal.headers = {SESSION_HEADER: watch.session_id} if watch.session_id else None
+            if observation:
+                observation.end(Outcome.FAILED)
+                refusal.headers = {SESSION_HEADER: observation.session_id} if observation.session_id else None
             raise
         finally:
             self.open_requests -= 1
-            if watch:
-                watch.end(Outcome.ABANDONED)
+            if observation:
+                observation.end(Outcome.ABANDONED)
 
     def _upstream_headers(self, request: web.BaseRequest) -> CIMultiDict[str]:
         headers = end_to_end(request.headers, NOT_UPSTREAM)
@@ -119,7 +121,7 @@ class Relay:
         status = 504 if isinstance(error, TimeoutError) else 502
         return Refusal(status, f"upstream_{code}", f"upstream {upstream.origin()}: {cause}")
 
-    def _cut(self, request: web.BaseRequest, watch: Watch | None) -> None:
+    def _cut(self, request: web.BaseRequest, observation: CallObservation | None) -> None:
         """Close without the last chunk. A tidy ending would pass a broken reply off as whole."""
         transport = request.transport
         if transport is None or transport.is_closing():  # it is the client that has gone
@@ -127,5 +129,5 @@ class Relay:
         transport.close()
         self._observer.counters.relay_errors["upstream_cut"] += 1
         self._observer.log("warning", "the upstream broke off a reply")
-        if watch:
-            watch.end(Outcome.FAILED)
+        if observation:
+            observation.end(Outcome.FAILED)

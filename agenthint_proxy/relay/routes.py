@@ -6,8 +6,8 @@ from urllib.parse import unquote
 
 from yarl import URL
 
-from agenthint_proxy import outbound
-from agenthint_proxy.errors import Refusal
+from agenthint_proxy.net import outbound
+from agenthint_proxy.net.refusal import Refusal
 
 _SESSION_PREFIX = re.compile(r"/s/([^/]+)(?=/v1(/|$))")
 _SEPARATOR = re.compile(r"[/\\]")

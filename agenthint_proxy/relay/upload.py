@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from agenthint_proxy.config import LARGE_BYTES, MIB
-from agenthint_proxy.errors import Refusal
+from agenthint_proxy.config.keys import LARGE_BYTES, MIB
+from agenthint_proxy.net.refusal import Refusal
 
 SLICE_BYTES = MIB // 2
 

@@ -1,6 +1,6 @@
 """How a request's history stands to a session's latest call.
 
-Only *solid* units count as history that can be lost: tool calls, tool results, and text that the
+Only *solid* digests count as history that can be lost: tool calls, tool results, and text that the
 model really sent. Agents reword, move and invent the rest from one call to the next.
 """
 
@@ -11,20 +11,20 @@ from collections import Counter
 
 from msgspec import Struct
 
-from agenthint_proxy.facts import (
+from agenthint_proxy.facts.history import (
+    DIGEST_SIZE,
     FROM_MODEL,
     HUMAN,
     MEDIA,
-    MINTED_CALL,
     TEXT,
-    UNIT,
+    UNIQUE_CALL,
     USER_TEXT,
-    Outcome,
-    Prompt,
+    digests_in,
     kinds_of,
     last_reply_end,
-    units_of,
 )
+from agenthint_proxy.facts.reply import Outcome
+from agenthint_proxy.facts.request import Prompt
 from agenthint_proxy.sessions.session import Call
 
 _REPLY = re.compile(b"[%b]+" % FROM_MODEL)
@@ -56,12 +56,12 @@ class Overlap(Struct, gc=False):
 
 def common_units(one: bytes, other: bytes) -> int:
     view = memoryview(other)
-    counts = range(1, min(len(one), len(other)) // UNIT + 1)
-    return bisect_left(counts, True, key=lambda count: not one.startswith(view[: count * UNIT]))
+    counts = range(1, min(len(one), len(other)) // DIGEST_SIZE + 1)
+    return bisect_left(counts, True, key=lambda count: not one.startswith(view[: count * DIGEST_SIZE]))
 
 
 def reply_starts(history: bytes) -> list[int]:
-    """Where the model begins to speak, in units. Its units come in runs, one run a reply."""
+    """Where the model begins to speak, in digests. Its digests come in runs, one run a reply."""
     return [run.start() for run in _REPLY.finditer(kinds_of(history))]
 
 
@@ -73,18 +73,18 @@ def compare(call: Call, heard: bytes, prompt: Prompt) -> Overlap:
     """`heard` is every unit that the model has sent to the call's session."""
     old, new = call.history, prompt.history
     if new.startswith(whole := old + call.reply) and call.outcome is not Outcome.OPEN:
-        return Overlap(Relation.EXTENDS, len(whole) // UNIT, len(whole) // UNIT)
+        return Overlap(Relation.EXTENDS, len(whole) // DIGEST_SIZE, len(whole) // DIGEST_SIZE)
     common = common_units(whole, new)
-    start = min(common * UNIT, len(old))
-    rest, spare = units_of(old[start:]), Counter(units_of(new[start:]))
+    start = min(common * DIGEST_SIZE, len(old))
+    rest, spare = digests_in(old[start:]), Counter(digests_in(new[start:]))
 
     def take(unit: bytes) -> bool:
         spare[unit] -= 1
         return spare[unit] >= 0
 
     # Replies repeat ("Done."), so the one that follows its own question is claimed first.
-    reply = units_of(call.reply)
-    in_place = bool(reply) and old[-UNIT:] + call.reply in new
+    reply = digests_in(call.reply)
+    in_place = bool(reply) and old[-DIGEST_SIZE:] + call.reply in new
     echoed = [unit for unit in reply if take(unit)] if in_place else []
     present = [take(unit) for unit in rest]
     echoed = echoed or [unit for unit in reply if take(unit)]
@@ -96,7 +96,9 @@ def compare(call: Call, heard: bytes, prompt: Prompt) -> Overlap:
     ]
     kept = [unit for unit, found in zip(rest, present, strict=True) if found] + echoed
     kinds = kinds_of(old[:start] + b"".join(kept))
-    minted = kinds.count(MINTED_CALL, 0, start // UNIT) + len({u for u in kept if u[:1] == MINTED_CALL})
+    minted = kinds.count(UNIQUE_CALL, 0, start // DIGEST_SIZE) + len(
+        {u for u in kept if u[:1] == UNIQUE_CALL}
+    )
     relation = _relation(call, new, common, solid, bool(echoed))
     if relation is Relation.EXTENDS and new.startswith(old) and _answered_otherwise(call, heard, new):
         relation = Relation.BRANCHES
@@ -115,8 +117,8 @@ def _relation(call: Call, new: bytes, common: int, solid: list[bool], echoed: bo
         went_on = new.startswith(old) or not call.reply or count_replies(new) > count_replies(old)
         return Relation.EXTENDS if went_on else Relation.BRANCHES
     # With no reply to look for, the last tool call shows whether the history still reaches its end.
-    last_said = old[: last_reply_end(old)][-UNIT:]
-    if (solid and solid[-1]) or (not call.reply and last_said[:1] == MINTED_CALL and last_said in new):
+    last_said = old[: last_reply_end(old)][-DIGEST_SIZE:]
+    if (solid and solid[-1]) or (not call.reply and last_said[:1] == UNIQUE_CALL and last_said in new):
         return Relation.REWRITES
     went_back = (common or (solid and solid[0])) and solid == sorted(solid, reverse=True)
     return Relation.BRANCHES if went_back else Relation.REPLACES
@@ -124,13 +126,13 @@ def _relation(call: Call, new: bytes, common: int, solid: list[bool], echoed: bo
 
 def _head_is_cut(old: bytes, new: bytes) -> bool:
     """A window has slid. A leading reminder that goes away leaves the first question in place."""
-    cut = old.find(new[:UNIT])
-    return cut > 0 and count_replies(old[: cut + UNIT]) > 0
+    cut = old.find(new[:DIGEST_SIZE])
+    return cut > 0 and count_replies(old[: cut + DIGEST_SIZE]) > 0
 
 
 def _answered_otherwise(call: Call, heard: bytes, new: bytes) -> bool:
     """The request was sent twice, and this history goes on from the earlier reply."""
-    following = new[len(call.history) : len(call.history) + UNIT]
+    following = new[len(call.history) : len(call.history) + DIGEST_SIZE]
     return bool(call.reply and following) and following in heard and following not in call.reply
 
 
@@ -141,8 +143,8 @@ def calls_since(last: Call, prompt: Prompt) -> int:
         return count_replies(history[len(last.history) :])
     if last.reply and (at := history.rfind(last.reply)) >= 0:
         return count_replies(history[at:])
-    places = {unit: place for place, unit in enumerate(units_of(history)) if unit[:1] == MINTED_CALL}
-    for unit in reversed(units_of(last.history)):
+    places = {unit: place for place, unit in enumerate(digests_in(history)) if unit[:1] == UNIQUE_CALL}
+    for unit in reversed(digests_in(last.history)):
         if unit in places:
-            return count_replies(history[places[unit] * UNIT :]) - 1
+            return count_replies(history[places[unit] * DIGEST_SIZE :]) - 1
     return 1

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 
-from agenthint_proxy.facts import Event, Outcome
+from agenthint_proxy.facts.event import Event
+from agenthint_proxy.facts.reply import Outcome
+from agenthint_proxy.prediction.statistics import TOOL_ACTION
 from agenthint_proxy.sessions import phrases
 from agenthint_proxy.sessions.lifecycle import OpenTool, Reason, Signal, State
 from agenthint_proxy.sessions.session import Compaction, Session
-from agenthint_proxy.sessions.statistics import TOOL_ACTION
 from agenthint_proxy.sessions.tracker import Tracker
 
 

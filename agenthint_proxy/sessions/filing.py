@@ -1,7 +1,9 @@
 """Files a session under everything by which its words may come back."""
 
-from agenthint_proxy.facts import FROM_AGENT, TEXT, Prompt, Reply
-from agenthint_proxy.ids import name_from
+from agenthint_proxy.facts.history import FROM_AGENT, TEXT
+from agenthint_proxy.facts.ids import name_from
+from agenthint_proxy.facts.reply import Reply
+from agenthint_proxy.facts.request import Prompt
 from agenthint_proxy.sessions.index import Index
 from agenthint_proxy.sessions.phrases import mark, opening_mark, telling_marks
 from agenthint_proxy.sessions.session import Call, Session
@@ -32,7 +34,7 @@ def file_request(index: Index, session: Session, call: Call, prompt: Prompt) -> 
 
 
 def file_reply(index: Index, session: Session, reply: Reply) -> None:
-    index.file_reply(session, reply.units + reply.response)
+    index.file_reply(session, reply.digests + reply.response)
     index.file_phrases(session, opening_mark(reply.text))
     if not reply.tool_calls:
         index.file_last_words(session, telling_marks(reply.text, REPLY_MARKS))

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 
-from agenthint_proxy.facts import NOTE, Claims, Outcome, Prompt
+from agenthint_proxy.facts.history import NOTE
+from agenthint_proxy.facts.reply import Outcome
+from agenthint_proxy.facts.request import Declarations, Prompt
 from agenthint_proxy.sessions import side_calls
 from agenthint_proxy.sessions.compare import compare
 from agenthint_proxy.sessions.index import Index, answered_key
@@ -25,33 +27,38 @@ class Identity:
         if len(self._side_threads) > MAX_SIDE_THREADS:
             del self._side_threads[next(iter(self._side_threads))]
 
-    def place(self, prompt: Prompt, claims: Claims, now: float) -> tuple[Placement, Recognition]:
-        seen = Recognition(prompt, claims, self._index, self._by_id)
+    def place(self, prompt: Prompt, declared: Declarations, now: float) -> tuple[Placement, Recognition]:
+        seen = Recognition(prompt, declared, self._index, self._by_id)
         if (
             self._side_threads
             and (key := answered_key(prompt.history[: prompt.replied])) in self._side_threads
         ):
             return Placement(Move.SIDE, self._by_id(self._side_threads[key] or ""), "side_thread"), seen
-        placement = self._declared(seen) if claims.session_id else seen.place()
-        if placement.move is Move.NEW and not claims.session_id and not prompt.replied and not prompt.partial:
+        placement = self._declared(seen) if declared.session_id else seen.place()
+        if (
+            placement.move is Move.NEW
+            and not declared.session_id
+            and not prompt.replied
+            and not prompt.partial
+        ):
             return side_calls.standalone(seen, self._index, placement, now), seen
         owner = placement.session or (
-            None if claims.session_id and not placement.own_id else placement.parent
+            None if declared.session_id and not placement.own_id else placement.parent
         )
-        if cause := side_calls.evidence(prompt, claims, placement, owner):
+        if cause := side_calls.evidence(prompt, declared, placement, owner):
             return Placement(Move.SIDE, owner, cause), seen
         return placement, seen
 
     def _declared(self, seen: Recognition) -> Placement:
-        claims = seen.claims
-        session = self._by_id(claims.session_id or "")
+        declared = seen.declared
+        session = self._by_id(declared.session_id or "")
         if session is None or session.call is None:
             origin = seen.origin() if not (session and session.call_index) else None
             placement = origin or Placement(Move.NEW, None, "")
-            placement.session, placement.evidence = session, claims.evidence
+            placement.session, placement.evidence = session, declared.evidence
             return placement
-        placement = seen.within(session, claims.evidence)
-        if claims.shared_id and not seen.prompt.partial and not placement.summary:
+        placement = seen.within(session, declared.evidence)
+        if declared.shared_id and not seen.prompt.partial and not placement.summary:
             return self._relative(seen, session) or placement
         return placement
 
@@ -70,7 +77,7 @@ class Identity:
         runs_beside_it = busy and not compacted and not overlap.same_person
         if not (another_agent or runs_beside_it):
             return None
-        if side_calls.evidence(prompt, seen.claims, Placement(Move.NEXT, root, ""), root):
+        if side_calls.evidence(prompt, seen.declared, Placement(Move.NEXT, root, ""), root):
             return None  # a side call stays with its owner
         other.own_id = True
         return other

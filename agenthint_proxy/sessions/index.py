@@ -5,12 +5,13 @@ from itertools import islice
 
 from xxhash import xxh3_64_intdigest
 
-from agenthint_proxy.facts import RESPONSE, UNIT, Outcome, units_of
+from agenthint_proxy.facts.history import DIGEST_SIZE, RESPONSE, digests_in
+from agenthint_proxy.facts.reply import Outcome
 from agenthint_proxy.sessions.session import Call, Session
 
 CANDIDATES = 8  # of the sessions under one key, the newest are tried
-MAX_HEARD = 4096 * UNIT
-FIRST_HEARD, LAST_HEARD, OPENING = 2 * UNIT, 16 * UNIT, 10 * UNIT
+MAX_HEARD = 4096 * DIGEST_SIZE
+FIRST_HEARD, LAST_HEARD, OPENING = 2 * DIGEST_SIZE, 16 * DIGEST_SIZE, 10 * DIGEST_SIZE
 FIRST_PHRASES, LAST_PHRASES = 3, 9
 MAX_SUMMARY_MARKS = 24
 
@@ -75,7 +76,7 @@ def _tips(call: Call | None) -> tuple[int, ...]:
     if call.failed:
         keys.append(failed_key(call.previous, call.history))
     elif call.outcome is Outcome.COMPLETE and call.reply:
-        keys.append(echo_key(call.history[-UNIT:] + call.reply))
+        keys.append(echo_key(call.history[-DIGEST_SIZE:] + call.reply))
         if not call.partial:
             keys.append(answered_key(call.history + call.reply))
     return tuple(keys)
@@ -92,7 +93,7 @@ def _stays_filed(session: Session, unit: bytes) -> bool:
 
 
 def _filed_replies(session: Session) -> list[bytes]:
-    return [unit for unit in units_of(session.heard) if _stays_filed(session, unit)]
+    return [unit for unit in digests_in(session.heard) if _stays_filed(session, unit)]
 
 
 class Index:
@@ -100,7 +101,7 @@ class Index:
         self.tips = Shelf()
         """By the latest call, and how it ended."""
         self.replies = Shelf()
-        """By the first and latest units that the model has sent it, and by every response id."""
+        """By the first and latest digests that the model has sent it, and by every response id."""
         self.phrases = Shelf()
         """By phrases from its first and latest messages, which a side call may quote."""
         self.summaries = Shelf()
@@ -120,7 +121,7 @@ class Index:
 
     def remove(self, session: Session) -> None:
         self.tips.swap(session, session.tips, ())
-        self.replies.swap(session, units_of(session.heard), ())
+        self.replies.swap(session, digests_in(session.heard), ())
         for shelf, keys in self._marks(session):
             shelf.swap(session, keys, ())
 
@@ -138,14 +139,14 @@ class Index:
         self.tips.swap(session, session.tips, tips)
         session.tips = tips
 
-    def file_reply(self, session: Session, units: bytes) -> None:
+    def file_reply(self, session: Session, digests: bytes) -> None:
         start = max(FIRST_HEARD, len(session.heard) - LAST_HEARD)
-        session.heard += units
-        aged = units_of(session.heard[start:-LAST_HEARD])
-        self.replies.swap(session, (), units_of(units))
+        session.heard += digests
+        aged = digests_in(session.heard[start:-LAST_HEARD])
+        self.replies.swap(session, (), digests_in(digests))
         self.replies.swap(session, [unit for unit in aged if not _stays_filed(session, unit)], ())
         if len(session.heard) > MAX_HEARD:
-            self.replies.swap(session, units_of(session.heard), ())
+            self.replies.swap(session, digests_in(session.heard), ())
             session.heard = session.heard[-MAX_HEARD // 2 :]
             self.replies.swap(session, (), _filed_replies(session))
 

@@ -1,10 +1,10 @@
 """Which samples a call, its gap and its tools give. Only completed main calls teach."""
 
-from agenthint_proxy.facts import Outcome, Reply
-from agenthint_proxy.sessions import retention, statistics
+from agenthint_proxy.facts.reply import Outcome, Reply
+from agenthint_proxy.prediction import retention, statistics
+from agenthint_proxy.prediction.statistics import POOLED, TOOL_ACTION, Statistics, unlearn
 from agenthint_proxy.sessions.lifecycle import State
 from agenthint_proxy.sessions.session import Call, Lessons, Session
-from agenthint_proxy.sessions.statistics import POOLED, TOOL_ACTION, Statistics, unlearn
 
 
 class Learning:

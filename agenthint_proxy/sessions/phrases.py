@@ -8,7 +8,7 @@ import re
 
 from xxhash import xxh3_64_intdigest
 
-from agenthint_proxy.facts import ends_of
+from agenthint_proxy.facts.history import ends_of
 
 MIN_LENGTH, MAX_LENGTH = 10, 80
 OPENING = 320

@@ -4,21 +4,20 @@ import re
 from collections.abc import Hashable, Iterable
 from functools import cached_property
 
-from agenthint_proxy.facts import (
-    MINTED_CALL,
-    MINTED_ID_LENGTH,
+from agenthint_proxy.facts.history import (
+    DIGEST_SIZE,
     RESULT,
     SYSTEM,
     TEXT,
-    UNIT,
+    UNIQUE_CALL,
+    UNIQUE_ID_LENGTH,
     USER_TEXT,
-    Chore,
     Piece,
-    Prompt,
+    digests_in,
     ends_of,
     history_of,
-    units_of,
 )
+from agenthint_proxy.facts.request import Chore, Prompt
 from agenthint_proxy.sessions.index import Index, Shelf
 from agenthint_proxy.sessions.lifecycle import State
 from agenthint_proxy.sessions.phrases import all_marks, opening_mark
@@ -29,7 +28,7 @@ BUDGET = 100_000  # and in all
 RECENT_MS = 600_000
 QUOTED_IDS = 64
 
-_LIKE_AN_ID = re.compile(rf"[\w-]{{{MINTED_ID_LENGTH},}}", re.ASCII)
+_LIKE_AN_ID = re.compile(rf"[\w-]{{{UNIQUE_ID_LENGTH},}}", re.ASCII)
 
 
 def _is_quoted(marks: tuple[int, ...], among: set[int]) -> bool:
@@ -88,7 +87,11 @@ class Quotes:
         """The session's latest reply has come back, and not as that conversation's next message."""
         call = session.call
         history = self._prompt.history
-        if call is None or history.startswith(call.history) or call.history[-UNIT:] + call.reply in history:
+        if (
+            call is None
+            or history.startswith(call.history)
+            or call.history[-DIGEST_SIZE:] + call.reply in history
+        ):
             return False
         return _is_quoted(session.last_words, self._by_anyone if call.chore > Chore.NO else self.by_user)
 
@@ -103,8 +106,8 @@ class Quotes:
     def callers(self) -> list[Session]:
         """The session whose tool-call ids the text holds most. Unlike a phrase, an id has one owner."""
         ids = [found for _, text in self._marks for found in _LIKE_AN_ID.findall(ends_of(text, SEARCHED))]
-        units = units_of(history_of((MINTED_CALL, found) for found in dict.fromkeys(ids[-QUOTED_IDS:])))
-        ranked = _by_hits(self._index.replies, units)
+        digests = digests_in(history_of((UNIQUE_CALL, found) for found in dict.fromkeys(ids[-QUOTED_IDS:])))
+        ranked = _by_hits(self._index.replies, digests)
         return [session for session, hits in ranked if hits == ranked[0][1]]
 
     @cached_property

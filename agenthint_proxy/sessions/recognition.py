@@ -2,16 +2,9 @@
 
 from collections.abc import Callable
 
-from agenthint_proxy.facts import (
-    FROM_MODEL,
-    MINTED_CALL,
-    UNIT,
-    Claims,
-    Outcome,
-    Prompt,
-    kinds_of,
-    units_of,
-)
+from agenthint_proxy.facts.history import DIGEST_SIZE, FROM_MODEL, UNIQUE_CALL, digests_in, kinds_of
+from agenthint_proxy.facts.reply import Outcome
+from agenthint_proxy.facts.request import Declarations, Prompt
 from agenthint_proxy.sessions.compare import Overlap, Relation, compare, reply_starts
 from agenthint_proxy.sessions.index import CANDIDATES, Index, answered_key, asked_key, echo_key, failed_key
 from agenthint_proxy.sessions.placement import Move, Placement
@@ -32,9 +25,9 @@ class Recognition:
     """One request, held against the sessions."""
 
     def __init__(
-        self, prompt: Prompt, claims: Claims, index: Index, by_id: Callable[[str], Session | None]
+        self, prompt: Prompt, declared: Declarations, index: Index, by_id: Callable[[str], Session | None]
     ) -> None:
-        self.prompt, self.claims, self.quotes = prompt, claims, Quotes(prompt, index)
+        self.prompt, self.declared, self.quotes = prompt, declared, Quotes(prompt, index)
         self._index, self._by_id = index, by_id
         self._replied = prompt.replied
 
@@ -70,7 +63,9 @@ class Recognition:
         if call is None:
             return Placement(Move.NEXT, session, evidence)
         if prompt.history == call.history and prompt.previous == call.previous:
-            return Placement(Move.RETRY if call.failed or self.claims.retry else Move.NEXT, session, evidence)
+            return Placement(
+                Move.RETRY if call.failed or self.declared.retry else Move.NEXT, session, evidence
+            )
         if prompt.partial or call.partial:
             return Placement(Move.NEXT, session, evidence)
 
@@ -126,13 +121,13 @@ class Recognition:
     def _request_came_back(self) -> Placement | None:
         """The last request again, or with more added and no reply between."""
         history = memoryview(self.prompt.history)
-        shortest = max(self._replied, len(history) - ADDED_UNITS * UNIT, UNIT)
-        for end in range(len(history), shortest - 1, -UNIT):
+        shortest = max(self._replied, len(history) - ADDED_UNITS * DIGEST_SIZE, DIGEST_SIZE)
+        for end in range(len(history), shortest - 1, -DIGEST_SIZE):
             repeats = end == len(history)
             for session in self._preferring_same_system(self._index.tips.get(asked_key(history[:end]))):
                 if repeats and not self._is_under_way(session):  # another run of the same task
                     break
-                if latest(session).outcome is not Outcome.OPEN or (repeats and self.claims.retry):
+                if latest(session).outcome is not Outcome.OPEN or (repeats and self.declared.retry):
                     return self.within(session, "request_returned")
         return None
 
@@ -140,19 +135,21 @@ class Recognition:
         """Its latest request held the model's own words, and not just a greeting or examples."""
         call = latest(session)
         heard_earlier = len(session.heard) > len(call.reply + call.response)
-        return bool(self._replied) and (heard_earlier or MINTED_CALL in kinds_of(call.history))
+        return bool(self._replied) and (heard_earlier or UNIQUE_CALL in kinds_of(call.history))
 
     def _kin(self) -> list[tuple[Session, Overlap]]:
         """Sessions that were sent one of this history's replies, closest first."""
         history, end = self.prompt.history, self._replied
         if not end:
             return []
-        reply_start = len(kinds_of(history[:end]).rstrip(FROM_MODEL)) * UNIT
-        found = dict.fromkeys(self._index.tips.get(echo_key(history[max(0, reply_start - UNIT) : end])))
-        recent = max(0, end - RECENT_UNITS * UNIT)
+        reply_start = len(kinds_of(history[:end]).rstrip(FROM_MODEL)) * DIGEST_SIZE
+        found = dict.fromkeys(
+            self._index.tips.get(echo_key(history[max(0, reply_start - DIGEST_SIZE) : end]))
+        )
+        recent = max(0, end - RECENT_UNITS * DIGEST_SIZE)
         replies = self._index.replies
         for unit in reversed(
-            replies.known(units_of(history[recent:end])) or replies.known(units_of(history[:recent]))
+            replies.known(digests_in(history[recent:end])) or replies.known(digests_in(history[:recent]))
         ):
             if len(found) >= 2 * CANDIDATES:
                 break
@@ -187,7 +184,7 @@ class Recognition:
             if overlap.shared == 1:  # a window that keeps only the last tool call
                 return bool(overlap.minted) and history[0] in FROM_MODEL
             return bool(overlap.minted) or overlap.shared > 2 or call.system == self.prompt.system
-        question_kept = call.history[-UNIT:] in history
+        question_kept = call.history[-DIGEST_SIZE:] in history
         if overlap.same_person and (overlap.minted or question_kept or self._is_under_way(session)):
             return True
         return not self.quotes.by_user.isdisjoint(session.phrases)
@@ -256,8 +253,8 @@ class Recognition:
     def _fork(self, kin: list[tuple[Session, Overlap]]) -> Placement | None:
         history = self.prompt.history
         for session, overlap in kin:
-            shared = units_of(history[: overlap.common * UNIT])
-            if not set(units_of(session.heard)).isdisjoint(shared):
+            shared = digests_in(history[: overlap.common * DIGEST_SIZE])
+            if not set(digests_in(session.heard)).isdisjoint(shared):
                 return Placement(Move.NEW, None, "forked_history", parent=session, inherited=overlap.common)
             if overlap.minted and overlap.shared > 1 and overlap.same_person:
                 return Placement(Move.NEW, None, "forked_history", parent=session)
@@ -266,7 +263,7 @@ class Recognition:
     def _reply_edited(self) -> Placement | None:
         """Text-based agents trim, reformat or add to a reply before they send it back."""
         history = self.prompt.history
-        if not self._replied or self._index.replies.get(history[self._replied - UNIT : self._replied]):
+        if not self._replied or self._index.replies.get(history[self._replied - DIGEST_SIZE : self._replied]):
             return None
         candidates = [
             session
@@ -293,7 +290,7 @@ class Recognition:
         history = self.prompt.history
         starts = reply_starts(history)
         for start in dict.fromkeys([*starts[::-1][:UNSEEN_REPLIES], *starts[:1]]):
-            asked = self._index.tips.get(asked_key(history[: start * UNIT]))
+            asked = self._index.tips.get(asked_key(history[: start * DIGEST_SIZE]))
             # A first request is shared by every run of a task, so it needs more to go on.
             for session in asked if start > starts[0] else self._same_system(asked):
                 is_near = start > starts[0] or start == starts[-1] or session.restored

@@ -3,7 +3,7 @@
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Iterator
 
-from agenthint_proxy.ids import DIGEST_PREFIX, digest_id
+from agenthint_proxy.facts.ids import DIGEST_PREFIX, digest_id
 from agenthint_proxy.sessions.index import Index
 from agenthint_proxy.sessions.lifecycle import Lifecycle, Signal, State
 from agenthint_proxy.sessions.session import CallRecord, Session

@@ -6,7 +6,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from agenthint_proxy.facts import Chore, Outcome, Usage
+from agenthint_proxy.facts.reply import Outcome, Usage
+from agenthint_proxy.facts.request import Chore
 from agenthint_proxy.sessions.lifecycle import Lifecycle
 
 Lessons = list[tuple[deque[Any], Any]]

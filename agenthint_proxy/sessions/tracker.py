@@ -4,19 +4,11 @@ from collections.abc import Callable
 
 from msgspec import Struct, structs
 
-from agenthint_proxy.facts import (
-    FROM_AGENT,
-    RESULT,
-    TEXT,
-    UNIT,
-    USER_TEXT,
-    Claims,
-    Outcome,
-    Prompt,
-    Reply,
-    kinds_of,
-)
-from agenthint_proxy.ids import name_from, random_id
+from agenthint_proxy.facts.history import DIGEST_SIZE, FROM_AGENT, RESULT, TEXT, USER_TEXT, kinds_of
+from agenthint_proxy.facts.ids import name_from, random_id
+from agenthint_proxy.facts.reply import Outcome, Reply
+from agenthint_proxy.facts.request import Declarations, Prompt
+from agenthint_proxy.prediction.statistics import unlearn
 from agenthint_proxy.sessions import filing
 from agenthint_proxy.sessions.compare import calls_since
 from agenthint_proxy.sessions.identity import Identity
@@ -27,7 +19,6 @@ from agenthint_proxy.sessions.placement import Move, Placement
 from agenthint_proxy.sessions.recognition import Recognition
 from agenthint_proxy.sessions.registry import Registry
 from agenthint_proxy.sessions.session import Call, CallRecord, Compaction, Priority, Session
-from agenthint_proxy.sessions.statistics import unlearn
 from agenthint_proxy.sessions.turns import opens_turn
 
 DETOUR_CALLS = 8
@@ -60,27 +51,27 @@ class Tracker:
     def repeats_open_call(self, prompt: Prompt) -> bool:
         return any(each.open_requests for each in self._index.tips.get(asked_key(prompt.history)))
 
-    def begin(self, prompt: Prompt, claims: Claims) -> Attempt | None:
+    def begin(self, prompt: Prompt, declared: Declarations) -> Attempt | None:
         """Place a request. None when that cannot be done safely."""
         now = self.clock()
         self._drop_prefill(prompt)
-        placement, seen = self._identity.place(prompt, claims, now)
+        placement, seen = self._identity.place(prompt, declared, now)
         session = placement.session
         if session is None and self.restoring and (prompt.replied or prompt.partial):
             return None
         if placement.move is Move.SIDE:
-            return self._begin_side(placement, prompt, claims, now)
+            return self._begin_side(placement, prompt, declared, now)
 
         if session is None:
-            session_id = random_id() if placement.own_id else claims.session_id or random_id()
-            session = self.registry.create(session_id, claims.agent_type, now)
+            session_id = random_id() if placement.own_id else declared.session_id or random_id()
+            session = self.registry.create(session_id, declared.agent_type, now)
         if placement.retracts:
             self._retract(session)
         if placement.replaces:
             self._discard(placement.replaces, now)
         last = session.call
         if last is None:
-            self._introduce(session, placement, prompt, claims)
+            self._introduce(session, placement, prompt, declared)
         if placement.move is Move.RETRY and last:
             call = structs.replace(last, outcome=Outcome.OPEN, reply=b"", response=b"", started=now)
             call.epoch = session.epoch
@@ -95,19 +86,21 @@ class Tracker:
 
     def _drop_prefill(self, prompt: Prompt) -> None:
         """Words put in the model's mouth at the end of a request are the start of its reply, not history."""
-        last_two = kinds_of(prompt.history[-2 * UNIT :])
+        last_two = kinds_of(prompt.history[-2 * DIGEST_SIZE :])
         if (
             last_two[1:] == TEXT
             and last_two[0] in FROM_AGENT
-            and not self._index.replies.get(prompt.history[-UNIT:])
+            and not self._index.replies.get(prompt.history[-DIGEST_SIZE:])
         ):
-            prompt.history, prompt.latest = prompt.history[:-UNIT], prompt.latest[:-1]
+            prompt.history, prompt.latest = prompt.history[:-DIGEST_SIZE], prompt.latest[:-1]
 
-    def _begin_side(self, placement: Placement, prompt: Prompt, claims: Claims, now: float) -> Attempt:
+    def _begin_side(
+        self, placement: Placement, prompt: Prompt, declared: Declarations, now: float
+    ) -> Attempt:
         session = placement.session
-        if session is None and claims.session_id:
-            session = self.registry.get(claims.session_id)
-            session = session or self.registry.create(claims.session_id, claims.agent_type, now)
+        if session is None and declared.session_id:
+            session = self.registry.get(declared.session_id)
+            session = session or self.registry.create(declared.session_id, declared.agent_type, now)
         record = CallRecord("side", placement.evidence, 1, 0, now)
         if session:
             record.call_index, record.epoch = max(1, session.call_index), session.epoch
@@ -117,17 +110,19 @@ class Tracker:
         # Under the session's own instructions, what follows a tool call is the session itself.
         apart = not session or not session.call or session.call.system != prompt.system
         subjects = [session] if session else placement.subjects
-        summarises = placement.evidence != "cache_warming" and not claims.takes_notes
+        summarises = placement.evidence != "cache_warming" and not declared.takes_notes
         return Attempt(
             session, None, record, subjects if summarises else [], prompt.history if apart else b""
         )
 
-    def _introduce(self, session: Session, placement: Placement, prompt: Prompt, claims: Claims) -> None:
+    def _introduce(
+        self, session: Session, placement: Placement, prompt: Prompt, declared: Declarations
+    ) -> None:
         """Settle a session's type and lineage at its first call."""
-        session.agent_type = claims.agent_type
+        session.agent_type = declared.agent_type
         origin = placement.parent
-        if claims.parent_id and claims.parent_id != session.id and not placement.own_id:
-            session.parent_id, session.relation = claims.parent_id, claims.relation or session.relation
+        if declared.parent_id and declared.parent_id != session.id and not placement.own_id:
+            session.parent_id, session.relation = declared.parent_id, declared.relation or session.relation
         elif origin and origin is not session and not session.parent_id:
             session.parent_id, session.relation = origin.id, "fork"
         if session.parent_id and not session.relation:
@@ -142,10 +137,10 @@ class Tracker:
     def _next_call(
         self, session: Session, last: Call | None, placement: Placement, seen: Recognition, now: float
     ) -> Call:
-        prompt, claims = seen.prompt, seen.claims
+        prompt, declared = seen.prompt, seen.declared
         rewritten = placement.move is Move.REWRITE
-        if last and last.window and claims.window:
-            rewritten |= last.window != claims.window
+        if last and last.window and declared.window:
+            rewritten |= last.window != declared.window
         counted = session.compaction is Compaction.DECLARED
         # After a crash the history shows the calls that the store missed, and any may have been a rewrite.
         steps = max(1, calls_since(last, prompt)) if last and session.restored else 1
@@ -161,9 +156,9 @@ class Tracker:
             tools=prompt.tools,
             max_tokens=prompt.max_tokens,
             signature=prompt.source.signature() if self._signatures else None,
-            turn_id=claims.turn_id,
-            window=claims.window,
-            chore=claims.chore,
+            turn_id=declared.turn_id,
+            window=declared.window,
+            chore=declared.chore,
             priority=Priority.OPENING if opening else Priority.CONTINUING,
             turn_started=now,
             started=now,
@@ -251,7 +246,7 @@ class Tracker:
             self._finish_side(attempt, reply)
         elif session and session.call is call:
             call.outcome, call.ended = reply.outcome, now
-            call.reply, call.reply_length, call.response = reply.units, len(reply.text), reply.response
+            call.reply, call.reply_length, call.response = reply.digests, len(reply.text), reply.response
             self._index.file_call(session)
             if reply.outcome is Outcome.COMPLETE:
                 filing.file_reply(self._index, session, reply)
@@ -265,7 +260,7 @@ class Tracker:
         if reply.outcome is not Outcome.COMPLETE:
             return
         if reply.tool_calls and attempt.side_history:
-            self._identity.expect_side_call(attempt.side_history + reply.units, attempt.session)
+            self._identity.expect_side_call(attempt.side_history + reply.digests, attempt.session)
         for session in attempt.subjects:
             if self.registry.get(session.id) is session:
                 session.side_calls += 1

@@ -1,6 +1,6 @@
 """Whether a request brings a person's input."""
 
-from agenthint_proxy.facts import HUMAN, MEDIA, UNIT, history_of, kinds_of, units_of
+from agenthint_proxy.facts.history import DIGEST_SIZE, HUMAN, MEDIA, digests_in, history_of, kinds_of
 from agenthint_proxy.sessions.compare import common_units
 from agenthint_proxy.sessions.placement import Move, Placement
 from agenthint_proxy.sessions.recognition import Recognition
@@ -8,7 +8,7 @@ from agenthint_proxy.sessions.session import Call, Session
 
 
 def opens_turn(session: Session, last: Call | None, placement: Placement, seen: Recognition) -> bool:
-    prompt, turn_id = seen.prompt, seen.claims.turn_id
+    prompt, turn_id = seen.prompt, seen.declared.turn_id
     if session.turn_declared:
         return True
     if session.relation == "spawn":  # its input comes from another agent
@@ -35,10 +35,10 @@ def opens_turn(session: Session, last: Call | None, placement: Placement, seen: 
     if placement.move is Move.REWRITE and (placement.summary or not follows_reply):
         return _person_wrote_after_rewrite(last, placement, seen, follows_reply)
     if not follows_reply:
-        return HUMAN in kinds_of(history[max(replied, common_units(last.history, history) * UNIT) :])
+        return HUMAN in kinds_of(history[max(replied, common_units(last.history, history) * DIGEST_SIZE) :])
     # What ended the last request and has now gone was a reminder, and so is what takes its place.
     kept = history[: replied - len(last.reply)]
-    reminders = (len(last.history) - len(kept)) // UNIT if last.history.startswith(kept) else 0
+    reminders = (len(last.history) - len(kept)) // DIGEST_SIZE if last.history.startswith(kept) else 0
     return HUMAN in since_reply[: max(0, len(since_reply) - reminders)]
 
 
@@ -47,8 +47,8 @@ def _person_wrote_after_rewrite(
 ) -> bool:
     """The summary, and the messages that were kept, also stand in the user's role."""
     prompt = seen.prompt
-    new = set(units_of(prompt.history[prompt.replied :])) - set(
-        () if follows_reply else units_of(last.history)
+    new = set(digests_in(prompt.history[prompt.replied :])) - set(
+        () if follows_reply else digests_in(last.history)
     )
     return any(
         piece[0] == HUMAN and history_of([piece]) in new and not seen.quotes.carries(piece, placement.summary)

@@ -3,11 +3,11 @@
 import msgspec
 from msgspec import Struct
 
-from agenthint_proxy.facts import Outcome
+from agenthint_proxy.facts.reply import Outcome
+from agenthint_proxy.prediction.retention import Tally
+from agenthint_proxy.prediction.statistics import Statistics, Window
 from agenthint_proxy.sessions.lifecycle import Lifecycle, OpenTool, State
-from agenthint_proxy.sessions.retention import Tally
 from agenthint_proxy.sessions.session import Call, Compaction, Priority, Session
-from agenthint_proxy.sessions.statistics import Statistics, Window
 from agenthint_proxy.store.database import SessionRow
 
 Marks = tuple[int, ...]

@@ -8,8 +8,9 @@ from msgspec import Meta, Raw, Struct
 
 from agenthint_proxy.apis import content
 from agenthint_proxy.apis.decoding import Decoder
-from agenthint_proxy.facts import FROM_MODEL, Outcome, Piece, history_of
-from agenthint_proxy.ids import session_id_from
+from agenthint_proxy.facts.history import FROM_MODEL, Piece, history_of
+from agenthint_proxy.facts.ids import session_id_from
+from agenthint_proxy.facts.reply import Outcome
 from agenthint_proxy.sessions.lifecycle import Lifecycle, State
 from agenthint_proxy.sessions.session import Call, Session
 

@@ -12,7 +12,7 @@ from agenthint_proxy.apis.base import Unreadable
 from agenthint_proxy.apis.prompts import PromptReader
 from agenthint_proxy.apis.replies import ReplyReader
 from agenthint_proxy.apis.sse import EventSplitter
-from agenthint_proxy.facts import SYSTEM, history_of
+from agenthint_proxy.facts.history import SYSTEM, history_of
 from tests.support import wire
 from tests.support.strategies import ENTRIES, REPLIES, cut_up, mutated
 from tests.support.wire import Said, Tool, User
@@ -91,7 +91,7 @@ def test_a_bookmark_is_not_used_where_its_bytes_are_not_the_messages():
 def test_a_reply_reads_as_it_does_when_it_comes_back(name, said, stream):
     request = json.dumps(wire.request(name, [User("Hello"), said])).encode()
     reply = read_reply(name, wire.reply_chunks(name, said, stream))
-    assert reply.units == PromptReader(api_at(wire.PATHS[name]), 1000).read(request).history[8:]
+    assert reply.digests == PromptReader(api_at(wire.PATHS[name]), 1000).read(request).history[8:]
     assert (reply.usage.output, len(reply.tool_calls)) == (said.output_tokens, len(said.tools))
 
 

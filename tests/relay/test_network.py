@@ -11,7 +11,7 @@ import pytest
 import trustme
 from yarl import URL
 
-from agenthint_proxy import outbound
+from agenthint_proxy.net import outbound
 from benchmarks.processes import free_port
 from tests.support.provider import Provider, streaming
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agenthint_proxy.facts import Event
+from agenthint_proxy.facts.event import Event
 from agenthint_proxy.sessions.events import Events
 from tests.support import wire
 from tests.support.direct import Direct

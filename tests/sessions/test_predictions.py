@@ -5,9 +5,9 @@ import random
 import pytest
 
 from agenthint_proxy.hint import ttl
-from agenthint_proxy.sessions import statistics
-from agenthint_proxy.sessions.retention import MEMORY, Retention, scored
-from agenthint_proxy.sessions.statistics import POLICIES, Estimates, NextAction, Statistics, probability
+from agenthint_proxy.prediction import statistics
+from agenthint_proxy.prediction.retention import MEMORY, Retention, scored
+from agenthint_proxy.prediction.statistics import POLICIES, Estimates, NextAction, Statistics, probability
 from tests.support.provider import streaming
 from tests.support.wire import Said, Tool, User, calls
 

@@ -5,12 +5,12 @@ import json
 from multidict import CIMultiDict
 
 from agenthint_proxy.apis import api_at
-from agenthint_proxy.config import Config
-from agenthint_proxy.counters import Counters
+from agenthint_proxy.app import new_tracker
+from agenthint_proxy.config.keys import Config
 from agenthint_proxy.hint.composer import Composer
-from agenthint_proxy.logs import Log
-from agenthint_proxy.observer import Observer
-from agenthint_proxy.proxy import new_tracker
+from agenthint_proxy.observe.observer import Observer
+from agenthint_proxy.telemetry.counters import Counters
+from agenthint_proxy.telemetry.logs import Log
 from tests.support import wire
 from tests.support.provider import Received
 from tests.support.world import Clock, Talk
@@ -29,7 +29,7 @@ class Direct:
     async def begin(self, body, path, headers=None):
         """Returns what the provider would receive, and a function that delivers the answer."""
         api, data = api_at(path), json.dumps(body).encode()
-        watch = await self.observer.watch(api, CIMultiDict(headers or {}), data, None)
+        watch = await self.observer.observe(api, CIMultiDict(headers or {}), data, None)
 
         def finish(answer):
             watch.reply_started(answer if isinstance(answer, int) else 200, "")

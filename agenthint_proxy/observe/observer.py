@@ -4,20 +4,21 @@ import asyncio
 from typing import Any
 
 from agenthint_proxy.agents.base import Headers
-from agenthint_proxy.agents.claims import read_claims
+from agenthint_proxy.agents.declarations import read_declarations
 from agenthint_proxy.apis import APIS
 from agenthint_proxy.apis.base import Api, TooLarge, Unreadable
 from agenthint_proxy.apis.codings import inflater_for
 from agenthint_proxy.apis.prompts import PromptReader
 from agenthint_proxy.apis.replies import ReplyReader
-from agenthint_proxy.config import LARGE_BYTES, Config, Limits
-from agenthint_proxy.counters import Counters
-from agenthint_proxy.facts import Outcome, Prompt, Reply
+from agenthint_proxy.config.keys import LARGE_BYTES, Config, Limits
+from agenthint_proxy.facts.ids import header_value
+from agenthint_proxy.facts.reply import Outcome, Reply
+from agenthint_proxy.facts.request import Prompt
 from agenthint_proxy.hint.composer import Composer
 from agenthint_proxy.hint.encoding import HEADER
-from agenthint_proxy.ids import header_value
-from agenthint_proxy.logs import Log
 from agenthint_proxy.sessions.tracker import Attempt, Tracker
+from agenthint_proxy.telemetry.counters import Counters
+from agenthint_proxy.telemetry.logs import Log
 
 DISCONNECT_S = 0.002
 
@@ -31,9 +32,9 @@ class Observer:
         self._config, self._composer = config, composer
         self._prompts = {api.name: PromptReader(api, config.limits.max_messages) for api in APIS}
 
-    async def watch(
+    async def observe(
         self, api: Api[Any], headers: Headers, body: bytes | None, path_session: str | None
-    ) -> "Watch | None":
+    ) -> "CallObservation | None":
         """Place a model call and compose its headers. `body` is None when it was too large to hold."""
         stage = "request_reading"
         try:
@@ -42,12 +43,12 @@ class Observer:
             if body is None:
                 raise TooLarge
             prompt = await self._read(api, body, headers.get("Content-Encoding", ""))
-            claims = read_claims(headers, path_session, prompt)
-            claims.agent_type = self._config.agent_type or claims.agent_type
+            declared = read_declarations(headers, path_session, prompt)
+            declared.agent_type = self._config.agent_type or declared.agent_type
             stage = "session_lookup"
             if self.tracker.repeats_open_call(prompt):  # a retry can overtake the news that its client left
                 await asyncio.sleep(DISCONNECT_S)
-            attempt = self.tracker.begin(prompt, claims)
+            attempt = self.tracker.begin(prompt, declared)
         except Exception as error:
             if not isinstance(error, Unreadable):
                 self.log.fault(stage, error)
@@ -56,14 +57,14 @@ class Observer:
         if attempt is None:
             self._skip("restoring")
             return None
-        watch = Watch(self, api, attempt)
+        observation = CallObservation(self, api, attempt)
         if self._config.enabled:
             try:
-                watch.headers = self._compose(attempt, prompt)
+                observation.headers = self._compose(attempt, prompt)
             except Exception as error:
                 self.log.fault("hint_building", error)
                 self._skip("internal_error")
-        return watch
+        return observation
 
     async def _read(self, api: Api[Any], body: bytes, coding: str) -> Prompt:
         limit = self.limits.max_inflated_bytes
@@ -98,7 +99,7 @@ class Observer:
             self.counters.skip(cause)
 
 
-class Watch:
+class CallObservation:
     """Follows one call's reply. It ends exactly once, however often it is told to."""
 
     def __init__(self, observer: Observer, api: Api[Any], attempt: Attempt) -> None:

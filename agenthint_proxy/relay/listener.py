@@ -12,11 +12,11 @@ from functools import partial
 from aiohttp import web
 from yarl import URL
 
-from agenthint_proxy.config import MIB, Config
-from agenthint_proxy.environment import reachable
-from agenthint_proxy.errors import Refusal
-from agenthint_proxy.logs import Log
-from agenthint_proxy.settings import ConfigError
+from agenthint_proxy.config.environment import reachable
+from agenthint_proxy.config.keys import MIB, Config
+from agenthint_proxy.config.loading import ConfigError
+from agenthint_proxy.net.refusal import Refusal
+from agenthint_proxy.telemetry.logs import Log
 
 BACKLOG = 4096
 DRAIN_POLL_S = 0.02

@@ -12,13 +12,13 @@ import aiohttp
 import orjson
 from yarl import URL
 
-from agenthint_proxy import outbound
-from agenthint_proxy.config import Config
-from agenthint_proxy.environment import variable
+from agenthint_proxy.config.environment import variable
+from agenthint_proxy.config.keys import Config
 from agenthint_proxy.hint import pi
-from agenthint_proxy.logs import Log
+from agenthint_proxy.net import outbound
 from agenthint_proxy.sessions.lifecycle import Reason
 from agenthint_proxy.sessions.session import Session
+from agenthint_proxy.telemetry.logs import Log
 
 FIRST_WAIT_S, LONGEST_WAIT_S = 0.1, 1.0
 LONGEST_RETRY_AFTER_S = 60.0

@@ -7,26 +7,26 @@ from collections.abc import AsyncIterator, Callable
 
 from aiohttp import web
 
-from agenthint_proxy.config import Config
+from agenthint_proxy.config.keys import Config
+from agenthint_proxy.config.loading import ConfigError, Settings
 from agenthint_proxy.control.access import Access
 from agenthint_proxy.control.endpoints import Control, is_control
 from agenthint_proxy.control.status import Status
-from agenthint_proxy.counters import Counters
-from agenthint_proxy.errors import Refusal
 from agenthint_proxy.hint.composer import DIALECTS, Composer
-from agenthint_proxy.listener import Listener
-from agenthint_proxy.logs import Log
-from agenthint_proxy.observer import Observer
-from agenthint_proxy.outbound import BAD_ENVIRONMENT, proxy_for
+from agenthint_proxy.net.outbound import BAD_ENVIRONMENT, proxy_for
+from agenthint_proxy.net.refusal import Refusal
+from agenthint_proxy.observe.observer import Observer
+from agenthint_proxy.relay.listener import Listener
 from agenthint_proxy.relay.relay import Relay
 from agenthint_proxy.relay.routes import Routes
-from agenthint_proxy.reporter import Reporter
 from agenthint_proxy.sessions.events import Events
 from agenthint_proxy.sessions.learning import Learning
 from agenthint_proxy.sessions.registry import Registry
 from agenthint_proxy.sessions.tracker import Tracker
-from agenthint_proxy.settings import ConfigError, Settings
-from agenthint_proxy.store.keeper import Keeper
+from agenthint_proxy.store.writer import StoreWriter
+from agenthint_proxy.telemetry.counters import Counters
+from agenthint_proxy.telemetry.logs import Log
+from agenthint_proxy.telemetry.reporter import Reporter
 
 STORE_WAIT_S = 0.25
 LAST_EVENTS_S = 0.02
@@ -66,7 +66,7 @@ class Proxy:
         except (OSError, ValueError):
             raise ConfigError(BAD_ENVIRONMENT) from None
         self._reporter = Reporter(config, log)
-        self._keeper = Keeper(settings.state_dir, config, tracker, log)
+        self._store = StoreWriter(settings.state_dir, config, tracker, log)
         self._access = Access(config.allowed_hosts)
         self.status = Status(
             settings,
@@ -76,7 +76,7 @@ class Proxy:
             self.counters,
             log,
             self._reporter.health,
-            self._keeper.health,
+            self._store.health,
         )
         events = Events(tracker, config.agent_type or "agent")
         self._control = Control(self.status, events, self._access, config.limits)
@@ -105,8 +105,8 @@ class Proxy:
         """Serve until the block ends. Open calls may then finish, and all that is pending is flushed."""
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(self.relay.close)
-            stack.push_async_callback(self._keeper.close)
-            jobs = [self._keeper.run(), self._keep_time()]
+            stack.push_async_callback(self._store.close)
+            jobs = [self._store.run(), self._keep_time()]
             if self.config.reporting.enabled:
                 self.tracker.registry.on_status = self._reporter.report
                 jobs.append(self._reporter.run())
@@ -114,7 +114,7 @@ class Proxy:
                 stack.push_async_callback(_cancel, asyncio.create_task(job))
             stack.push_async_callback(self._reporter.flush)
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._keeper.ready.wait(), STORE_WAIT_S)
+                await asyncio.wait_for(self._store.ready.wait(), STORE_WAIT_S)
 
             listener = await Listener.open(self._handle, self.config, self.log)
             stack.push_async_callback(self._drain, listener)

@@ -11,7 +11,7 @@ from typing import Any
 import aiohttp
 from yarl import URL
 
-from agenthint_proxy.config import Limits
+from agenthint_proxy.config.keys import Limits
 
 BAD_ENVIRONMENT = "SSL_CERT_FILE is not a readable PEM file, or HTTP(S)_PROXY is not a URL"
 TCP_KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 15, "TCP_KEEPCNT": 4}

@@ -11,11 +11,11 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from agenthint_proxy.config import Config
-from agenthint_proxy.logs import Log, describe
+from agenthint_proxy.config.keys import Config
 from agenthint_proxy.sessions.tracker import Tracker
 from agenthint_proxy.store import format
 from agenthint_proxy.store.database import FILE_NAME, Database, ForeignFile
+from agenthint_proxy.telemetry.logs import Log, describe
 
 WRITE_DELAY_S = 0.05
 RETRY_S = 1.0
@@ -51,7 +51,7 @@ class _Worker:
                 future.set_exception(error)
 
 
-class Keeper:
+class StoreWriter:
     def __init__(self, folder: Path, config: Config, tracker: Tracker, log: Log) -> None:
         self._folder, self._config, self._tracker, self._log = folder, config, tracker, log
         self._registry = tracker.registry

@@ -16,8 +16,8 @@ from pydantic import (
 from pydantic.alias_generators import to_camel
 from yarl import URL
 
-from agenthint_proxy.environment import DEFAULT_PORT
-from agenthint_proxy.hint.routers import PRESETS
+from agenthint_proxy.config.environment import DEFAULT_PORT
+from agenthint_proxy.config.routers import PRESETS
 
 KIB, MIB = 1 << 10, 1 << 20
 LARGE_BYTES = 4 * MIB  # a larger body is handled in threads and slices, so that other streams keep flowing

@@ -12,8 +12,8 @@ import platformdirs
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from agenthint_proxy.config import MIB, Config
-from agenthint_proxy.environment import variable
+from agenthint_proxy.config.environment import variable
+from agenthint_proxy.config.keys import MIB, Config
 
 VARIABLES = {
     "upstream": "AGENTHINT_UPSTREAM",

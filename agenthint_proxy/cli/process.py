@@ -8,8 +8,8 @@ import sys
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
-from agenthint_proxy.config import MIB
-from agenthint_proxy.logs import Log
+from agenthint_proxy.config.keys import MIB
+from agenthint_proxy.telemetry.logs import Log
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 MAX_OPEN_FILES = 65_536

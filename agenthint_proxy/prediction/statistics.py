@@ -13,7 +13,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from agenthint_proxy.sessions.retention import Retention
+from agenthint_proxy.prediction.retention import Retention
 from agenthint_proxy.sessions.session import Lessons
 
 POOLED = 0

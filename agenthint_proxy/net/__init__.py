@@ -1,0 +1,1 @@
+"""HTTP plumbing that the relay, the control endpoint and the reporter share."""

@@ -1,0 +1,1 @@
+"""What usually comes next: statistics, estimates and the cache TTL."""
