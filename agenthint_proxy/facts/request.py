@@ -72,6 +72,8 @@ class Declarations(Struct, gc=False):
     parent_id: str | None = None
     relation: str | None = None
     turn_id: str | None = None
+    from_person: bool | None = None
+    """Whether the agent says that a person's input caused this call; None when it does not say."""
     window: str | None = None
     """Changes when the agent rewrites the history."""
     retry: bool = False
