@@ -18,6 +18,7 @@ from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 from agenthint_proxy.apis import content
 from agenthint_proxy.apis.base import Api, Envelope, TooLarge, Unreadable
+from agenthint_proxy.apis.content import Content
 from agenthint_proxy.apis.decoding import Decoder
 from agenthint_proxy.apis.memory import WORTH_SKIPPING, Bookmark, Bookmarks, Recent
 from agenthint_proxy.facts.history import DIGEST_SIZE, RESPONSE, SYSTEM, Piece, history_of, kinds_of
@@ -43,7 +44,7 @@ class _Tool(Struct):
 
 
 class _Instructions(Struct):
-    content: content.Content
+    content: Content
 
 
 _tools, _instructions = Decoder(list[_Tool]), Decoder(_Instructions)
