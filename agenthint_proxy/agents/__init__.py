@@ -1,5 +1,10 @@
-"""What is particular to one agent: its headers, its wording, its hooks."""
+"""What is particular to one agent: its headers, wording, hooks and recipe.
+
+A new agent is one file here that defines an `AGENT`, and its name in `AGENTS`.
+"""
 
 from agenthint_proxy.agents import claude_code, codex, frameworks, opencode, pi, qwen_code
 
 AGENTS = (claude_code.AGENT, codex.AGENT, opencode.AGENT, pi.AGENT, qwen_code.AGENT, *frameworks.AGENTS)
+
+BY_NAME = {name: agent for agent in AGENTS for name in (agent.name, agent.program) if name}

@@ -1,23 +1,14 @@
 """What each agent module provides."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
+from agenthint_proxy.agents.recipes import Recipe
 from agenthint_proxy.facts.request import Declarations
 
 Headers = Mapping[str, str]
 """Looked up without regard to letter case."""
-
-
-COMMON_HOOKS = (
-    "SessionStart",
-    "UserPromptSubmit",
-    "PreToolUse",
-    "PermissionRequest",
-    "PostToolUse",
-    "Stop",
-    "SessionEnd",
-)
 
 
 @dataclass(frozen=True)
@@ -29,8 +20,13 @@ class Agent:
     id_header: str | None = None
     """A header that only this agent sends."""
     read_headers: Callable[[Headers, Declarations], None] | None = None
-    hooks: tuple[str, ...] = ()
-    """The native hooks that `setup` connects; see `hooks.py`."""
+    program: str | None = None
+    """The command that starts it. `setup` and the hooks' endpoint take this as another name."""
+    recipe: Callable[[str, str], Recipe] | None = None
+    """From the proxy's URL and a model's name, the configuration that connects it."""
+    plugin: Path | None = None
+    hooks: Mapping[str, str] = field(default_factory=dict)
+    """Its native hooks that say something of the lifecycle, and the event that each stands for."""
     hooks_name_the_session: bool = True
     """Their `session_id` is also on its model calls."""
     side_wording: tuple[str, ...] = ()

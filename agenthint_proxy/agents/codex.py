@@ -1,10 +1,13 @@
 """Codex: `thread-id` is the conversation. Its `session-id` is shared with sub-agents, so it is not read."""
 
 import contextlib
+import json
 
 import msgspec
 
-from agenthint_proxy.agents.base import COMMON_HOOKS, Agent, Headers
+from agenthint_proxy.agents.base import Agent, Headers
+from agenthint_proxy.agents.hooks import COMMON_HOOKS
+from agenthint_proxy.agents.recipes import Recipe, as_json, hook_settings
 from agenthint_proxy.facts.request import Declarations
 
 SIDE_KINDS = ("compaction", "prewarm", "memory")
@@ -34,11 +37,27 @@ def _read_headers(headers: Headers, declared: Declarations) -> None:
         declared.parent_id, declared.relation = turn.forked_from_thread_id, "fork"
 
 
-AGENT = Agent(
+def _recipe(url: str, model: str) -> Recipe:
+    config = (
+        f'model = {json.dumps(model)}\nmodel_provider = "agenthint"\n\n[model_providers.agenthint]\n'
+        f'name = "agenthint-proxy"\nbase_url = {json.dumps(f"{url}/v1")}\n'
+        'env_key = "OPENAI_API_KEY"\nwire_api = "responses"'
+    )
+    hooks = as_json(hook_settings(AGENT.name, AGENT.hooks, url))
+    return Recipe(
+        {},
+        {"~/.codex/config.toml": config, "~/.codex/hooks.json": hooks},
+        "The hooks are optional and need curl. Codex asks you to trust them once, under /hooks.",
+    )
+
+
+AGENT: Agent = Agent(
     "codex",
     user_agents=("codex",),
     id_header="thread-id",
     read_headers=_read_headers,
+    program="codex",
+    recipe=_recipe,
     hooks=COMMON_HOOKS,
     side_wording=("You are performing a CONTEXT CHECKPOINT COMPACTION", "compaction_trigger"),
     note_wording=("Another language model started to solve this problem",),

@@ -1,11 +1,12 @@
-"""Agents that send no id and have no hooks: at most a name and some wording."""
+"""Agents that send no id and have no hooks: at most a name, a recipe and some wording."""
 
 from agenthint_proxy.agents.base import Agent
+from agenthint_proxy.agents.recipes import openai_sdk
 
 AGENTS = (
-    Agent("openai-agents", user_agents=("agents/",)),
-    Agent("pydantic-ai", user_agents=("pydantic-ai/",)),
-    Agent("langchain", note_wording=("Here is a summary of the conversation to date",)),
+    Agent("openai-agents", user_agents=("agents/",), recipe=openai_sdk),
+    Agent("pydantic-ai", user_agents=("pydantic-ai/",), recipe=openai_sdk),
+    Agent("langchain", recipe=openai_sdk, note_wording=("Here is a summary of the conversation to date",)),
     Agent(
         "smolagents",
         note_wording=("Error:\nError in code parsing", "Error:\nCode execution failed"),
@@ -14,6 +15,9 @@ AGENTS = (
     Agent(
         "aider",
         user_agents=("aider/",),
+        recipe=openai_sdk,
         note_wording=("I added these files to the chat", "# Fix any errors below", "I ran this command:"),
     ),
+    Agent("mini-swe-agent", recipe=openai_sdk),
+    Agent("openai", recipe=openai_sdk),
 )

@@ -1,17 +1,18 @@
-"""Turns the hook payloads of Claude Code, Codex and Qwen Code, which share one layout, into events."""
+"""The layout of hook payloads that several agents share, and how one becomes an event."""
+
+from collections.abc import Mapping
 
 from msgspec import Struct
 
 from agenthint_proxy.facts.event import MAX_DURATION_MS, Event
 from agenthint_proxy.facts.ids import name_from, session_id_from
 
-EVENTS = {
+COMMON_HOOKS = {
     "SessionStart": "session_start",
     "UserPromptSubmit": "turn_start",
     "PreToolUse": "tool_start",
     "PermissionRequest": "human_wait_start",
     "PostToolUse": "tool_end",
-    "PostToolUseFailure": "tool_end",
     "PreCompact": "compaction_start",
     "PostCompact": "compaction_end",
     "Stop": "turn_end",
@@ -29,19 +30,19 @@ class Payload(Struct):
     agent_id: str | None = None
     source: str | None = None
     tool_name: str | None = None
-    tool_call_id: str | None = None  # Qwen Code: the provider's id, where tool_use_id is its own
+    tool_call_id: str | None = None  # the provider's id, where tool_use_id is the agent's own
     tool_use_id: str | None = None
     duration_ms: float | None = None
 
 
-def event_of(payload: Payload) -> Event | None:
+def event_of(payload: Payload, events: Mapping[str, str]) -> Event | None:
     """None for a hook that says nothing of the lifecycle."""
     hook = payload.hook_event_name
-    if hook not in EVENTS or not payload.session_id or (hook.startswith("Subagent") and not payload.agent_id):
+    if hook not in events or not payload.session_id or (hook.startswith("Subagent") and not payload.agent_id):
         return None
     call_id, duration = payload.tool_call_id or payload.tool_use_id, payload.duration_ms
     event = Event(
-        "compaction_end" if hook == "SessionStart" and payload.source == "compact" else EVENTS[hook],
+        "compaction_end" if hook == "SessionStart" and payload.source == "compact" else events[hook],
         session_id_from(payload.agent_id or payload.session_id),
         name_from(call_id) if call_id else None,
         name_from(payload.tool_name) if payload.tool_name else None,

@@ -1,11 +1,28 @@
 """Qwen Code sends no id. Its compaction and memory calls carry the whole history."""
 
-from agenthint_proxy.agents.base import COMMON_HOOKS, Agent
+from agenthint_proxy.agents.base import Agent
+from agenthint_proxy.agents.hooks import COMMON_HOOKS
+from agenthint_proxy.agents.recipes import Recipe, as_json, hook_settings
 
-AGENT = Agent(
+
+def _recipe(url: str, model: str) -> Recipe:
+    settings = {
+        "security": {"auth": {"selectedType": "openai"}},
+        **hook_settings(AGENT.name, AGENT.hooks, url),
+    }
+    return Recipe(
+        {"OPENAI_BASE_URL": f"{url}/v1", "OPENAI_MODEL": model},
+        {"~/.qwen/settings.json": as_json(settings)},
+        "The hooks are optional and need curl.",
+    )
+
+
+AGENT: Agent = Agent(
     "qwen-code",
     user_agents=("qwencode/",),
-    hooks=(*COMMON_HOOKS, "PostToolUseFailure"),
+    program="qwen",
+    recipe=_recipe,
+    hooks=COMMON_HOOKS | {"PostToolUseFailure": "tool_end"},
     hooks_name_the_session=False,
     side_wording=("You are the component that summarizes", "Managed memory has", "[SUGGESTION MODE"),
     note_wording=("Please continue.",),

@@ -4,13 +4,15 @@ import shlex
 
 import click
 
+from agenthint_proxy.agents import AGENTS, BY_NAME
 from agenthint_proxy.cli import Problem
 from agenthint_proxy.cli.client import address_options, proxy_url
-from agenthint_proxy.integrations.recipes import PLUGINS, RECIPES
+
+NAMES = [agent.program or agent.name for agent in AGENTS if agent.recipe]
 
 
 @click.command(
-    epilog=f"""AGENT is one of: {", ".join(RECIPES)}.
+    epilog=f"""AGENT is one of: {", ".join(NAMES)}.
 
 \b
 Examples:
@@ -27,20 +29,22 @@ def command(
 ) -> None:
     """Print the configuration that connects AGENT. No file is edited."""
     if agent is None:
-        click.echo(f"Run `agenthint-proxy setup AGENT` with one of: {', '.join(RECIPES)}")
+        click.echo(f"Run `agenthint-proxy setup AGENT` with one of: {', '.join(NAMES)}")
         return
-    name = next((name for name in RECIPES if agent.lower() in (name, name.removesuffix("-code"))), None)
-    if name is None:
+    known = BY_NAME.get(agent.lower())
+    if known is None or known.recipe is None:
         raise Problem(
-            f"no recipe for {agent!r}; choose from {', '.join(RECIPES)}. Most agents work as `openai`"
+            f"no recipe for {agent!r}; choose from {', '.join(NAMES)}. Most agents work as `openai`"
         )
     if plugin:
-        if name not in PLUGINS:
-            raise Problem(f"only {' and '.join(PLUGINS)} have a plug-in")
-        click.echo(PLUGINS[name].read_text("utf-8"), nl=False)
+        if known.plugin is None:
+            raise Problem(
+                f"only {' and '.join(name for name in NAMES if BY_NAME[name].plugin)} have a plug-in"
+            )
+        click.echo(known.plugin.read_text("utf-8"), nl=False)
         return
 
-    recipe = RECIPES[name](proxy_url(url, port), model)
+    recipe = known.recipe(proxy_url(url, port), model)
     if as_json:
         click.echo(json.dumps(dataclasses.asdict(recipe), indent=2))
         return

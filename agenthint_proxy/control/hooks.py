@@ -2,7 +2,7 @@
 
 import contextlib
 
-from agenthint_proxy.agents import AGENTS, hooks
+from agenthint_proxy.agents import BY_NAME, hooks
 from agenthint_proxy.agents.base import Agent
 from agenthint_proxy.apis.base import Unreadable
 from agenthint_proxy.apis.decoding import Decoder
@@ -15,9 +15,7 @@ from agenthint_proxy.sessions.session import Session
 
 MAX_ALIASES = 4096
 
-_HOOKED = {
-    name: agent for agent in AGENTS if agent.hooks for name in (agent.name, agent.name.removesuffix("-code"))
-}
+_HOOKED = {name: agent for name, agent in BY_NAME.items() if agent.hooks}
 _payload = Decoder(hooks.Payload)
 
 
@@ -32,7 +30,7 @@ class Hooks:
         if agent is None:
             raise Refusal(404, "unknown_agent", f"hooks are taken from: {', '.join(_HOOKED)}")
         try:
-            event = hooks.event_of(_payload(body))
+            event = hooks.event_of(_payload(body), agent.hooks)
         except Unreadable:
             raise Refusal(
                 400, "malformed_hook", "the body must be a JSON object with hook_event_name"

@@ -11,7 +11,7 @@ import pytest
 
 import agenthint_proxy
 from agenthint_proxy.cli import COMMANDS
-from agenthint_proxy.integrations.recipes import RECIPES
+from agenthint_proxy.cli.setup import NAMES
 from benchmarks.processes import free_port
 from tests.support.terminal import read_until
 from tests.support.wire import Said, Tool
@@ -144,7 +144,7 @@ async def test_decode_takes_a_value_a_header_line_or_standard_input(world):
         assert (done.returncode, done.stderr.count("\n")) == (1, 1)
 
 
-@pytest.mark.parametrize("agent", RECIPES)
+@pytest.mark.parametrize("agent", [*NAMES, "claude-code", "qwen-code"])
 async def test_setup_prints_valid_configuration_and_edits_nothing(agent, tmp_path):
     arguments, home = ("setup", agent, "--port", 9999, "--model", 'a"b'), {"HOME": str(tmp_path)}
     text, recipe = (

@@ -1,1 +1,0 @@
-"""What connects each agent to the proxy: the recipes that `setup` prints, and two small plug-ins."""
