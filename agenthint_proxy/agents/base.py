@@ -33,5 +33,3 @@ class Agent:
     """How the system prompt or the last message of its side calls begins."""
     note_wording: tuple[str, ...] = ()
     """How the user-role messages begin that it writes itself."""
-    person_wording: tuple[str, ...] = ()
-    """What marks a person's input where it follows tool output in the same message."""

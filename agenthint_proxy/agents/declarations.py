@@ -49,5 +49,6 @@ def read_declarations(headers: Headers, path_session: str | None, prompt: Prompt
     declared.parent_id = declared.parent_id and session_id_from(declared.parent_id)
     declared.side |= headers.get(KIND_HEADER, "").lower() == "side"
     declared.retry = headers.get("x-stainless-retry-count", "0") != "0"
+    wording.mark_notes(prompt)
     wording.read_chore(prompt, declared)
     return declared

@@ -10,7 +10,6 @@ AGENTS = (
     Agent(
         "smolagents",
         note_wording=("Error:\nError in code parsing", "Error:\nCode execution failed"),
-        person_wording=("\nNew task:\n",),
     ),
     Agent(
         "aider",

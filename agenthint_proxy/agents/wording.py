@@ -7,24 +7,16 @@ that agent's file. Only the two ends of a text are searched, so the cost does no
 import re
 
 from agenthint_proxy.agents import AGENTS
-from agenthint_proxy.facts.history import HUMAN, NOTE, RESULT, SYSTEM, USER_TEXT, ends_of
+from agenthint_proxy.apis.user_text import PERSON_TAG
+from agenthint_proxy.facts.history import HUMAN, NOTE, SYSTEM, USER_TEXT, ends_of, history_of
 from agenthint_proxy.facts.request import Chore, Declarations, Prompt
 
 HEAD, EDGE = 200, 4000
 LONG_INSTRUCTION = 400  # a person asks for a summary in a line; a compaction prompt takes paragraphs
 
 _SIDE_WORDING = tuple(phrase for agent in AGENTS for phrase in agent.side_wording)
-_PERSON_WORDING = tuple(phrase for agent in AGENTS for phrase in agent.person_wording)
 _NOTE_WORDING = tuple(phrase for agent in AGENTS for phrase in agent.note_wording)
 
-_TOOL_OUTPUT = re.compile(
-    r"""(?ix)
-      < (return_?code | exit_?code | observation | output | stdout | result | (tool|function)[\w-]*) [\s>]
-    | (observation|exit\s?code|code\ output|(tool|command|execution|function)\ (result|output|response))s?
-      (\ (of|for|from)\ [^\n:]{1,60})? :
-    | \[ (tool\ result | [^\n]{1,150}\]\ result:)
-    | call\ id:"""
-)
 _AGENT_NOTE = re.compile(
     r"""(?ix)
       (format(ting)?|validation|pars(e|ing)|tool\ call)\ (error|feedback|failed)
@@ -42,7 +34,6 @@ _FIRST_TAG = re.compile(r"<([A-Za-z][\w-]*)")
 _CONTEXT_TAG = re.compile(
     r"(?i)context|environment|notification|reminder|summary|system|local-command|aborted"
 )
-_PERSON_TAG = re.compile(r"<(user_(message|query|input)|feedback|answer)>")
 
 _TALK = (
     r"(conversation|chat|history|transcript|dialog(ue)?|session|thread|trajectory|context|messages|events)"
@@ -67,20 +58,21 @@ _MODEL_LABEL = re.compile(
 )
 
 
-def kind_of_user_text(text: str) -> bytes:
-    """Whether text in the user's role is a person's, a tool's output or the agent's own."""
+def _is_note(text: str) -> bool:
+    """Whether text in the user's role is the agent's own."""
     head = text[:HEAD]
-    if _TOOL_OUTPUT.match(head):
-        ending = text[-EDGE:]
-        return (
-            HUMAN if _PERSON_TAG.search(ending) or any(map(ending.__contains__, _PERSON_WORDING)) else RESULT
-        )
     if head.startswith(_NOTE_WORDING) or _AGENT_NOTE.match(head):
-        return NOTE
+        return True
     tag = _FIRST_TAG.match(head)
-    if tag and _CONTEXT_TAG.search(tag[1]) and text.endswith(">") and not _PERSON_TAG.search(text):
-        return NOTE
-    return HUMAN
+    return bool(tag and _CONTEXT_TAG.search(tag[1]) and text.endswith(">") and not PERSON_TAG.search(text))
+
+
+def mark_notes(prompt: Prompt) -> None:
+    """Change the kind of the agent's own texts among the last few pieces."""
+    for at, (kind, text) in enumerate(prompt.latest):
+        if kind == HUMAN and _is_note(text):
+            prompt.latest[at] = NOTE, text
+            prompt.history = prompt.history.replace(history_of([(HUMAN, text)]), history_of([(NOTE, text)]))
 
 
 def _edges(text: str) -> str:

@@ -8,8 +8,8 @@ import orjson
 from msgspec import Raw, Struct
 from xxhash import xxh3_64_hexdigest
 
-from agenthint_proxy.agents.wording import kind_of_user_text
 from agenthint_proxy.apis.base import TooLarge
+from agenthint_proxy.apis.user_text import kind_of_user_text
 from agenthint_proxy.facts.history import (
     CALL,
     MEDIA,
@@ -112,7 +112,8 @@ def result_piece(content: Content) -> Piece:
 def call_piece(call_id: str | None, name: str | None, arguments: str | Raw) -> Piece:
     # Some providers number their calls ("call_0", "functions.bash:0") or give no id at all.
     if call_id and len(call_id) >= UNIQUE_ID_LENGTH and ":" not in call_id:
-        return UNIQUE_CALL, call_id.partition("_fc_")[0]  # Pi adds the item's id when it leaves Responses
+        # A call made in Responses may come back in another API with its item's id joined on.
+        return UNIQUE_CALL, call_id.partition("_fc_")[0]
     return CALL, f"{call_id or ''} {name} {_canonical(arguments_text(arguments))}"
 
 
