@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 from msgspec import Raw, Struct
 
 from agenthint_proxy.facts.history import Piece
-from agenthint_proxy.facts.reply import ToolCall, Usage
+from agenthint_proxy.facts.reply import Ending, ToolCall, Usage
 
 if TYPE_CHECKING:
     from agenthint_proxy.apis.decoding import Decoder
@@ -38,6 +38,22 @@ class Envelope(Struct, gc=False):
     instructions: Raw = Raw()
     previous_response_id: str | None = None
     conversation: str | None = None
+    in_thread: bool = False
+    asks_for_compaction: bool = False
+    limits_tool_choice: bool = False
+
+
+class Output(Struct):
+    """What a finished reply holds; see `facts.Reply`."""
+
+    pieces: list[Piece]
+    """As they will read when the reply comes back in a request."""
+    tool_calls: list[ToolCall]
+    usage: Usage
+    ending: Ending = Ending.HANDS_BACK
+    references: list[Piece] = []
+    other_choices: list[list[Piece]] = []
+    compacts: bool = False
 
 
 class Assembler(ABC):
@@ -51,7 +67,7 @@ class Assembler(ABC):
         self.finished = False  # the model has said that it is done
         self.closed = False  # no event will follow
         self.failed = False
-        self.usage = Usage()
+        self.in_thread = False  # the request asked the provider to hold the reply under its id
         self.response_id: str | None = None
 
     @abstractmethod
@@ -61,8 +77,7 @@ class Assembler(ABC):
     def add_body(self, body: bytes) -> None: ...
 
     @abstractmethod
-    def result(self) -> tuple[list[Piece], list[ToolCall]]:
-        """The reply's pieces, as they will read when it comes back in a request, and its tool calls."""
+    def result(self) -> Output: ...
 
 
 @dataclass(frozen=True)

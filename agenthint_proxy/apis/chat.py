@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Raw, Struct
 
 from agenthint_proxy.apis import content
-from agenthint_proxy.apis.base import MAX_TOOL_CALLS, Api, Assembler, Envelope, TooLarge, token_count
+from agenthint_proxy.apis.base import MAX_TOOL_CALLS, Api, Assembler, Envelope, Output, TooLarge, token_count
 from agenthint_proxy.apis.content import Content
 from agenthint_proxy.apis.decoding import Decoder
 from agenthint_proxy.facts.history import Piece
@@ -104,6 +104,7 @@ class ChatAssembler(Assembler):
 
     def __init__(self) -> None:
         super().__init__()
+        self.usage = Usage()
         self._text: list[str] = []
         self._calls: list[_OpenCall] = []
 
@@ -159,10 +160,11 @@ class ChatAssembler(Assembler):
                 return None if named_anew else call
         return None
 
-    def result(self) -> tuple[list[Piece], list[ToolCall]]:
+    def result(self) -> Output:
         calls = [ToolCall(call.call_id, call.name, "".join(call.arguments)) for call in self._calls]
         pieces = content.model_pieces("".join(self._text))
-        return pieces + [content.call_piece(call.call_id, call.name, call.arguments) for call in calls], calls
+        pieces += [content.call_piece(call.call_id, call.name, call.arguments) for call in calls]
+        return Output(pieces, calls, self.usage)
 
 
 def _usage(usage: dict[str, Any]) -> Usage:

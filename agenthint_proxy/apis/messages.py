@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Raw, Struct
 
 from agenthint_proxy.apis import content
-from agenthint_proxy.apis.base import MAX_TOOL_CALLS, Api, Assembler, Envelope, TooLarge, token_count
+from agenthint_proxy.apis.base import MAX_TOOL_CALLS, Api, Assembler, Envelope, Output, TooLarge, token_count
 from agenthint_proxy.apis.content import Content, Part
 from agenthint_proxy.apis.decoding import Decoder
 from agenthint_proxy.facts.history import Piece
@@ -71,6 +71,7 @@ class MessagesAssembler(Assembler):
 
     def __init__(self) -> None:
         super().__init__()
+        self.usage = Usage()
         self._blocks: dict[int, Part] = {}
         self._deltas: dict[int, list[str]] = {}
         self._counts: dict[str, int] = {}
@@ -127,7 +128,7 @@ class MessagesAssembler(Assembler):
         )
         self.usage = Usage(total, counts.get("output_tokens"), cached)
 
-    def result(self) -> tuple[list[Piece], list[ToolCall]]:
+    def result(self) -> Output:
         blocks = self._blocks.values()
         for block, deltas in zip(blocks, self._deltas.values(), strict=True):
             if block.type == "text":
@@ -139,7 +140,7 @@ class MessagesAssembler(Assembler):
             for block in blocks
             if block.type == "tool_use"
         ]
-        return _pieces([Message("assistant", list(blocks))]), calls
+        return Output(_pieces([Message("assistant", list(blocks))]), calls, self.usage)
 
 
 API = Api("messages", "/messages", _open, Decoder(Message), _pieces, MessagesAssembler)

@@ -173,6 +173,9 @@ class PromptReader:
             previous=history_of([(RESPONSE, previous)]) if previous else b"",
             conversation=envelope.conversation,
             partial=partial,
+            in_thread=envelope.in_thread,
+            asks_for_compaction=envelope.asks_for_compaction,
+            limits_tool_choice=envelope.limits_tool_choice,
         )
 
     def _open(self, body: bytes) -> tuple[Envelope, Bookmark | None]:

@@ -19,8 +19,16 @@ BATCH_BYTES = 16 * 1024
 class ReplyReader:
     """Raises Unreadable from any method when the reply cannot be followed."""
 
-    def __init__(self, api: Api[Any], content_encoding: str, max_event_bytes: int, max_bytes: int) -> None:
+    def __init__(
+        self,
+        api: Api[Any],
+        content_encoding: str,
+        max_event_bytes: int,
+        max_bytes: int,
+        in_thread: bool = False,
+    ) -> None:
         self.assembler = api.assembler()
+        self.assembler.in_thread = in_thread
         self._inflater = inflater_for(content_encoding, max_bytes)
         self._max_event_bytes, self._room = max_event_bytes, max_bytes
         self._events: EventSplitter | None = None  # stays None for a reply that is one JSON object
@@ -55,6 +63,12 @@ class ReplyReader:
         # An event that is half here may be the last one.
         self._batch = BATCH_BYTES if self.assembler.speaking and not self._events.unfinished else 0
 
+    @property
+    def response(self) -> bytes:
+        """The digest of the reply's id, which a later request may name even if this stream is cut."""
+        response_id = self.assembler.response_id
+        return history_of([(RESPONSE, response_id)]) if response_id else b""
+
     def reply(self) -> Reply:
         """What the bytes so far amount to. Call it once."""
         assembler = self.assembler
@@ -64,17 +78,18 @@ class ReplyReader:
                 assembler.add_events(self._events.close())
             elif self._pending.strip():
                 assembler.add_body(bytes(self._pending))
-        if assembler.failed:
-            return Reply(Outcome.FAILED)
-        response = history_of([(RESPONSE, assembler.response_id)]) if assembler.response_id else b""
-        if not assembler.finished:
-            return Reply(Outcome.INCOMPLETE, response=response)
-        pieces, tool_calls = assembler.result()
+        if assembler.failed or not assembler.finished:
+            return Reply(Outcome.FAILED if assembler.failed else Outcome.INCOMPLETE, response=self.response)
+        output = assembler.result()
         return Reply(
             Outcome.COMPLETE,
-            history_of(pieces),
-            "\n".join([text for kind, text in pieces if kind == TEXT]),
-            tool_calls,
-            response,
-            assembler.usage,
+            history_of(output.pieces),
+            "\n".join([text for kind, text in output.pieces if kind == TEXT]),
+            output.tool_calls,
+            self.response,
+            output.usage,
+            output.ending,
+            history_of(output.references),
+            tuple(map(history_of, output.other_choices)),
+            output.compacts,
         )

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from agenthint_proxy.apis import content
-from agenthint_proxy.apis.base import MAX_TOOL_CALLS, Api, Assembler, Envelope, TooLarge, token_count
+from agenthint_proxy.apis.base import MAX_TOOL_CALLS, Api, Assembler, Envelope, Output, TooLarge, token_count
 from agenthint_proxy.apis.content import Content
 from agenthint_proxy.apis.decoding import Decoder
 from agenthint_proxy.facts.history import NOTE, TEXT, Piece
@@ -107,6 +107,7 @@ class ResponsesAssembler(Assembler):
 
     def __init__(self) -> None:
         super().__init__()
+        self.usage = Usage()
         self._items: list[Item] = []
 
     def add_events(self, payloads: list[bytes]) -> None:
@@ -142,7 +143,7 @@ class ResponsesAssembler(Assembler):
         cached = details.get("cached_tokens") if isinstance(details, dict) else None
         self.usage = Usage(*map(token_count, (usage.get("input_tokens"), usage.get("output_tokens"), cached)))
 
-    def result(self) -> tuple[list[Piece], list[ToolCall]]:
+    def result(self) -> Output:
         for item in self._items:
             if item.type == "message":
                 item.role = "assistant"
@@ -155,7 +156,7 @@ class ResponsesAssembler(Assembler):
             for item in self._items
             if item.is_tool_call
         ]
-        return _pieces(self._items), calls
+        return Output(_pieces(self._items), calls, self.usage)
 
 
 API = Api("responses", "/responses", _open, Decoder(Item), _pieces, ResponsesAssembler)

@@ -41,6 +41,8 @@ class Prompt(Struct):
     conversation: str | None = None
     partial: bool = False
     """The provider holds the earlier part of the history."""
+    in_thread: bool = False
+    """A Messages request that asks the provider to hold the conversation under the reply's id."""
     asks_for_compaction: bool = False
     """The API itself marks the request as one for a summary, and for nothing else."""
     limits_tool_choice: bool = False

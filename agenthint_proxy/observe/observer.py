@@ -57,7 +57,7 @@ class Observer:
         if attempt is None:
             self._skip("restoring")
             return None
-        observation = CallObservation(self, api, attempt)
+        observation = CallObservation(self, api, attempt, prompt.in_thread)
         if self._config.enabled:
             try:
                 observation.headers = self._compose(attempt, prompt)
@@ -102,10 +102,11 @@ class Observer:
 class CallObservation:
     """Follows one call's reply. It ends exactly once, however often it is told to."""
 
-    def __init__(self, observer: Observer, api: Api[Any], attempt: Attempt) -> None:
+    def __init__(self, observer: Observer, api: Api[Any], attempt: Attempt, in_thread: bool) -> None:
         self.headers: dict[str, str] = {}
         self.session_id = header_value(attempt.session.id) if attempt.session else None
         self._observer, self._api, self._attempt = observer, api, attempt
+        self._in_thread = in_thread
         self._reader: ReplyReader | None = None
         self._ended = False
 
@@ -117,7 +118,11 @@ class CallObservation:
         limits = self._observer.limits
         try:
             self._reader = ReplyReader(
-                self._api, content_encoding, limits.max_event_bytes, limits.max_inflated_bytes
+                self._api,
+                content_encoding,
+                limits.max_event_bytes,
+                limits.max_inflated_bytes,
+                self._in_thread,
             )
         except Exception as error:
             self._stop_reading(error)
@@ -154,6 +159,8 @@ class CallObservation:
                 read = self._reader.reply()
                 if interruption is None or read.outcome is Outcome.COMPLETE:
                     reply = read
+            if self._reader:
+                reply.response = self._reader.response
         except Exception as error:
             self._stop_reading(error)
         self._reader = None
