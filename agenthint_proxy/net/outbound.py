@@ -5,6 +5,7 @@ import ipaddress
 import os
 import socket
 import ssl
+import sys
 import urllib.request
 from typing import Any
 
@@ -66,7 +67,11 @@ def _trust() -> ssl.SSLContext:
     context.set_alpn_protocols(["http/1.1"])
     if bundle := os.environ.get("SSL_CERT_FILE"):
         context.load_verify_locations(bundle)
-    return context
+    if sys.platform in ("darwin", "win32"):
+        return context  # it asks the operating system about each certificate
+    # Elsewhere truststore finds the system's bundle, and loads it again for every connection.
+    # So it prepares one connection that is never made, and we keep the plain context that it filled.
+    return context.wrap_bio(ssl.MemoryBIO(), ssl.MemoryBIO(), server_hostname="localhost").context
 
 
 def _socket_with_keepalive(address: aiohttp.AddrInfoType) -> socket.socket:

@@ -136,6 +136,31 @@ async def test_tls_is_verified_and_ssl_cert_file_adds_a_ca(start, secure, monkey
     assert (await world.talk(stream=True).work(1)).counters == (2, 0)
 
 
+@pytest.mark.parametrize("named_by", ["SSL_CERT_FILE", "the system"])
+async def test_trusted_certificates_are_loaded_at_start_and_not_for_each_connection(
+    start, secure, monkeypatch, named_by
+):
+    loads = []
+
+    def load_system_bundle(context):
+        loads.append(context)
+        if named_by == "the system":
+            context.load_verify_locations(secure.bundle)
+
+    monkeypatch.setattr(ssl.SSLContext, "set_default_verify_paths", load_system_bundle)
+    if named_by == "SSL_CERT_FILE":
+        monkeypatch.setenv("SSL_CERT_FILE", secure.bundle)
+    world = await start(f"{secure.url}/v1")
+    world.provider, at_start = secure, len(loads)
+    assert ((await world.send()).response.status, len(loads)) == (200, at_start)
+
+
+async def test_a_trusted_certificate_for_another_name_is_refused(start, secure, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", secure.bundle)
+    world = await start(f"https://localhost:{secure.port}/v1")
+    assert (await failure(world))[:2] == (502, "upstream_tls_error")
+
+
 async def test_http_proxy_is_used(start, provider, monkeypatch):
     monkeypatch.setenv("HTTP_PROXY", provider.url.replace("//", "//me:word@"))
     sent = await (await start("http://models.example/v1")).send()
