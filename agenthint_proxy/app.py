@@ -53,10 +53,7 @@ class Proxy:
     def __init__(self, settings: Settings, log: Log, clock: Callable[[], float] = wall_clock) -> None:
         self.config = config = settings.config
         if config.upstream is None:
-            raise ConfigError(
-                settings.error
-                or "no upstream: give --upstream URL, such as --upstream http://localhost:8000/v1"
-            )
+            raise ConfigError("no upstream: give --upstream URL, such as --upstream http://localhost:8000/v1")
         self.log, self.counters, self.routes = log, Counters(), Routes(config.upstream)
         self.tracker = tracker = new_tracker(config, clock)
         composer = Composer(config, tracker.learning)
@@ -89,6 +86,8 @@ class Proxy:
         try:
             if target.startswith("/"):  # any other form names the upstream, which the relay checks
                 self._access.check_host(request)
+            if not control:
+                self._access.check_relayed(request)
             response = await (self._control if control else self.relay).handle(request)
         except Refusal as refusal:
             response = refusal.response()

@@ -23,7 +23,7 @@ PI_AGENTHINT_FILE = {
 def test_a_whole_pi_agenthint_file_loads_unchanged(config_file, monkeypatch):
     monkeypatch.setenv("PI_AGENTHINT_CONFIG", path := config_file(PI_AGENTHINT_FILE))
     loaded = loading.load()
-    assert (loaded.source, loaded.error) == (path, None)
+    assert loaded.source == path
     assert loaded.config.model_dump(by_alias=True).items() >= PI_AGENTHINT_FILE.items()
 
 
@@ -38,7 +38,9 @@ def test_a_whole_pi_agenthint_file_loads_unchanged(config_file, monkeypatch):
     ],
 )
 def test_partial_files_and_files_saved_on_windows_load(config_file, content):
-    assert loading.load(config_file(content)).error is None
+    written = content if isinstance(content, dict) else {"priority": False}
+    loaded = loading.load(config_file(content), {"stateDir": "state"})
+    assert loaded.config == Config.model_validate(written | {"stateDir": "state"})
 
 
 @pytest.mark.parametrize(
@@ -74,11 +76,11 @@ def test_partial_files_and_files_saved_on_windows_load(config_file, content):
         pytest.param(b" " * (1 << 21), "larger than 1 MiB", id="large"),
     ],
 )
-def test_a_bad_file_switches_hints_off_and_names_the_cause(config_file, content, message):
-    loaded = loading.load(config_file(content))
-    assert message in loaded.error
-    assert "secret" not in loaded.error
-    assert loaded.config.enabled is False
+def test_a_bad_file_is_refused_with_its_cause(config_file, content, message):
+    with pytest.raises(loading.ConfigError) as refusal:
+        loading.load(config_file(content))
+    assert message in str(refusal.value)
+    assert "secret" not in str(refusal.value)
 
 
 def test_a_flag_beats_a_variable_which_beats_the_file(config_file, monkeypatch):
@@ -93,7 +95,7 @@ def test_a_flag_beats_a_variable_which_beats_the_file(config_file, monkeypatch):
 def test_the_example_loads_and_the_schema_is_current():
     schema = json.loads((ROOT / "config.schema.json").read_text())
     assert schema == Config.model_json_schema(), "see docs/architecture.md for the command that writes it"
-    assert loading.load(str(ROOT / "config.example.json")).error is None
+    assert loading.load(str(ROOT / "config.example.json")).config.json_schema
     for valid in (
         json.loads((ROOT / "config.example.json").read_text()),
         PI_AGENTHINT_FILE,

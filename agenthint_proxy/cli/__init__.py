@@ -2,6 +2,8 @@
 
 import gc
 import importlib
+import os
+import sys
 
 import click
 
@@ -10,7 +12,7 @@ from agenthint_proxy import __version__
 COMMANDS = {
     "serve": "Run the proxy.",
     "run": "Run one command through a proxy of its own.",
-    "demo": "CallObservation a built-in agent's hints. Needs no key and no network.",
+    "demo": "Watch a built-in agent's hints. Needs no key and no network.",
     "status": "Show a running proxy's counters and sessions.",
     "event": "Tell a running proxy what an agent is doing.",
     "decode": "Print an X-Agent-Hint value as JSON.",
@@ -49,6 +51,17 @@ Examples:
 @click.version_option(__version__, prog_name="agenthint-proxy", message="%(prog)s %(version)s")
 def main() -> None:
     """Add the X-Agent-Hint header to any agent's model calls."""
+    _fill_closed_streams()
+
+
+def _fill_closed_streams() -> None:
+    """Else a socket or the store would take a closed stream's descriptor, and libuv aborts on closing that.
+
+    Each file gets the lowest free descriptor. None is inherited, so `run`'s command finds them as they were.
+    """
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
 
 
 class Problem(click.ClickException):

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 import click
 
-from agenthint_proxy.config.environment import CONTROL_TOKEN, CONTROL_URL, DEFAULT_PORT, reachable, variable
+from agenthint_proxy.config.environment import CONTROL_URL, DEFAULT_PORT, control_token, reachable, variable
 
 TIMEOUT_S = 2
 
@@ -31,18 +31,19 @@ def proxy_url(url: str | None, port: int | None) -> str:
         return origin if "://" in origin else f"http://{origin}"
     host, listening = "127.0.0.1", DEFAULT_PORT
     if variable("AGENTHINT_CONFIG") or os.getenv("AGENTHINT_HOST") or os.getenv("AGENTHINT_PORT"):
-        from agenthint_proxy.cli.options import load_settings
+        from agenthint_proxy.cli.options import exit_on_config_error
+        from agenthint_proxy.config.loading import listening_address
 
-        config = load_settings(None).config
-        host, listening = config.host.strip("[]"), config.port
+        with exit_on_config_error():
+            host, listening = listening_address(port)
     host = reachable(host)
     return f"http://{f'[{host}]' if ':' in host else host}:{port or listening}"
 
 
 def ask(origin: str, path: str, body: object = None) -> Any:
-    headers = {"Content-Type": "application/json"}
-    if token := os.environ.get(CONTROL_TOKEN, "").strip():
-        headers["Authorization"] = f"Bearer {token}"
+    headers = {"Content-Type": b"application/json"}
+    if token := control_token():
+        headers["Authorization"] = os.fsencode(f"Bearer {token}")
     shown = re.sub(r"//[^/]*@|[?#].*", lambda part: "//" if part[0][0] == "/" else "", origin)
     try:
         url = urlsplit(origin)

@@ -7,10 +7,11 @@ import aiohttp
 import click
 
 from agenthint_proxy.app import Proxy
-from agenthint_proxy.cli import Problem, process, tables
-from agenthint_proxy.cli.serve import stop_signal
+from agenthint_proxy.cli import process, signals, tables
+from agenthint_proxy.cli.options import exit_on_config_error
+from agenthint_proxy.config.environment import CONTROL_TOKEN, control_token
 from agenthint_proxy.config.keys import Config
-from agenthint_proxy.config.loading import ConfigError, Settings
+from agenthint_proxy.config.loading import Settings
 from agenthint_proxy.demo.agent import Agent, long_story, short_story
 from agenthint_proxy.demo.provider import Provider
 from agenthint_proxy.telemetry.logs import Log
@@ -24,14 +25,13 @@ LIVELY_SESSIONS = 4
 def command(keep: bool, port: int) -> None:
     """Send a built-in agent's calls through the real proxy, and print the hints that the provider gets."""
     log = Log()
-    with tempfile.TemporaryDirectory() as state_dir:
-        try:
-            process.run(_demo(keep, port, state_dir, log), log)
-        except ConfigError as error:
-            raise Problem(str(error)) from None
+    with tempfile.TemporaryDirectory() as state_dir, exit_on_config_error():
+        process.run(_demo(keep, port, state_dir, log), log)
 
 
 async def _demo(keep: bool, port: int, state_dir: str, log: Log) -> None:
+    stop = signals.stop_event()
+    signals.on_hangup(stop.set)  # a demo should not outlive its terminal
     provider = Provider()
     async with provider.serving() as upstream:
         config = Config.model_validate({"upstream": upstream, "port": port, "stateDir": state_dir})
@@ -42,10 +42,11 @@ async def _demo(keep: bool, port: int, state_dir: str, log: Log) -> None:
                 click.echo("\nTo see it live: agenthint-proxy demo --keep")
                 click.echo("With your agent: agenthint-proxy run --upstream URL -- COMMAND")
                 return
-            stop = stop_signal()
             click.echo(
                 f"\nOpen {proxy.url}/agenthint/ui, or run: agenthint-proxy status --watch --url {proxy.url}"
             )
+            if control_token():
+                click.echo(f"The page asks for a password: give ${CONTROL_TOKEN}, with any name.")
             click.echo("Ctrl-C ends the demo.")
             async with asyncio.TaskGroup() as group:
                 stories = [

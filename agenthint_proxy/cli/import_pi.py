@@ -25,8 +25,6 @@ def command(paths: tuple[Path, ...], config: str | None, state_dir: str | None) 
     A proxy reads them when it next starts. The files are not changed.
     """
     settings = load_settings(config, state_dir=state_dir)
-    if settings.error:
-        raise click.ClickException(settings.error)
     try:
         with closing(Database(settings.state_dir)) as database:
             outcomes = [_import(path, database, settings.config.agent_type) for path in _files(paths)]

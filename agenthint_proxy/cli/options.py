@@ -1,6 +1,7 @@
 """The options that `serve` and `run` share."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import click
@@ -9,8 +10,20 @@ from agenthint_proxy.cli import Problem
 from agenthint_proxy.config import loading
 from agenthint_proxy.config.routers import PRESETS
 
+
+def _at_most_once(_: click.Context, option: click.Parameter, values: tuple[str, ...]) -> str | None:
+    """For options that say where prompts go. Left to itself, click would keep the last value."""
+    if len(values) > 1:
+        raise Problem(f"{option.opts[0]} is given {len(values)} times; give it once")
+    return values[0] if values else None
+
+
 config_option = click.option(
-    "--config", metavar="FILE", help="A JSON configuration file. [$AGENTHINT_CONFIG]"
+    "--config",
+    metavar="FILE",
+    multiple=True,
+    callback=_at_most_once,
+    help="A JSON configuration file. [$AGENTHINT_CONFIG]",
 )
 state_dir_option = click.option(
     "--state-dir", metavar="DIR", help="Where sessions are kept across restarts. [$AGENTHINT_STATE_DIR]"
@@ -19,6 +32,8 @@ _PROXY_OPTIONS = (
     click.option(
         "--upstream",
         metavar="URL",
+        multiple=True,
+        callback=_at_most_once,
         help="The provider's base URL, which /v1 stands for. [$AGENTHINT_UPSTREAM]",
     ),
     click.option(
@@ -42,9 +57,19 @@ def proxy_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return command
 
 
-def load_settings(config: str | None, **flags: object) -> loading.Settings:
-    keys = {"state_dir": "stateDir", "log_level": "logLevel"}
+@contextlib.contextmanager
+def exit_on_config_error() -> Iterator[None]:
     try:
-        return loading.load(config, {keys.get(name, name): value for name, value in flags.items()})
+        yield
     except loading.ConfigError as error:
         raise Problem(str(error)) from None
+
+
+def load_settings(
+    config: str | None, default_upstream: str | None = None, **flags: object
+) -> loading.Settings:
+    keys = {"state_dir": "stateDir", "log_level": "logLevel"}
+    with exit_on_config_error():
+        return loading.load(
+            config, {keys.get(name, name): value for name, value in flags.items()}, default_upstream
+        )

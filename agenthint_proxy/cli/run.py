@@ -1,8 +1,5 @@
-import asyncio
 import contextlib
 import os
-import signal
-import subprocess
 import sys
 from typing import Any
 
@@ -10,12 +7,10 @@ import click
 
 from agenthint_proxy.app import Proxy
 from agenthint_proxy.cli import Problem, process, redirect
-from agenthint_proxy.cli.options import load_settings, proxy_options
-from agenthint_proxy.config.loading import ConfigError, Settings
+from agenthint_proxy.cli.child import Child
+from agenthint_proxy.cli.options import exit_on_config_error, load_settings, proxy_options
+from agenthint_proxy.config.loading import Settings
 from agenthint_proxy.telemetry.logs import Log
-
-FROM_TERMINAL = ("SIGINT", "SIGQUIT")
-FORWARDED = ("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 
 
 @click.command(
@@ -36,27 +31,16 @@ def command(words: tuple[str, ...], api: str | None, **options: Any) -> None:
     variable that belongs to the upstream is pointed at the proxy.
     """
     options["port"] = options["port"] or 0
-    settings = load_settings(**options)
-    if settings.config.upstream is None:
-        settings = load_settings(**options | {"upstream": redirect.upstream_from(os.environ, words[0], api)})
+    settings = load_settings(**options, default_upstream=redirect.upstream_from(os.environ, words[0], api))
     upstream = settings.config.upstream
     if upstream is None:
-        raise Problem(
-            settings.error or "no upstream: give --upstream URL, or set OPENAI_BASE_URL or ANTHROPIC_BASE_URL"
-        )
-    if settings.error:
-        _say(f"sending no hints, because the configuration is invalid: {settings.error}")
+        raise Problem("no upstream: give --upstream URL, or set OPENAI_BASE_URL or ANTHROPIC_BASE_URL")
+    providers = redirect.providers_of(upstream, os.environ, words[0], api)
 
     # The terminal is the command's, so nothing is logged unless that is asked for.
     log = Log(settings.config.log_level, sys.stderr if options["log_level"] else None)
-    try:
-        code = process.run(
-            _run(settings, log, words, redirect.providers_of(upstream, os.environ, words[0], api)), log
-        )
-    except ConfigError as error:
-        raise Problem(str(error)) from None
-    finally:
-        log.close()
+    with contextlib.closing(log), exit_on_config_error():
+        code = process.run(_run(settings, log, words, providers), log)
     sys.exit(code)
 
 
@@ -65,42 +49,19 @@ async def _run(
 ) -> int:
     proxy = Proxy(settings, log)
     async with proxy.serving():
-        started: list[subprocess.Popen[bytes]] = []
-        _pass_signals_to(started)
+        environment = redirect.child_environment(
+            os.environ, providers, proxy.config.upstream or "", proxy.url
+        )
         try:
-            environment = redirect.child_environment(
-                os.environ, providers, proxy.config.upstream or "", proxy.url
-            )
-            started.append(subprocess.Popen(words, env=environment, close_fds=False))
+            child = Child(words, environment)
         except OSError as error:
             _say(f"cannot run {words[0]!r}: {error.strerror}")
             return 127 if isinstance(error, FileNotFoundError) else 126
         process.raise_file_limit()  # only now, so that the command keeps the limit it was given
-        code = await asyncio.to_thread(started[0].wait)
+        code = await child.exit_code()
         sessions = await proxy.end_sessions()
     _summarise(proxy, sessions, providers)
-    return code if code >= 0 else 128 - code
-
-
-def _pass_signals_to(started: "list[subprocess.Popen[bytes]]") -> None:
-    def on_signal(number: int, _: object) -> None:
-        if not started or started[0].returncode is not None:
-            os._exit(128 + number)
-        if signal.Signals(number).name in FORWARDED or not _in_foreground():
-            started[0].send_signal(number)
-
-    for name in FROM_TERMINAL + FORWARDED:
-        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
-            signal.signal(getattr(signal, name), on_signal)
-
-
-def _in_foreground() -> bool:
-    """Then the terminal sends Ctrl-C to the command too, and a second one would cut its clean-up short."""
-    if sys.platform == "win32":
-        return True
-    with contextlib.suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
-        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    return False
+    return code
 
 
 def _summarise(proxy: Proxy, sessions: int, providers: list[redirect.Provider]) -> None:
@@ -124,4 +85,6 @@ def _counted(count: int, noun: str) -> str:
 
 
 def _say(message: str) -> None:
-    click.echo(f"agenthint-proxy: {message}", err=True)
+    # Unbuffered, as a failed flush at exit would replace the command's exit code with 120.
+    with contextlib.suppress(OSError):
+        os.write(sys.stderr.fileno(), f"agenthint-proxy: {message}\n".encode(errors="backslashreplace"))

@@ -1,6 +1,4 @@
-import asyncio
-import os
-import signal
+import contextlib
 import sys
 from typing import Any
 
@@ -8,9 +6,9 @@ import click
 
 from agenthint_proxy import __version__
 from agenthint_proxy.app import Proxy
-from agenthint_proxy.cli import Problem, process
-from agenthint_proxy.cli.options import load_settings, proxy_options
-from agenthint_proxy.config.loading import ConfigError, Settings
+from agenthint_proxy.cli import process, signals
+from agenthint_proxy.cli.options import exit_on_config_error, load_settings, proxy_options
+from agenthint_proxy.config.loading import Settings
 from agenthint_proxy.telemetry.logs import Log
 
 
@@ -26,38 +24,17 @@ def command(**options: Any) -> None:
     settings = load_settings(**options)
     log = Log(settings.config.log_level, sys.stderr)
     process.raise_file_limit()
-    try:
+    with contextlib.closing(log), exit_on_config_error():
         process.run(_serve(settings, log), log)
-    except ConfigError as error:
-        raise Problem(str(error)) from None
-    finally:
-        log.close()
 
 
 async def _serve(settings: Settings, log: Log) -> None:
-    stop = stop_signal()
+    stop = signals.stop_event()
+    signals.on_hangup(lambda: log("info", "SIGHUP is ignored; restart to apply a changed configuration"))
     proxy = Proxy(settings, log)
     async with proxy.serving():
         log("info", f"listening on {proxy.url}", version=__version__, page=f"{proxy.url}/agenthint/ui")
         log("info", f"forwarding {proxy.url}/v1 to {proxy.routes.describe()}")
         log("info", f"export OPENAI_BASE_URL={proxy.url}/v1")
-        if settings.error:
-            log("error", f"sending no hints, because the configuration is invalid: {settings.error}")
         await stop.wait()
         log("info", "stopping; signal again to exit at once", open_calls=proxy.relay.open_requests)
-
-
-def stop_signal() -> asyncio.Event:
-    """Set by the first SIGTERM or Ctrl-C. A second one ends the process."""
-    stop, loop = asyncio.Event(), asyncio.get_running_loop()
-    signals: list[int] = []
-
-    def on_signal(number: int, _: object) -> None:
-        if signals:
-            os._exit(128 + number)
-        signals.append(number)
-        loop.call_soon_threadsafe(stop.set)
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, on_signal)
-    return stop

@@ -7,6 +7,10 @@ CONTROL_URL = "AGENTHINT_URL"
 CONTROL_TOKEN = "AGENTHINT_CONTROL_TOKEN"
 
 
+def control_token() -> str:
+    return os.environ.get(CONTROL_TOKEN, "").strip()
+
+
 def reachable(host: str) -> str:
     """Where to find, from this machine, a server that listens on `host`."""
     return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)

@@ -1,4 +1,4 @@
-"""The configuration's keys, types and defaults. `settings.py` gathers their values."""
+"""The configuration's keys, types and defaults. `loading.py` gathers their values."""
 
 import json
 import re

@@ -6,14 +6,16 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import platformdirs
 from pydantic import BaseModel, ValidationError
-from pydantic_core import ErrorDetails
 
 from agenthint_proxy.config.environment import variable
 from agenthint_proxy.config.keys import MIB, Config
+
+if TYPE_CHECKING:
+    from pydantic_core import ErrorDetails
 
 VARIABLES = {
     "upstream": "AGENTHINT_UPSTREAM",
@@ -34,7 +36,7 @@ class Settings:
     config: Config
     source: str = "defaults"
     error: str | None = None
-    """Why the file was set aside. The proxy then relays without hints."""
+    """The status's `config_error`. None at start, since an invalid file is refused."""
 
     @property
     def state_dir(self) -> Path:
@@ -43,26 +45,48 @@ class Settings:
         return platformdirs.user_state_path("agenthint-proxy", appauthor=False)
 
 
-def load(path: str | None = None, flags: Mapping[str, object] | None = None) -> Settings:
-    """Raises ConfigError for a bad flag or variable; a bad file is reported in the result."""
+def load(
+    path: str | None = None, flags: Mapping[str, object] | None = None, default_upstream: str | None = None
+) -> Settings:
+    """Raises ConfigError for a bad flag, variable or file.
+
+    A bad file is never set aside, because it says where prompts go and how long sessions are kept.
+    """
+    if path == "":  # as from --config "$UNSET"
+        raise ConfigError("--config: the file's name is empty")
+    path = path or variable("AGENTHINT_CONFIG")
+    values = (_from_file(path) if path else {}) | _from_flags_and_variables(flags or {})
+    if values.get("upstream") is None:
+        values["upstream"] = default_upstream
+    return Settings(_validate(values), path or "defaults")
+
+
+def listening_address(port: int | None) -> tuple[str, int]:
+    """Where `serve` would listen.
+
+    The file is read only if it has a say, so that a bad edit does not fail a container's health check.
+    """
+    given = _from_flags_and_variables({"port": port})
+    config = _validate(given) if given.keys() >= {"host", "port"} else load(flags=given).config
+    return config.host.strip("[]"), config.port
+
+
+def _from_flags_and_variables(flags: Mapping[str, object]) -> dict[str, object]:
     given: dict[str, object] = {key: os.environ[name] for key, name in VARIABLES.items() if os.getenv(name)}
     if isinstance(port := given.get("port"), str):
         if port.strip().isdecimal():
             given["port"] = int(port)
         elif port.startswith("tcp://"):  # Kubernetes sets this in every pod beside a service "agenthint"
             del given["port"]
-    given.update((key, value) for key, value in (flags or {}).items() if value is not None)
-    config = _validate(given)
+    return given | {key: value for key, value in flags.items() if value is not None}
 
-    path = path or variable("AGENTHINT_CONFIG")
-    if not path:
-        return Settings(config)
+
+def _from_file(path: str) -> dict[str, object]:
     try:
-        written = _read(path)
-        _validate(written)
-        return Settings(_validate(written | given), path)
+        _validate(written := _read(path))
     except ConfigError as error:
-        return Settings(config.model_copy(update={"enabled": False}), path, f"{path}: {error}")
+        raise ConfigError(f"{path}: {error}") from None
+    return written
 
 
 def _read(path: str) -> dict[str, Any]:
@@ -106,7 +130,7 @@ def _validate(values: Mapping[str, object]) -> Config:
         raise ConfigError("; ".join(map(_explain, error.errors()[:5]))) from None
 
 
-def _explain(error: ErrorDetails) -> str:
+def _explain(error: "ErrorDetails") -> str:
     key = _printable(".".join(map(str, error["loc"])))
     if error["type"] == "model_type":
         return f"{key}: must be a JSON object"

@@ -7,6 +7,8 @@ from typing import Any
 
 import aiohttp
 
+from agenthint_proxy.config.environment import control_token
+
 Message = dict[str, Any]
 
 SYSTEM = {"role": "system", "content": "You are a careful coding agent."}
@@ -45,9 +47,10 @@ class Agent:
                 self._history.append({"role": "tool", "tool_call_id": call["id"], "content": "ok\n" * 100})
 
     async def ask_approval(self, seconds: float) -> None:
+        headers = {"Authorization": f"Bearer {control_token()}"}
         for event in ({"event": "human_wait_start", "kind": "approval"}, {"event": "human_wait_end"}):
             body = event | {"session_id": self._session_id}
-            async with self._http.post(f"{self._url}/agenthint/events", json=body):
+            async with self._http.post(f"{self._url}/agenthint/events", json=body, headers=headers):
                 await asyncio.sleep(seconds if "kind" in event else 0)
 
     async def compact(self, summary: str) -> None:

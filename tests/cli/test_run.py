@@ -143,9 +143,3 @@ async def test_a_run_that_cannot_start_says_why(arguments, code, message):
 async def test_a_base_url_without_v1_stays_without_it(provider):
     await run_command("run", "--", sys.executable, "-c", AGENT, "Hello", env={OPENAI: provider.url})
     assert [each.target for each in provider.received] == ["/chat/completions"]
-
-
-async def test_an_invalid_file_still_relays_to_the_variables_upstream(provider, config_file):
-    arguments = ("run", "--config", config_file(b"{"), "--", sys.executable, "-c", AGENT, "Hello")
-    done = await run_command(*arguments, env={OPENAI: f"{provider.url}/v1"})
-    assert (done.returncode, "invalid JSON" in done.stderr, provider.received[0].hint) == (3, True, None)

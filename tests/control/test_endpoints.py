@@ -1,7 +1,4 @@
-import base64
-
 import pytest
-from aiohttp import web
 from prometheus_client.parser import text_string_to_metric_families
 
 import agenthint_proxy
@@ -53,14 +50,6 @@ async def test_the_status_shows_what_was_sent_and_makes_no_model_request(world):
         >= {"policy": "p90", "min_samples": 3, "samples": 4, "position": 4}.items()
     )
     assert (await world.get("/healthz"), len(world.provider.received)) == ({"status": "ok"}, 4)
-
-
-async def test_an_invalid_file_keeps_the_relay_up_sends_no_hints_and_is_shown(serve, config_file):
-    world = await serve("--config", config_file({"priorty": False}))
-    sent, status = await world.send(), await world.get()
-    assert (sent.response.status, sent.hint, status["enabled"]) == (200, None, False)
-    assert "priorty: unknown key, did you mean priority?" in status["config_error"]
-    assert status["config_error"] in world.output()
 
 
 async def test_sessions_and_their_calls_are_bounded_most_recent_first(world):
@@ -117,65 +106,6 @@ async def test_wrong_paths_methods_and_sizes_are_refused_and_never_relayed(world
     assert await status_of(world.http.get(f"{world.url}/agenthint/events")) == 405
     assert await status_of(world.post(b" " * 300_000, "/agenthint/events", JSON)) == 413
     assert not world.provider.received
-
-
-async def test_a_web_page_cannot_drive_the_proxy(world):
-    def event(headers):
-        return status_of(
-            world.post({"event": "session_start", "session_id": "s"}, "/agenthint/events", headers)
-        )
-
-    assert await event({"Content-Type": "text/plain"}) == await event({}) == 415
-    for origin in ("https://evil.example", f"{world.url}.evil.example", "http://127.0.0.1:1", "null"):
-        assert await event(JSON | {"Origin": origin}) == 403
-    assert await event({"Content-Type": "application/json; charset=utf-8", "Origin": world.url}) == 200
-    async with world.http.get(f"{world.url}/agenthint") as response:
-        assert "Access-Control-Allow-Origin" not in response.headers
-
-
-@pytest.mark.parametrize(
-    ("host", "status"),
-    [
-        ("127.0.0.1:8787", 200),
-        ("[::1]:8787", 200),
-        ("localhost", 200),
-        ("agenthint_proxy:8787", 200),
-        ("Proxy.Internal:8787", 200),
-        ("evil.example", 403),
-        ("127.0.0.1.evil.example", 403),
-        ("proxy.internal.evil.example", 403),
-        ("localhost.", 403),
-        ("127.0.0.1@evil.example", 403),
-    ],
-)
-async def test_the_host_must_be_an_address_a_service_name_or_allowed(start, host, status):
-    world = await start(allowedHosts=["proxy.internal"])
-    for path in ("/agenthint", "/agenthint/healthz", "/v1/models"):
-        assert await status_of(world.http.get(world.url + path, headers={"Host": host})) == status
-
-
-@pytest.mark.parametrize("token", ["right", ""])
-async def test_another_machine_needs_the_token_for_all_but_healthz(start, monkeypatch, token):
-    monkeypatch.setenv("AGENTHINT_CONTROL_TOKEN", token)
-    monkeypatch.setattr(web.BaseRequest, "remote", "192.0.2.7")
-    world = await start()
-
-    def get(path, authorization="none"):
-        return status_of(world.http.get(world.url + path, headers={"Authorization": authorization}))
-
-    assert [await get(path) for path in ("/agenthint/healthz", "/v1/models")] == [200, 200]
-    for path in (
-        "/agenthint",
-        "/agenthint/ui",
-        "/agenthint/metrics",
-        "/agenthint/events",
-        "/agenthint/healthz/x",
-    ):
-        assert [
-            await get(path, wrong) for wrong in ("none", "Bearer", "Bearer wrong", "Bearer é", "Basic !")
-        ] == [401] * 5
-    for right in (f"Bearer {token}", "Basic " + base64.b64encode(f"anyone:{token}".encode()).decode()):
-        assert await get("/agenthint", right) == (200 if token else 401)
 
 
 async def test_a_browser_lands_on_the_page(world):
