@@ -10,7 +10,7 @@ class Router(NamedTuple):
     lower_first: bool = False
 
     def priority_value(self, level: int) -> int:
-        """An ordinary call (level 2) gets 0, which is what these routers give a call with no header."""
+        """An ordinary call (level 2) gets 0, so that other calls rank above or below it."""
         return 2 - level if self.lower_first else level - 2
 
 
@@ -19,7 +19,7 @@ PRESETS = {
     "vllm": Router("x-session-id", priority="x-vllm-priority", lower_first=True),
     "sglang": Router("x-smg-routing-key", priority="x-override-priority"),
     "dynamo": Router("x-dynamo-session-id", "x-dynamo-parent-session-id", "x-dynamo-request-priority"),
-    "llm-d": Router("x-session-token"),
+    "llm-d": Router("x-session-id"),  # its x-session-token names a pod, and the server issues it
     "aibrix": Router("x-aibrix-session-key"),  # its x-session-id is a pod address that the server issues
     "openrouter": Router("x-session-id"),
     "fireworks": Router("x-session-affinity"),

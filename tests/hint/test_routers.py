@@ -16,7 +16,7 @@ def added(sent):
         ("vllm", {"x-session-id": "kid"}),
         ("sglang", {"x-smg-routing-key": "kid"}),
         ("dynamo", {"x-dynamo-session-id": "kid", "x-dynamo-parent-session-id": "root"}),
-        ("llm-d", {"x-session-token": "kid"}),
+        ("llm-d", {"x-session-id": "kid"}),
         ("aibrix", {"x-aibrix-session-key": "kid"}),
         ("openrouter", {"x-session-id": "kid"}),
         ("fireworks", {"x-session-affinity": "kid"}),
