@@ -3,6 +3,9 @@
 Lines are rendered and written by a thread, from a bounded queue, so a full pipe costs log lines
 and nothing else. No exception's text is ever logged, as it may quote a URL, a header or a body:
 only its type and where it was raised.
+
+The thread is ours because `logging`'s QueueListener is not as safe. With a full pipe its `stop`
+waits for ever, the exit waits for its handler's lock, and a full queue is reported on that same pipe.
 """
 
 import contextlib

@@ -225,6 +225,7 @@ async def test_credentials_in_the_upstream_url_serve_a_client_that_sends_none(st
     assert (await world.send(headers={"Authorization": "Bearer k"})).headers["Authorization"] == "Bearer k"
 
 
+@pytest.mark.may_skip
 async def test_ipv6_on_both_sides(start, stack):
     try:
         provider = await stack.enter_async_context(Provider().serving("::1"))
