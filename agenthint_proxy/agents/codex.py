@@ -59,6 +59,6 @@ AGENT: Agent = Agent(
     program="codex",
     recipe=_recipe,
     hooks=COMMON_HOOKS,
-    side_wording=("You are performing a CONTEXT CHECKPOINT COMPACTION", "compaction_trigger"),
+    side_wording=("You are performing a CONTEXT CHECKPOINT COMPACTION",),
     note_wording=("Another language model started to solve this problem",),
 )

@@ -81,6 +81,9 @@ def _edges(text: str) -> str:
 
 def read_chore(prompt: Prompt, declared: Declarations) -> None:
     """Note in the declared how far the request reads as housekeeping, and of what sort."""
+    if prompt.asks_for_compaction:
+        declared.chore = Chore.CERTAIN
+        return
     if not prompt.latest or prompt.latest[-1][0] not in USER_TEXT:
         return
     last = prompt.latest[-1][1]

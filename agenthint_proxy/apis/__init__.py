@@ -5,7 +5,7 @@ from typing import Any
 from agenthint_proxy.apis import chat, messages, responses
 from agenthint_proxy.apis.base import Api
 
-APIS: tuple[Api[Any], ...] = (chat.API, responses.API, messages.API)
+APIS: tuple[Api[Any], ...] = (chat.API, responses.API, responses.COMPACT_API, messages.API)
 
 
 def api_at(path: str) -> Api[Any] | None:

@@ -14,7 +14,17 @@ if TYPE_CHECKING:
     from agenthint_proxy.apis.decoding import Decoder
 
 MAX_TOOL_CALLS = 1024
-MAX_TOKEN_COUNT = 10**9
+# The finish reasons with which a provider gives up on a reply, though its status was 200.
+_FAILURES = (
+    "error",
+    "abort",  # SGLang, vLLM
+    "cancelled",  # TensorRT-LLM
+    "timeout",
+    "insufficient_system_resource",  # DeepSeek
+    "network_error",  # Z.ai
+    "malformed_function_call",  # Gemini
+    "malformed_response",
+)
 
 Message = TypeVar("Message")
 
@@ -90,5 +100,15 @@ class Api(Generic[Message]):
     assembler: type[Assembler]
 
 
-def token_count(value: Any) -> int | None:
-    return int(value) if type(value) in (int, float) and 0 <= value <= MAX_TOKEN_COUNT else None
+def is_failure(finish_reason: str) -> bool:
+    return finish_reason.rpartition(" ")[2].lower() in _FAILURES  # Gemini puts a label first
+
+
+def limits_tools(tool_choice: Any) -> bool:
+    """Whether a `tool_choice` of any API forbids tools, or demands one of those that it names."""
+    if not isinstance(tool_choice, dict):
+        return bool(tool_choice == "none")
+    if tool_choice.get("type") == "allowed_tools":
+        allowed = tool_choice.get("allowed_tools", tool_choice)  # Chat nests it
+        return isinstance(allowed, dict) and allowed.get("mode") == "required"
+    return bool(tool_choice) and tool_choice.get("type") not in ("auto", "any", "required")

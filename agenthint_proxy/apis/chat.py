@@ -1,15 +1,20 @@
 """OpenAI Chat Completions."""
 
+from collections import defaultdict
 from typing import Any
 
 from msgspec import Raw, Struct
 
 from agenthint_proxy.apis import content
-from agenthint_proxy.apis.base import MAX_TOOL_CALLS, Api, Assembler, Envelope, Output, TooLarge, token_count
+from agenthint_proxy.apis.base import Api, Assembler, Envelope, Output, is_failure, limits_tools
+from agenthint_proxy.apis.chat_calls import ToolCalls
 from agenthint_proxy.apis.content import Content
 from agenthint_proxy.apis.decoding import Decoder
+from agenthint_proxy.apis.usage import openai_usage
 from agenthint_proxy.facts.history import Piece
-from agenthint_proxy.facts.reply import ToolCall, Usage
+from agenthint_proxy.facts.reply import ToolCall
+
+MAX_CHOICES = 128  # OpenAI's limit on `n`; later choices are not followed
 
 
 class Function(Struct, gc=False):
@@ -46,6 +51,8 @@ class Request(Struct, gc=False):
     functions: Raw = Raw()
     max_tokens: float | None = None
     max_completion_tokens: float | None = None
+    tool_choice: Any = None
+    function_call: Any = None
 
 
 class Choice(Struct, gc=False):
@@ -53,23 +60,37 @@ class Choice(Struct, gc=False):
     delta: Message | None = None
     message: Message | None = None
     finish_reason: str | None = None
+    usage: dict[str, Any] | None = None  # Kimi's
+
+
+class GroqExtras(Struct, gc=False):
+    usage: dict[str, Any] | None = None
+    error: Any = None
 
 
 class Completion(Struct, gc=False):
     choices: list[Choice] | None = None
     usage: dict[str, Any] | None = None
+    timings: Any = None  # llama.cpp's
+    x_groq: GroqExtras | None = None
     error: Any = None
 
 
 _request, _completion = Decoder(Request), Decoder(Completion)
-_NO_FUNCTION = Function()
+_NO_FUNCTION, _NO_EXTRAS = Function(), GroqExtras()
 _EMPTY = (b"", b'""', b"null")
 
 
 def _open(body: bytes) -> Envelope:
     request = _request(body)
     limit = request.max_tokens if request.max_completion_tokens is None else request.max_completion_tokens
-    return Envelope(request.messages, request.model, request.tools or request.functions, limit)
+    return Envelope(
+        request.messages,
+        request.model,
+        request.tools or request.functions,
+        limit,
+        limits_tool_choice=limits_tools(request.tool_choice or request.function_call),
+    )
 
 
 def _pieces(messages: list[Message]) -> list[Piece]:
@@ -92,11 +113,23 @@ def _pieces(messages: list[Message]) -> list[Piece]:
     return pieces
 
 
-class _OpenCall(Struct):
-    index: int | None
-    call_id: str
-    name: str = ""
-    arguments: list[str] = []
+class _OpenChoice:
+    """One of a reply's `n` choices, as far as it has come."""
+
+    def __init__(self) -> None:
+        self.text: list[str] = []
+        self.calls = ToolCalls()
+
+    def add_calls(self, calls: list[Call], whole: bool) -> None:
+        for call in calls:
+            function = call.function or call.custom or _NO_FUNCTION
+            raw = function.arguments or function.input
+            arguments = "" if bytes(raw) in _EMPTY else content.arguments_text(raw)
+            self.calls.add(call.index, call.id or "", function.name or "", arguments, whole)
+
+    def result(self) -> tuple[list[Piece], list[ToolCall]]:
+        pieces, calls = content.model_pieces("".join(self.text)), self.calls.joined()
+        return pieces + [content.call_piece(call.call_id, call.name, call.arguments) for call in calls], calls
 
 
 class ChatAssembler(Assembler):
@@ -104,9 +137,10 @@ class ChatAssembler(Assembler):
 
     def __init__(self) -> None:
         super().__init__()
-        self.usage = Usage()
-        self._text: list[str] = []
-        self._calls: list[_OpenCall] = []
+        self._first = _OpenChoice()
+        self._others: defaultdict[int, _OpenChoice] = defaultdict(_OpenChoice)
+        self._usage: dict[str, Any] = {}
+        self._timings: Any = None
 
     def add_events(self, payloads: list[bytes]) -> None:
         for last in (b" [DONE]", b"[DONE]"):
@@ -118,61 +152,45 @@ class ChatAssembler(Assembler):
         self._add([_completion(body)])
 
     def _add(self, completions: list[Completion]) -> None:
+        first = self._first
         for completion in completions:
             for choice in completion.choices or ():
-                if choice.index:
+                if not choice.index:
+                    so_far = first
+                elif 0 < choice.index < MAX_CHOICES:
+                    so_far = self._others[choice.index]
+                else:
                     continue
                 if message := choice.delta or choice.message:
                     if said := message.content:
-                        self._text.append(said if isinstance(said, str) else content.text_of(said))
+                        so_far.text.append(said if isinstance(said, str) else content.text_of(said))
                         self.speaking = True
                     if message.tool_calls or message.function_call:
-                        self._add_calls(message.calls(), whole=choice.delta is None)
+                        so_far.add_calls(message.calls(), whole=choice.delta is None)
+                        self.speaking = True
                     elif not self.speaking:
                         self.speaking = bytes(message.reasoning_content or message.reasoning) not in _EMPTY
-                if choice.finish_reason or (choice.message and not choice.delta):
-                    self.finished = True
-                    self.failed |= choice.finish_reason == "error"
-            if completion.usage:
-                self.usage = _usage(completion.usage)
-            if completion.error:
-                self.failed = True
+                if choice.finish_reason or choice.usage or (choice.message and not choice.delta):
+                    self._end_choice(choice)
+            if completion.usage or completion.timings or completion.x_groq or completion.error:
+                self._add_totals(completion)
 
-    def _add_calls(self, calls: list[Call], whole: bool) -> None:
-        self.speaking = True
-        for call in calls:
-            function = call.function or call.custom or _NO_FUNCTION
-            target = None if whole else self._continued_by(call, function)
-            if target is None:
-                if len(self._calls) >= MAX_TOOL_CALLS:
-                    raise TooLarge
-                target = _OpenCall(call.index, call.id or "")
-                self._calls.append(target)
-            target.name = target.name or function.name or ""
-            if bytes(arguments := function.arguments or function.input) not in _EMPTY:
-                target.arguments.append(content.arguments_text(arguments))
+    def _end_choice(self, choice: Choice) -> None:
+        if choice.index:
+            return
+        self._usage = choice.usage or self._usage
+        self.finished |= bool(choice.finish_reason or (choice.message and not choice.delta))
+        self.failed |= is_failure(choice.finish_reason or "")
 
-    def _continued_by(self, delta: Call, function: Function) -> _OpenCall | None:
-        """Gemini sends no index and at times no id, and Ollama's index is always 0."""
-        for call in reversed(self._calls):
-            if delta.index in (None, call.index) and (not delta.id or delta.id == call.call_id):
-                named_anew = not delta.id and not call.call_id and function.name and call.name
-                return None if named_anew else call
-        return None
+    def _add_totals(self, completion: Completion) -> None:
+        extras = completion.x_groq or _NO_EXTRAS
+        self._usage = completion.usage or extras.usage or self._usage
+        self._timings = completion.timings or self._timings
+        self.failed |= bool(completion.error or extras.error)
 
     def result(self) -> Output:
-        calls = [ToolCall(call.call_id, call.name, "".join(call.arguments)) for call in self._calls]
-        pieces = content.model_pieces("".join(self._text))
-        pieces += [content.call_piece(call.call_id, call.name, call.arguments) for call in calls]
-        return Output(pieces, calls, self.usage)
-
-
-def _usage(usage: dict[str, Any]) -> Usage:
-    details = usage.get("prompt_tokens_details")
-    cached = (
-        details.get("cached_tokens") if isinstance(details, dict) else usage.get("prompt_cache_hit_tokens")
-    )
-    return Usage(*map(token_count, (usage.get("prompt_tokens"), usage.get("completion_tokens"), cached)))
+        others = [self._others[index].result()[0] for index in sorted(self._others)]
+        return Output(*self._first.result(), openai_usage(self._usage, self._timings), other_choices=others)
 
 
 API = Api("chat", "/chat/completions", _open, Decoder(Message), _pieces, ChatAssembler)

@@ -85,6 +85,8 @@ def user_pieces(content: Content) -> list[Piece]:
     for part in parts_of(content):
         if part.type == "tool_result":
             pieces.append(result_piece(part.content))
+        elif part.type == "compaction":
+            pieces += summary_pieces(part)
         elif part.text is not None:
             if text := _without_reminders(part.text):
                 pieces.append((kind_of_user_text(text), text))
@@ -97,6 +99,12 @@ def user_pieces(content: Content) -> list[Piece]:
 def model_pieces(content: Content) -> list[Piece]:
     text = _without(text_of(content), "<think>", "</think>") if content else ""
     return [(TEXT, text)] if text else []
+
+
+def summary_pieces(block: Part) -> list[Piece]:
+    """A compaction block. One without content stands for a compaction that failed."""
+    summary = text_of(block.content).strip()
+    return [(TEXT, summary)] if summary else []
 
 
 def result_piece(content: Content) -> Piece:

@@ -5,18 +5,41 @@ from typing import Any
 from msgspec import Raw, Struct
 
 from agenthint_proxy.apis import content
-from agenthint_proxy.apis.base import MAX_TOOL_CALLS, Api, Assembler, Envelope, Output, TooLarge, token_count
+from agenthint_proxy.apis.base import (
+    MAX_TOOL_CALLS,
+    Api,
+    Assembler,
+    Envelope,
+    Output,
+    TooLarge,
+    is_failure,
+    limits_tools,
+)
 from agenthint_proxy.apis.content import Content, Part
 from agenthint_proxy.apis.decoding import Decoder
+from agenthint_proxy.apis.usage import AnthropicUsage
 from agenthint_proxy.facts.history import Piece
-from agenthint_proxy.facts.reply import ToolCall, Usage
+from agenthint_proxy.facts.reply import Ending, ToolCall
+
+HOSTED_CALLS = ("server_tool_use", "mcp_tool_use")  # the provider runs these itself
+PAUSES = ("pause_turn", "compaction")
 
 
 class Message(Struct, gc=False):
     role: str | None = None
     content: Content = None
+
+
+class ReplyMessage(Struct, gc=False):
+    id: str | None = None
+    content: Content = None
+    stop_reason: str | None = None
     usage: dict[str, Any] | None = None
     error: Any = None
+
+
+class Thread(Struct, gc=False):
+    previous_message_id: str | None = None
 
 
 class Request(Struct, gc=False):
@@ -25,11 +48,15 @@ class Request(Struct, gc=False):
     model: Raw = Raw()
     tools: Raw = Raw()
     max_tokens: float | None = None
+    tool_choice: Any = None
+    thread: Thread | None = None
+    compaction: Any = None
 
 
 class Delta(Struct, gc=False):
     text: str | None = None
     partial_json: str | None = None
+    content: Content = None  # a compaction block's
     stop_reason: str | None = None
 
 
@@ -38,27 +65,51 @@ class Event(Struct, gc=False):
     index: int = 0
     delta: Delta | None = None
     content_block: Part | None = None
-    message: Message | str | None = None
+    incomplete: bool | None = None
+    message: ReplyMessage | str | None = None
     usage: dict[str, Any] | None = None
     error: Any = None
 
 
-_request, _message, _event = Decoder(Request), Decoder(Message), Decoder(Event)
+_request, _message, _event = Decoder(Request), Decoder(ReplyMessage), Decoder(Event)
 
 
 def _open(body: bytes) -> Envelope:
     request = _request(body)
-    return Envelope(request.messages, request.model, request.tools, request.max_tokens, request.system)
+    return Envelope(
+        request.messages,
+        request.model,
+        request.tools,
+        request.max_tokens,
+        request.system,
+        request.thread.previous_message_id if request.thread else None,
+        in_thread=request.thread is not None,
+        asks_for_compaction=bool(request.compaction),
+        limits_tool_choice=limits_tools(request.tool_choice),
+    )
+
+
+def _model_pieces(said: Content) -> list[Piece]:
+    """What the provider did comes first, so a client that joins a paused reply to the next only adds."""
+    if isinstance(said, str):
+        return content.model_pieces(said)
+    hosted: list[Piece] = []
+    calls: list[Piece] = []
+    for block in content.parts_of(said):
+        if block.type == "tool_use":
+            calls.append(content.call_piece(block.id, block.name, block.input))
+        elif block.type in HOSTED_CALLS:
+            hosted.append(content.call_piece(block.id, block.name, block.input))
+        elif block.type == "compaction":
+            hosted += content.summary_pieces(block)
+    return hosted + content.model_pieces(said) + calls
 
 
 def _pieces(messages: list[Message]) -> list[Piece]:
     pieces: list[Piece] = []
     for message in messages:
         if message.role == "assistant":
-            pieces += content.model_pieces(message.content)
-            for block in content.parts_of(message.content):
-                if block.type == "tool_use":
-                    pieces.append(content.call_piece(block.id, block.name, block.input))
+            pieces += _model_pieces(message.content)
         elif message.role in content.SYSTEM_ROLES:
             pieces += content.system_pieces(message.content)
         elif message.role:
@@ -71,10 +122,10 @@ class MessagesAssembler(Assembler):
 
     def __init__(self) -> None:
         super().__init__()
-        self.usage = Usage()
         self._blocks: dict[int, Part] = {}
         self._deltas: dict[int, list[str]] = {}
-        self._counts: dict[str, int] = {}
+        self._usage = AnthropicUsage()
+        self._ending = Ending.HANDS_BACK
 
     def add_events(self, payloads: list[bytes]) -> None:
         for event in _event.each(payloads):
@@ -83,14 +134,24 @@ class MessagesAssembler(Assembler):
                 self.speaking = True
                 if event.index not in self._deltas:
                     self._start(event.index, Part("text"))
-                self._deltas[event.index].append(delta.text or delta.partial_json or "")
+                if fragment := delta.text or delta.partial_json:
+                    self._deltas[event.index].append(fragment)
+                elif delta.content:  # a summary comes whole
+                    self._blocks[event.index].content = delta.content
             elif kind == "content_block_start" and event.content_block:
                 self._start(event.index, event.content_block)
-            elif kind == "message_start" and isinstance(event.message, Message):
-                self._count(event.message.usage, opening=True)
+            elif kind == "content_block_stop":
+                if event.incomplete:  # it is left out of the message, and its tool is not run
+                    self._blocks.pop(event.index, None)
+                    self._deltas.pop(event.index, None)
+            elif kind == "message_start" and isinstance(event.message, ReplyMessage):
+                self._begin(event.message)
+                self._usage.add(event.message.usage, opening=True)
+                if event.message.content:
+                    self._stop(event.message.stop_reason)
             elif kind == "message_delta":
-                self.finished |= bool(delta and delta.stop_reason)
-                self._count(event.usage)
+                self._stop(delta.stop_reason if delta else None)
+                self._usage.add(event.usage)
             elif kind == "message_stop":
                 self.closed = True
                 return
@@ -99,48 +160,46 @@ class MessagesAssembler(Assembler):
 
     def add_body(self, body: bytes) -> None:
         message = _message(body)
+        self._begin(message)
+        self._usage.add(message.usage)
+        self._stop(message.stop_reason)
+        self.finished = message.content is not None
+        self.failed |= bool(message.error)
+
+    def _begin(self, message: ReplyMessage) -> None:
+        if self.in_thread:  # no later request can name any other message
+            self.response_id = message.id
+        # A tool call that the provider's code makes can come whole in a stream's first event.
         for index, block in enumerate(content.parts_of(message.content)):
             self._start(index, block)
-        self._count(message.usage)
-        self.finished, self.failed = message.content is not None, bool(message.error)
+
+    def _stop(self, reason: str | None) -> None:
+        if reason:
+            self.finished = True
+            self.failed |= is_failure(reason)
+            self._ending = Ending.GOES_ON if reason in PAUSES else Ending.HANDS_BACK
 
     def _start(self, index: int, block: Part) -> None:
         if len(self._blocks) >= MAX_TOOL_CALLS:
             raise TooLarge
         self._blocks[index], self._deltas[index] = block, []
 
-    def _count(self, usage: dict[str, Any] | None, opening: bool = False) -> None:
-        counts = self._counts
-        for name in (
-            "input_tokens",
-            "cache_creation_input_tokens",
-            "cache_read_input_tokens",
-            "output_tokens",
-        ):
-            if (count := token_count((usage or {}).get(name))) is not None:
-                counts[name] = count
-        if opening:  # a placeholder until the last delta
-            counts.pop("output_tokens", None)
-        cached, fresh = counts.get("cache_read_input_tokens"), counts.get("input_tokens")
-        # Anthropic's input count leaves out what was read from the cache or written to it.
-        total = (
-            None if fresh is None else fresh + (cached or 0) + counts.get("cache_creation_input_tokens", 0)
-        )
-        self.usage = Usage(total, counts.get("output_tokens"), cached)
-
     def result(self) -> Output:
         blocks = self._blocks.values()
         for block, deltas in zip(blocks, self._deltas.values(), strict=True):
             if block.type == "text":
                 block.text = (block.text or "") + "".join(deltas)
-            elif any(deltas):
+            elif deltas:
                 block.input = Raw("".join(deltas).encode())
         calls = [
             ToolCall(block.id or "", block.name or "", content.arguments_text(block.input))
             for block in blocks
             if block.type == "tool_use"
         ]
-        return Output(_pieces([Message("assistant", list(blocks))]), calls, self.usage)
+        compacts = any(block.type == "compaction" and content.summary_pieces(block) for block in blocks)
+        return Output(
+            _model_pieces(list(blocks)), calls, self._usage.total(), self._ending, compacts=compacts
+        )
 
 
 API = Api("messages", "/messages", _open, Decoder(Message), _pieces, MessagesAssembler)

@@ -1,18 +1,22 @@
-"""OpenAI Responses."""
+"""OpenAI Responses, and its endpoint for compaction."""
 
+from dataclasses import replace
 from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
 
 from agenthint_proxy.apis import content
-from agenthint_proxy.apis.base import MAX_TOOL_CALLS, Api, Assembler, Envelope, Output, TooLarge, token_count
+from agenthint_proxy.apis.base import MAX_TOOL_CALLS, Api, Assembler, Envelope, Output, TooLarge, limits_tools
 from agenthint_proxy.apis.content import Content
 from agenthint_proxy.apis.decoding import Decoder
-from agenthint_proxy.facts.history import NOTE, TEXT, Piece
-from agenthint_proxy.facts.reply import ToolCall, Usage
+from agenthint_proxy.apis.usage import openai_usage
+from agenthint_proxy.facts.history import HUMAN, TEXT, Piece
+from agenthint_proxy.facts.reply import Ending, ToolCall
 
 LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.done")
+ALWAYS_HOSTED = ("clock_call", "multi_agent_call")
+MAX_TRIGGER_BYTES = 1024
 
 
 class Item(Struct, gc=False):
@@ -26,11 +30,23 @@ class Item(Struct, gc=False):
     input: Raw = Raw()
     output: Content = None
     encrypted_content: Raw = Raw()
+    execution: Any = None
+    environment: Any = None
+    approval_request_id: str | None = None
+    approve: Any = None
 
     @property
-    def is_tool_call(self) -> bool:
-        """One that the agent must run. The provider's own tools have no `call_id`."""
-        return self.call_id is not None and (self.type or "").endswith("_call")
+    def is_call(self) -> bool:
+        return (self.type or "").endswith("_call")
+
+    @property
+    def is_hosted(self) -> bool:
+        """Whether the provider runs this call itself."""
+        if self.call_id is None or self.execution == "server" or self.type in ALWAYS_HOSTED:
+            return True
+        return isinstance(self.environment, dict) and str(self.environment.get("type")).startswith(
+            "container"
+        )
 
 
 class Conversation(Struct, gc=False):
@@ -45,6 +61,7 @@ class Request(Struct, gc=False):
     max_output_tokens: float | None = None
     previous_response_id: str | None = None
     conversation: Conversation | str | None = None
+    tool_choice: Any = None
 
 
 class Response(Struct, gc=False):
@@ -62,7 +79,7 @@ class Event(Struct, gc=False):
     error: Any = None
 
 
-_request, _response, _event = Decoder(Request), Decoder(Response), Decoder(Event)
+_request, _item, _response, _event = Decoder(Request), Decoder(Item), Decoder(Response), Decoder(Event)
 
 
 def _open(body: bytes) -> Envelope:
@@ -76,7 +93,21 @@ def _open(body: bytes) -> Envelope:
         request.instructions,
         request.previous_response_id,
         conversation.id if isinstance(conversation, Conversation) else conversation,
+        asks_for_compaction=bool(items) and isinstance(items, list) and _is_trigger(items[-1]),
+        limits_tool_choice=limits_tools(request.tool_choice),
     )
+
+
+def _is_trigger(item: Raw) -> bool:
+    """A trigger must be the last item. The first two tests spare every other request a parse."""
+    kind = "compaction_trigger"
+    return len(item) <= MAX_TRIGGER_BYTES and kind.encode() in bytes(item) and _item(item).type == kind
+
+
+def _open_compaction(body: bytes) -> Envelope:
+    envelope = _open(body)
+    envelope.asks_for_compaction = True
+    return envelope
 
 
 def _pieces(items: list[Item]) -> list[Piece]:
@@ -89,25 +120,53 @@ def _pieces(items: list[Item]) -> list[Piece]:
             pieces += content.system_pieces(item.content)
         elif item.role:
             pieces += content.user_pieces(item.content)
-        elif item.is_tool_call:
-            pieces.append(content.call_piece(item.call_id, item.name, item.arguments or item.input))
+        elif item.is_call or kind == "mcp_approval_request":
+            call_id = item.id if item.call_id is None else item.call_id  # most hosted tools have no `call_id`
+            if call_id is not None:
+                pieces.append(content.call_piece(call_id, item.name, item.arguments or item.input))
         elif kind.endswith("_output"):
             pieces.append(content.result_piece(item.output))
         elif kind == "compaction":
             pieces.append((TEXT, str(item.encrypted_content, "utf-8", "replace")))
-        elif kind == "item_reference":
-            pieces.append((TEXT, item.id or ""))
-        elif kind == "compaction_trigger":
-            pieces.append((NOTE, kind))
+        elif kind == "item_reference" or (item.id and not kind):
+            pieces.append(_reference(item))
+        elif kind == "mcp_approval_response":
+            pieces.append((HUMAN, f"{item.approval_request_id} {bool(item.approve)}"))
     return pieces
 
 
+def _reference(item: Item) -> Piece:
+    return TEXT, item.id or ""
+
+
+def _calls_to_run(items: list[Item]) -> list[ToolCall]:
+    """A call whose output is in the same reply has been run by the provider, whatever its type."""
+    answered = {item.call_id for item in items if item.call_id and (item.type or "").endswith("_output")}
+    return [
+        ToolCall(
+            item.call_id or "",
+            item.name or (item.type or "").removesuffix("_call"),
+            content.arguments_text(item.arguments or item.input),
+        )
+        for item in items
+        if item.is_call and not item.is_hosted and item.call_id not in answered
+    ]
+
+
+def _ending(items: list[Item]) -> Ending:
+    decided = {item.approval_request_id for item in items if item.approval_request_id}
+    if any(item.type == "mcp_approval_request" and item.id not in decided for item in items):
+        return Ending.ASKS_APPROVAL
+    kinds = {item.type for item in items}
+    return Ending.GOES_ON if "compaction" in kinds and "message" not in kinds else Ending.HANDS_BACK
+
+
 class ResponsesAssembler(Assembler):
-    last_event = b"response.completed"
+    last_event = b'"response"'  # the member that all four last events have, and no delta
 
     def __init__(self) -> None:
         super().__init__()
-        self.usage = Usage()
+        self._usage: dict[str, Any] = {}
         self._items: list[Item] = []
 
     def add_events(self, payloads: list[bytes]) -> None:
@@ -127,6 +186,8 @@ class ResponsesAssembler(Assembler):
                 return
             elif kind == "error" or event.error:
                 self.failed = True
+            elif event.response:  # the id comes at the start, so a stream that is cut has one too
+                self.response_id = event.response.id or self.response_id
 
     def add_body(self, body: bytes) -> None:
         response = _response(body)
@@ -136,27 +197,38 @@ class ResponsesAssembler(Assembler):
     def _finish(self, response: Response) -> None:
         self.finished = response.status not in ("queued", "in_progress", "cancelled")
         self.failed |= response.status == "failed" or bool(response.error)
-        self.response_id = response.id
+        self.response_id = response.id or self.response_id
         self._items = response.output or self._items
-        usage = response.usage or {}
-        details = usage.get("input_tokens_details")
-        cached = details.get("cached_tokens") if isinstance(details, dict) else None
-        self.usage = Usage(*map(token_count, (usage.get("input_tokens"), usage.get("output_tokens"), cached)))
+        self._usage = response.usage or {}
 
     def result(self) -> Output:
-        for item in self._items:
+        items = self._items
+        for item in items:
             if item.type == "message":
                 item.role = "assistant"
-        calls = [
-            ToolCall(
-                item.call_id or "",
-                item.name or (item.type or "").removesuffix("_call"),
-                content.arguments_text(item.arguments or item.input),
-            )
-            for item in self._items
-            if item.is_tool_call
-        ]
-        return Output(_pieces(self._items), calls, self.usage)
+        return Output(
+            _pieces(items),
+            _calls_to_run(items),
+            openai_usage(self._usage),
+            _ending(items),
+            references=[_reference(item) for item in items if item.id],
+            compacts=any(item.type == "compaction" for item in items),
+        )
 
 
-API = Api("responses", "/responses", _open, Decoder(Item), _pieces, ResponsesAssembler)
+class CompactionAssembler(ResponsesAssembler):
+    """The output is the new history: items kept from the request, and the summary, which alone is new."""
+
+    def result(self) -> Output:
+        self._items = [item for item in self._items if item.type == "compaction"][-1:]
+        return super().result()
+
+
+API = Api("responses", "/responses", _open, _item, _pieces, ResponsesAssembler)
+COMPACT_API = replace(
+    API,
+    name="responses_compact",
+    suffix="/responses/compact",
+    open=_open_compaction,
+    assembler=CompactionAssembler,
+)

@@ -1,0 +1,62 @@
+"""Joins the fragments of streamed Chat tool calls.
+
+By the standard, a call's first fragment has its index, id and name, and the rest repeat the index.
+Providers also leave out the index or always send 0, send the id late, change it or send none,
+and repeat the name in every fragment.
+"""
+
+from msgspec import Struct
+
+from agenthint_proxy.apis.base import MAX_TOOL_CALLS, TooLarge
+from agenthint_proxy.facts.reply import ToolCall
+
+
+class _OpenCall(Struct):
+    index: int | None
+    call_id: str = ""
+    name: str = ""
+    arguments: list[str] = []
+
+    def goes_on_with(self, call_id: str, name: str, arguments: str) -> bool:
+        """Whether a fragment at this call's index is more of it, and not the next call."""
+        if not name or not self.name or (call_id and call_id == self.call_id):
+            return True
+        if self.call_id and not call_id:
+            return True
+        if name != self.name:
+            return False
+        ended = bool(self.arguments) and self.arguments[-1].rstrip().endswith("}")
+        return not (ended and arguments.lstrip()[:1] in ("", "{"))
+
+
+class ToolCalls:
+    def __init__(self) -> None:
+        self._calls: list[_OpenCall] = []
+
+    def add(self, index: int | None, call_id: str, name: str, arguments: str, whole: bool) -> None:
+        call = None if whole else self._continued_by(index, call_id, name, arguments)
+        if call is None:
+            if len(self._calls) >= MAX_TOOL_CALLS:
+                raise TooLarge
+            self._calls.append(call := _OpenCall(index))
+        call.call_id, call.name = call.call_id or call_id, call.name or name
+        if arguments:
+            call.arguments.append(arguments)
+
+    def _continued_by(self, index: int | None, call_id: str, name: str, arguments: str) -> _OpenCall | None:
+        if call_id:
+            for call in reversed(self._calls):
+                if call_id == call.call_id and (not name or index in (None, call.index)):
+                    return call
+        for call in reversed(self._calls):
+            if index in (None, call.index):
+                return call if call.goes_on_with(call_id, name, arguments) else None
+        return None
+
+    def joined(self) -> list[ToolCall]:
+        """A stray fragment, with neither id nor name, is no call."""
+        return [
+            ToolCall(call.call_id, call.name, "".join(call.arguments))
+            for call in self._calls
+            if call.name or call.call_id
+        ]
