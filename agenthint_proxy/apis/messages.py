@@ -34,6 +34,7 @@ class ReplyMessage(Struct, gc=False):
     id: str | None = None
     content: Content = None
     stop_reason: str | None = None
+    stop_details: Any = None
     usage: dict[str, Any] | None = None
     error: Any = None
 
@@ -58,6 +59,7 @@ class Delta(Struct, gc=False):
     partial_json: str | None = None
     content: Content = None  # a compaction block's
     stop_reason: str | None = None
+    stop_details: Any = None
 
 
 class Event(Struct, gc=False):
@@ -117,6 +119,14 @@ def _pieces(messages: list[Message]) -> list[Piece]:
     return pieces
 
 
+def _is_paused(stop: ReplyMessage | Delta) -> bool:
+    """A request that enables resumption turns a stop at a limit into a pause, with a token to go on."""
+    match stop.stop_details:
+        case {"resumption": {"type": "available"}}:
+            return True
+    return stop.stop_reason in PAUSES
+
+
 class MessagesAssembler(Assembler):
     last_event = b"message_stop"
 
@@ -148,9 +158,9 @@ class MessagesAssembler(Assembler):
                 self._begin(event.message)
                 self._usage.add(event.message.usage, opening=True)
                 if event.message.content:
-                    self._stop(event.message.stop_reason)
+                    self._stop(event.message)
             elif kind == "message_delta":
-                self._stop(delta.stop_reason if delta else None)
+                self._stop(delta or Delta())
                 self._usage.add(event.usage)
             elif kind == "message_stop":
                 self.closed = True
@@ -162,7 +172,7 @@ class MessagesAssembler(Assembler):
         message = _message(body)
         self._begin(message)
         self._usage.add(message.usage)
-        self._stop(message.stop_reason)
+        self._stop(message)
         self.finished = message.content is not None
         self.failed |= bool(message.error)
 
@@ -173,11 +183,11 @@ class MessagesAssembler(Assembler):
         for index, block in enumerate(content.parts_of(message.content)):
             self._start(index, block)
 
-    def _stop(self, reason: str | None) -> None:
-        if reason:
+    def _stop(self, stop: ReplyMessage | Delta) -> None:
+        if reason := stop.stop_reason:
             self.finished = True
             self.failed |= is_failure(reason)
-            self._ending = Ending.GOES_ON if reason in PAUSES else Ending.HANDS_BACK
+            self._ending = Ending.GOES_ON if _is_paused(stop) else Ending.HANDS_BACK
 
     def _start(self, index: int, block: Part) -> None:
         if len(self._blocks) >= MAX_TOOL_CALLS:
