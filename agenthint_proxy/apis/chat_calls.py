@@ -34,6 +34,9 @@ class ToolCalls:
         self._calls: list[_OpenCall] = []
 
     def add(self, index: int | None, call_id: str, name: str, arguments: str, whole: bool) -> None:
+        if not (whole or call_id or name) and arguments and self._calls and index == self._calls[-1].index:
+            self._calls[-1].arguments.append(arguments)  # nearly every fragment
+            return
         call = None if whole else self._continued_by(index, call_id, name, arguments)
         if call is None:
             if len(self._calls) >= MAX_TOOL_CALLS:

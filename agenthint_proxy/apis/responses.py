@@ -162,7 +162,7 @@ def _ending(items: list[Item]) -> Ending:
 
 
 class ResponsesAssembler(Assembler):
-    last_event = b'"response"'  # the member that all four last events have, and no delta
+    last_event = b'"response":'  # the member that all four last events have, and no delta
 
     def __init__(self) -> None:
         super().__init__()
