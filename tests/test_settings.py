@@ -61,6 +61,8 @@ def test_partial_files_and_files_saved_on_windows_load(config_file, content):
         ({"cacheTtlS": 2**53}, "cacheTtlS: must be less"),
         ({"predictionPolicy": "p99"}, "predictionPolicy: must be 'mean', 'p50', 'p90' or 'max'"),
         ({"agentType": "  "}, "agentType: must be text that is not blank"),
+        (rb'{"stateDir": "C:\temp"}', "stateDir: must be a path with no space"),
+        ({"stateDir": " ~/state"}, "stateDir: must be a path with no space"),
         ({"strictPriorityEnv": "1X"}, "strictPriorityEnv: must be the name of"),
         ({"reporting": {"enabled": True}}, "reporting.endpoint is required"),
         ({"reporting": {"endpoint": "ftp://user:secret@h"}}, "reporting.endpoint: must be an absolute http"),

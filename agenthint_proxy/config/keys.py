@@ -56,6 +56,13 @@ Count = Annotated[int, Field(ge=0, le=2**53 - 1), BeforeValidator(_whole)]
 Positive = Annotated[int, Field(ge=1, le=2**53 - 1), BeforeValidator(_whole)]
 Port = Annotated[int, Field(ge=0, le=65535), BeforeValidator(_whole)]
 Text = Annotated[str, _matching(r"(?s).*\S.*", "text that is not blank")]
+Folder = Annotated[
+    str,
+    _matching(  # "C:\temp" is valid JSON, with a tab in it
+        r"(?!\s)[^\x00-\x1f]+(?<!\s)",
+        r"a path with no space at either end and no control character; in JSON, write a backslash as \\",
+    ),
+]
 VariableName = Annotated[str, _matching(r"[A-Za-z_][A-Za-z0-9_]*", "the name of an environment variable")]
 HeaderName = Annotated[str, _matching(r"[A-Za-z0-9_.-]+", "the name of an HTTP header")]
 HostName = Annotated[str, _matching(r"[A-Za-z0-9_.-]+", "a host name, without scheme, port or wildcard")]
@@ -121,7 +128,7 @@ class Config(Section):
     upstream: Annotated[str, AfterValidator(_http_url)] | None = None
     host: Text = "127.0.0.1"
     port: Port = DEFAULT_PORT
-    state_dir: Text | None = None
+    state_dir: Folder | None = None
     allowed_hosts: list[HostName] = []
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 

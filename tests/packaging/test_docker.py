@@ -75,6 +75,7 @@ async def test_the_images_steps_and_entry_point_run_as_its_user(provider, stack)
     environment |= {
         "AGENTHINT_UPSTREAM": provider.url,
         "AGENTHINT_PORT": str(port := free_port()),
+        "AGENTHINT_CONTROL_TOKEN": "secret",
         "HOME": "/",
     }
     inside = {"env": environment, "user": user, "group": group, "extra_groups": [], "cwd": "/"}
