@@ -26,10 +26,21 @@ def openai_sdk(url: str, model: str) -> Recipe:
 
 
 def hook_settings(agent_name: str, hooks: Iterable[str], url: str) -> dict[str, object]:
-    """The command prints nothing, takes at most a second and always succeeds. `run` sets the variable."""
-    command = (
-        f'url=${{{CONTROL_URL}:-{shlex.quote(url)}}}; curl -s -m 1 --noproxy "*" -o /dev/null'
-        f' -H "Content-Type: application/json" -H "Authorization: Bearer ${CONTROL_TOKEN}"'
-        f' --data-binary @- "${{url}}/agenthint/hooks/{agent_name}" 2>/dev/null || true'
+    handlers = [{"hooks": [{"type": "command", "command": _hook_command(agent_name, url)}]}]
+    return {"hooks": {hook.partition(":")[0]: handlers for hook in hooks}}
+
+
+def _hook_command(agent_name: str, url: str) -> str:
+    """It prints nothing, takes at most a second and always succeeds. `run` sets the URL's variable.
+
+    The token reaches curl in a here-document, because other users can read a process's arguments.
+    No variable is written as `$NAME` or `${NAME}`: Qwen Code would paste its value into the command.
+    """
+    return (
+        f"url=${{{CONTROL_URL}:-{shlex.quote(url)}}};"
+        ' curl -q -s -m 1 --noproxy "*" -o /dev/null -H "Content-Type: application/json"'
+        f" ${{{CONTROL_TOKEN}:+-H@/dev/fd/3}}"
+        f' --data-binary @- "${{url-}}/agenthint/hooks/{agent_name}" 2>/dev/null 3<<END || true\n'
+        f"Authorization: Bearer ${{{CONTROL_TOKEN}-}}\n"
+        "END"
     )
-    return {"hooks": {hook: [{"hooks": [{"type": "command", "command": command}]}] for hook in hooks}}

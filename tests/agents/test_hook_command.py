@@ -1,0 +1,53 @@
+"""The command that `setup` gives to agents with command hooks, run by real shells."""
+
+import asyncio
+import json
+import os
+import re
+import shutil
+import subprocess
+
+import psutil
+import pytest
+
+from tests.support.world import run_command, until
+
+SHELLS = [shell for shell in ("sh", "bash", "zsh", "mksh") if shutil.which(shell)]
+PAYLOAD = b'{"hook_event_name": "Stop", "session_id": "s"}'
+ODD_TOKEN = """s3cret $(touch made) `touch made` "a' \\n %s; é END"""
+
+
+async def hook_command(url):
+    recipe = json.loads((await run_command("setup", "qwen-code", "--json", "--url", url)).stdout)
+    return json.loads(recipe["files"]["~/.qwen/settings.json"])["hooks"]["Stop"][0]["hooks"][0]["command"]
+
+
+@pytest.mark.parametrize("shell", SHELLS)
+@pytest.mark.parametrize("token", [None, ODD_TOKEN, "s3cret\n"])
+async def test_the_token_is_sent_as_text_and_is_in_no_processs_arguments(shell, token, provider, tmp_path):
+    arguments = []
+
+    async def look_at_processes(request):
+        arguments.extend(" ".join(each.cmdline()) for each in psutil.Process().children(recursive=True))
+        request.transport.close()
+        await asyncio.Event().wait()
+
+    provider.answers.append(look_at_processes)
+    done = await asyncio.to_thread(
+        subprocess.run,
+        [shell, "-c", await hook_command(provider.url)],
+        env=os.environ | ({"AGENTHINT_CONTROL_TOKEN": token} if token else {}),
+        input=PAYLOAD,
+        capture_output=True,
+        cwd=tmp_path,
+    )
+    [received] = await until(lambda: provider.received)
+    assert any(each.startswith("curl") for each in arguments)
+    assert [each for each in arguments if "s3cret" in each] == []
+    assert (received.target, received.body) == ("/agenthint/hooks/qwen-code", PAYLOAD)
+    assert received.headers.get("Authorization") == (token and f"Bearer {token.strip()}")
+    assert (done.returncode, done.stdout, done.stderr, list(tmp_path.iterdir())) == (0, b"", b"", [])
+
+
+async def test_no_variable_has_a_form_that_an_agent_fills_in_when_it_loads_its_settings():
+    assert re.findall(r"\$\w+|\$\{\w+\}", await hook_command("http://127.0.0.1:8787")) == []
