@@ -25,8 +25,13 @@ class Agent:
     recipe: Callable[[str, str], Recipe] | None = None
     """From the proxy's URL and a model's name, the configuration that connects it."""
     plugin: Path | None = None
-    hooks: Mapping[str, str] = field(default_factory=dict)
-    """Its native hooks that say something of the lifecycle, and the event that each stands for."""
+    hooks: Mapping[str, str | None] = field(default_factory=dict)
+    """Its native hooks that say something of the lifecycle, and the event that each stands for.
+
+    `Hook:variant` overrides `Hook` for payloads with that source, reason or notification type.
+    """
+    question_tools: tuple[str, ...] = ()
+    """Tools whose permission request is a question to the person, and no approval."""
     hooks_name_the_session: bool = True
     """Their `session_id` is also on its model calls."""
     side_wording: tuple[str, ...] = ()

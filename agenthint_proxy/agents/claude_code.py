@@ -5,37 +5,54 @@ from agenthint_proxy.agents.hooks import COMMON_HOOKS
 from agenthint_proxy.agents.recipes import Recipe, as_json, hook_settings
 from agenthint_proxy.facts.request import Declarations
 
+NAME = "claude-code"
 SIDE_CLASSES = ("compaction", "auxiliary")
+DELEGATED_CLASSES = ("subagent", "workflow")
+HOOKS = COMMON_HOOKS | {
+    "PostToolUseFailure": "tool_end",
+    "Elicitation": "human_wait_start",
+    "ElicitationResult": "human_wait_end",
+    "StopFailure": "turn_end",
+    "Interrupt": "turn_end",
+    "Notification:idle_prompt": "turn_end",
+    "SubagentStart": "session_start",
+    "SubagentStop": "session_end",
+    "SessionEnd:resume": "turn_end",  # the person is switching between conversations
+}
 
 
 def _read_headers(headers: Headers, declared: Declarations) -> None:
+    # These two come with CLAUDE_CODE_GATEWAY_HINT_HEADERS=1.
+    request_class = headers.get("x-claude-code-request-class")
+    declared.turn_id = headers.get("x-claude-code-prompt-id")
+    declared.side = request_class in SIDE_CLASSES
+    declared.from_person = False if request_class in DELEGATED_CLASSES else None
+
     root = headers.get("x-claude-code-session-id")
     if agent_id := headers.get("x-claude-code-agent-id"):
         declared.session_id, declared.relation = agent_id, "spawn"
         declared.parent_id = headers.get("x-claude-code-parent-agent-id") or root
     else:
-        declared.session_id, declared.shared_id = root, True
-    # These two come with CLAUDE_CODE_GATEWAY_HINT_HEADERS=1.
-    declared.turn_id = headers.get("x-claude-code-prompt-id")
-    declared.side = headers.get("x-claude-code-request-class") in SIDE_CLASSES
+        declared.session_id, declared.shared_id = root, request_class != "main"
 
 
 def _recipe(url: str, model: str) -> Recipe:
     return Recipe(
         {"ANTHROPIC_BASE_URL": url, "CLAUDE_CODE_GATEWAY_HINT_HEADERS": "1"},
-        {"~/.claude/settings.json": as_json(hook_settings(AGENT.name, AGENT.hooks, url))},
+        {"~/.claude/settings.json": as_json(hook_settings(NAME, HOOKS, url))},
         "The upstream must speak Anthropic's Messages API. The hooks are optional and need curl.",
     )
 
 
-AGENT: Agent = Agent(
-    "claude-code",
+AGENT = Agent(
+    NAME,
     user_agents=("claude-cli/",),
     id_header="x-claude-code-session-id",
     read_headers=_read_headers,
     program="claude",
     recipe=_recipe,
-    hooks=COMMON_HOOKS | {"PostToolUseFailure": "tool_end"},
+    hooks=HOOKS,
+    question_tools=("AskUserQuestion",),
     side_wording=("CRITICAL: Respond with TEXT ONLY", "[SUGGESTION MODE"),
     note_wording=(
         "This session is being continued from a previous conversation",

@@ -10,12 +10,21 @@ from agenthint_proxy.agents.hooks import COMMON_HOOKS
 from agenthint_proxy.agents.recipes import Recipe, as_json, hook_settings
 from agenthint_proxy.facts.request import Declarations
 
+NAME = "codex"
 SIDE_KINDS = ("compaction", "prewarm", "memory")
+SIDE_SOURCES = ("thread_title", "system", "memory_consolidation")  # "system" writes recaps
+HOOKS = COMMON_HOOKS | {
+    "SessionStart:compact": None,  # it comes only with the next prompt, long after PostCompact
+    "Interrupt": "turn_end",
+    "SubagentStart": "session_start",
+    "SubagentStop": "turn_end",  # a sub-agent stays open for more input
+}
 
 
 class _TurnMetadata(msgspec.Struct):
     turn_id: str | None = None
     request_kind: str | None = None
+    thread_source: str | None = None
     forked_from_thread_id: str | None = None
     parent_thread_id: str | None = None
 
@@ -27,6 +36,9 @@ def _read_headers(headers: Headers, declared: Declarations) -> None:
     turn = _TurnMetadata()
     with contextlib.suppress(ValueError, RecursionError):
         turn = _decode(headers.get("x-codex-turn-metadata", "{}"))
+    if turn.thread_source in SIDE_SOURCES:  # a throwaway thread, whose id names no conversation
+        declared.side = True
+        return
     declared.session_id = headers.get("thread-id")
     declared.window = headers.get("x-codex-window-id")
     declared.turn_id = turn.turn_id
@@ -43,7 +55,7 @@ def _recipe(url: str, model: str) -> Recipe:
         f'name = "agenthint-proxy"\nbase_url = {json.dumps(f"{url}/v1")}\n'
         'env_key = "OPENAI_API_KEY"\nwire_api = "responses"'
     )
-    hooks = as_json(hook_settings(AGENT.name, AGENT.hooks, url))
+    hooks = as_json(hook_settings(NAME, HOOKS, url))
     return Recipe(
         {},
         {"~/.codex/config.toml": config, "~/.codex/hooks.json": hooks},
@@ -51,14 +63,14 @@ def _recipe(url: str, model: str) -> Recipe:
     )
 
 
-AGENT: Agent = Agent(
-    "codex",
+AGENT = Agent(
+    NAME,
     user_agents=("codex",),
     id_header="thread-id",
     read_headers=_read_headers,
     program="codex",
     recipe=_recipe,
-    hooks=COMMON_HOOKS,
+    hooks=HOOKS,
     side_wording=("You are performing a CONTEXT CHECKPOINT COMPACTION",),
     note_wording=("Another language model started to solve this problem",),
 )

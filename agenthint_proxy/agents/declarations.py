@@ -23,7 +23,7 @@ def _agent(headers: Headers) -> Agent | None:
     for name, agent in _BY_HEADER.items():
         if name in headers:
             return agent
-    return _by_user_agent(headers.get("User-Agent", "")[:32])
+    return _by_user_agent(headers.get("User-Agent", "")[:48])
 
 
 def read_declarations(headers: Headers, path_session: str | None, prompt: Prompt) -> Declarations:

@@ -12,12 +12,12 @@ const EVENTS = {
   "question.asked": { event: "human_wait_start", kind: "input" },
   "question.replied": { event: "human_wait_end" },
   "question.rejected": { event: "human_wait_end" },
-  "session.idle": { event: "turn_end" },
 };
 
 export const AgenthintProxy = async () => {
   let queue = Promise.resolve();
   let pending = 0;
+  const subAgents = new Set(); // the sessions of those now at work
 
   // Events leave in order, and opencode does not wait for them.
   function send(session_id, members) {
@@ -46,8 +46,12 @@ export const AgenthintProxy = async () => {
       send(tool.sessionID, { event: "tool_start", name: tool.tool, call_id: tool.callID }),
     "tool.execute.after": async (tool) => send(tool.sessionID, { event: "tool_end", call_id: tool.callID }),
     event: async ({ event }) => {
-      if (event.type === "session.deleted") send(event.properties.info?.id, { event: "session_end" });
-      else if (event.type in EVENTS) send(event.properties.sessionID, EVENTS[event.type]);
+      const { sessionID, info } = event.properties ?? {};
+      if (event.type === "session.created" && info.parentID) subAgents.add(info.id);
+      else if (event.type === "session.deleted") send(info.id, { event: "session_end" });
+      else if (event.type === "session.idle")
+        send(sessionID, { event: subAgents.delete(sessionID) ? "session_end" : "turn_end" });
+      else if (event.type in EVENTS) send(sessionID, EVENTS[event.type]);
     },
   };
 };

@@ -5,6 +5,8 @@ const PROXY = (process.env.AGENTHINT_URL || "http://127.0.0.1:8787").replace(/\/
 const TOKEN = process.env.AGENTHINT_CONTROL_TOKEN;
 const PATIENCE_MS = 200;
 const MAX_PENDING = 64;
+// After a reload, a fork or a switch to another session, this one's history is still of use.
+const FINAL_REASONS = ["quit", "new"];
 
 export default function agenthintProxy(pi) {
   let queue = Promise.resolve();
@@ -64,7 +66,7 @@ export default function agenthintProxy(pi) {
   }
 
   pi.on("session_shutdown", async (shutdown, ctx) => {
-    if (shutdown.reason !== "reload") send(ctx, "session_end");
+    if (FINAL_REASONS.includes(shutdown.reason)) send(ctx, "session_end");
     await delivered();
   });
 }

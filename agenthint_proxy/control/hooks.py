@@ -30,7 +30,7 @@ class Hooks:
         if agent is None:
             raise Refusal(404, "unknown_agent", f"hooks are taken from: {', '.join(_HOOKED)}")
         try:
-            event = hooks.event_of(_payload(body), agent.hooks)
+            event = hooks.event_of(_payload(body), agent)
         except Unreadable:
             raise Refusal(
                 400, "malformed_hook", "the body must be a JSON object with hook_event_name"

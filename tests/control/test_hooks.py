@@ -73,3 +73,53 @@ async def test_a_sub_agents_hooks_leave_its_parent_alone(world):
 async def test_an_unknown_agent_or_payload_is_refused(world, agent, body, status):
     async with world.post(body, f"/agenthint/hooks/{agent}", JSON) as response:
         assert response.status == status
+
+
+@pytest.mark.parametrize(
+    ("agent", "name", "members"),
+    [
+        ("claude-code", "Interrupt", {"source": "user", "reason": "permission_denied"}),
+        ("claude-code", "StopFailure", {"error": "server_error"}),
+        ("claude-code", "Notification", {"notification_type": "idle_prompt"}),
+        ("claude-code", "SessionEnd", {"reason": "resume"}),
+        ("codex", "Interrupt", {}),
+        ("qwen-code", "Notification", {"notification_type": "idle_prompt"}),
+        ("qwen-code", "StopFailure", {}),
+    ],
+)
+async def test_a_turn_that_is_broken_off_at_an_approval_waits_for_input(world, agent, name, members):
+    await world.talk(headers={"X-Agent-Session": "s"}).ask("Fix it", ASKS)
+    await hook(world, agent, "PermissionRequest", tool_name="Bash")
+    reminder = await hook(world, agent, "Notification", notification_type="permission_prompt")
+    assert reminder == [("pause", "human_approval")]
+    assert await hook(world, agent, name, **members) == [("pause", "human_input")]
+
+
+@pytest.mark.parametrize(
+    ("name", "members"), [("PermissionRequest", {"tool_name": "AskUserQuestion"}), ("Elicitation", {})]
+)
+async def test_a_question_to_the_person_is_no_approval(world, name, members):
+    await world.talk(headers={"X-Claude-Code-Session-Id": "s"}).ask("Fix it", ASKS)
+    assert await hook(world, "claude-code", name, **members) == [("pause", "human_input")]
+
+
+async def test_a_sub_agent_ends_when_it_stops_and_an_unknown_one_makes_no_session(world):
+    await world.talk(headers={"X-Claude-Code-Session-Id": "s"}).ask("Fix it", ASKS)
+    await hook(world, "claude-code", "SubagentStart", agent_id="kid")
+    await hook(world, "claude-code", "SubagentStop", agent_id="kid")
+    await hook(world, "claude-code", "SubagentStop", agent_id="compactor")
+    assert (await world.state("s"), await world.state("kid")) == (("tool", "await_tool"), ("finalize", None))
+    assert (await world.get())["session_count"] == 2
+
+
+@pytest.mark.parametrize(("agent", "calls_between"), [("claude-code", 0), ("codex", 0), ("codex", 1)])
+async def test_a_compaction_that_two_hooks_report_counts_once(world, agent, calls_between):
+    talk = world.talk(headers={"X-Agent-Session": "s"})
+    await talk.ask("Fix it")
+    await hook(world, agent, "PreCompact")
+    await hook(world, agent, "PostCompact")
+    talk.history.clear()
+    for _ in range(calls_between):
+        await talk.ask("What happened so far")
+    await hook(world, agent, "SessionStart", source="compact")
+    assert (await talk.ask("Go on")).counters == (2 + calls_between, 1)
