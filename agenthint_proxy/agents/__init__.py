@@ -3,6 +3,8 @@
 A new agent is one file here that defines an `AGENT`, and its name in `AGENTS`.
 """
 
+from pathlib import Path
+
 from agenthint_proxy.agents import (
     claude_code,
     codex,
@@ -14,6 +16,7 @@ from agenthint_proxy.agents import (
     pi,
     qwen_code,
 )
+from agenthint_proxy.agents.base import Agent
 
 AGENTS = (
     claude_code.AGENT,
@@ -28,3 +31,9 @@ AGENTS = (
 )
 
 BY_NAME = {name: agent for agent in AGENTS for name in (agent.name, agent.program) if name}
+
+
+def agent_started_by(program: str) -> Agent:
+    """Of any other program, nothing in particular is known."""
+    name = Path(program).stem
+    return next((agent for agent in AGENTS if agent.program == name), Agent(name))

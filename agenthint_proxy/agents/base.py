@@ -12,6 +12,15 @@ Headers = Mapping[str, str]
 
 
 @dataclass(frozen=True)
+class Command:
+    """How an agent is started."""
+
+    arguments: tuple[str, ...]
+    """Those after the program's name."""
+    environment: Mapping[str, str]
+
+
+@dataclass(frozen=True)
 class Agent:
     name: str
     """The hint's `agent_type`."""
@@ -24,6 +33,11 @@ class Agent:
     """The command that starts it. `setup` and the hooks' endpoint take this as another name."""
     recipe: Callable[[str, str], Recipe] | None = None
     """From the proxy's URL and a model's name, the configuration that connects it."""
+    own_variables: Callable[[Command], Mapping[str, str]] = lambda command: {}
+    """The variables that its settings put over those of its environment."""
+    connect: Callable[[Command, str, Path], Command] = lambda command, url, folder: command
+    """The arguments and variables that connect one command to the proxy at a URL, with no change to the
+    user's files. The folder is private, and lasts as long as the command."""
     plugin: Path | None = None
     hooks: Mapping[str, str | None] = field(default_factory=dict)
     """Its native hooks that say something of the lifecycle, and the event that each stands for.

@@ -1,10 +1,14 @@
 import contextlib
 import os
 import sys
+import tempfile
+from pathlib import Path
 from typing import Any
 
 import click
 
+from agenthint_proxy.agents import agent_started_by
+from agenthint_proxy.agents.base import Command
 from agenthint_proxy.app import Proxy
 from agenthint_proxy.cli import Problem, process, redirect
 from agenthint_proxy.cli.child import Child
@@ -31,29 +35,31 @@ def command(words: tuple[str, ...], api: str | None, **options: Any) -> None:
     variable that belongs to the upstream is pointed at the proxy.
     """
     options["port"] = options["port"] or 0
-    settings = load_settings(**options, default_upstream=redirect.upstream_from(os.environ, words[0], api))
+    variables = {**os.environ, **agent_started_by(words[0]).own_variables(Command(words[1:], os.environ))}
+    settings = load_settings(**options, default_upstream=redirect.upstream_from(variables, words[0], api))
     upstream = settings.config.upstream
     if upstream is None:
         raise Problem("no upstream: give --upstream URL, or set OPENAI_BASE_URL or ANTHROPIC_BASE_URL")
-    providers = redirect.providers_of(upstream, os.environ, words[0], api)
+    providers = redirect.providers_of(upstream, variables, words[0], api)
 
     # The terminal is the command's, so nothing is logged unless that is asked for.
     log = Log(settings.config.log_level, sys.stderr if options["log_level"] else None)
-    with contextlib.closing(log), exit_on_config_error():
-        code = process.run(_run(settings, log, words, providers), log)
+    with contextlib.closing(log), exit_on_config_error(), tempfile.TemporaryDirectory() as folder:
+        code = process.run(_run(settings, log, words, providers, Path(folder)), log)
     sys.exit(code)
 
 
 async def _run(
-    settings: Settings, log: Log, words: tuple[str, ...], providers: list[redirect.Provider]
+    settings: Settings, log: Log, words: tuple[str, ...], providers: list[redirect.Provider], folder: Path
 ) -> int:
     proxy = Proxy(settings, log)
     async with proxy.serving():
         environment = redirect.child_environment(
             os.environ, providers, proxy.config.upstream or "", proxy.url
         )
+        connected = agent_started_by(words[0]).connect(Command(words[1:], environment), proxy.url, folder)
         try:
-            child = Child(words, environment)
+            child = Child((words[0], *connected.arguments), connected.environment)
         except OSError as error:
             _say(f"cannot run {words[0]!r}: {error.strerror}")
             return 127 if isinstance(error, FileNotFoundError) else 126
