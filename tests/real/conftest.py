@@ -29,6 +29,7 @@ QUIET = {
     "QWEN_USAGE_STATISTICS_ENABLED": "false",
     "npm_config_offline": "true",
 }
+TOKEN = {"AGENTHINT_CONTROL_TOKEN": "s3cret $(exit) `exit` \"'\\n"}
 
 
 class Agent:
@@ -73,28 +74,41 @@ async def _end(process):
 
 
 @pytest.fixture
-def set_up(stack, serve, config_file, tmp_path):
-    async def set_up_agent(recipe_name, program):
+async def collector(stack):
+    collector = await stack.enter_async_context(Provider().serving())
+    collector.default = lambda _: 200
+    return collector
+
+
+@pytest.fixture
+def install(stack, collector, tmp_path):
+    """Gives an agent a home of its own, with the recipe for the proxy of `world`."""
+
+    async def install_agent(recipe_name, program, world):
         if not shutil.which(program, path=PATH):
             pytest.skip(f"{program} is not installed; .ci/install-agents installs it")
         if not is_isolated():
             pytest.skip("real agents run only in a network namespace with only loopback, as in .ci/run")
-        collector = await stack.enter_async_context(Provider().serving())
-        collector.default = lambda _: 200
-        world = await serve(
-            "--config", config_file({"reporting": {"enabled": True, "endpoint": collector.url}})
-        )
-        recipe = json.loads(
-            (
-                await run_command("setup", recipe_name, "--json", "--model", "mock-1", "--url", world.url)
-            ).stdout
-        )
-        home = tmp_path / "home"
+        printed = await run_command("setup", recipe_name, "--json", "--model", "mock-1", "--url", world.url)
+        recipe, home = json.loads(printed.stdout), tmp_path / "home"
         home.mkdir()
         for name, content in recipe["files"].items():
             path = home / Path(name).relative_to("~")
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(content)
         return Agent(stack, world, collector, home, recipe["environment"])
+
+    return install_agent
+
+
+@pytest.fixture
+def set_up(install, serve, collector, config_file):
+    """An agent, and a proxy process that hears its hooks only if they bring the control token intact."""
+
+    async def set_up_agent(recipe_name, program):
+        reporting = config_file({"reporting": {"enabled": True, "endpoint": collector.url}})
+        agent = await install(recipe_name, program, await serve("--config", reporting, env=TOKEN))
+        agent.environment |= TOKEN
+        return agent
 
     return set_up_agent

@@ -198,6 +198,17 @@ async def test_qwen_code_sends_no_id_and_its_hooks_find_the_session(set_up, prov
     assert qwen.states()[:4] == ["running", "await_tool", "running", "human_input"]
 
 
+async def test_qwen_code_does_not_paste_the_token_into_its_hook_command(set_up):
+    qwen = await set_up("qwen-code", "qwen")
+    spy = qwen.home / "curl"
+    spy.write_text('#!/bin/sh\ncat /proc/$$/cmdline /proc/$PPID/cmdline >> "$HOME/arguments"\n')
+    spy.chmod(0o755)
+    qwen.environment["PATH"] = f"{qwen.home}:{qwen.environment['PATH']}"
+    await qwen.run("qwen", "-p", "Hello")
+    arguments = (qwen.home / "arguments").read_text()
+    assert ("Bearer" in arguments, "s3cret" in arguments) == (True, False)
+
+
 OPENAI_AGENTS = """
 from agents import Agent, Runner, function_tool
 
