@@ -59,8 +59,8 @@ async def replay(sessions, rule):
                 else {"type": "function_call_output", "output": name}
             )
             body = json.dumps({"conversation": f"session-{number}", "input": [entry]}).encode()
-            watch = await observer.observe(responses.API, CIMultiDict(), body, None)
-            hints.append(encoding.decode(watch.headers[encoding.HEADER]))
+            added, watch = await observer.observe(responses.API, CIMultiDict(), body, None)
+            hints.append(encoding.decode(added[encoding.HEADER]))
 
             now += round(1000 * (call["latency_s"] or 0))
             output = [
@@ -68,7 +68,7 @@ async def replay(sessions, rule):
                 for n, tool in enumerate(call["tools"])
             ]
             watch.reply_started(200, "")
-            watch.feed(
+            watch.take(
                 json.dumps({"output": output, "usage": {"output_tokens": call["output_tokens"]}}).encode()
             )
             watch.end()

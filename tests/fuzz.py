@@ -3,6 +3,7 @@
 python -m tests.fuzz {reply,body,event} [-max_total_time=SECONDS]
 """
 
+import asyncio
 import contextlib
 import json
 import sys
@@ -75,7 +76,7 @@ def event(data):
         EVENTS.apply(EVENTS.session_for(given), given)
     for agent in ("codex", "qwen"):
         with contextlib.suppress(Refusal):
-            HOOKS.take(agent, data)
+            asyncio.run(HOOKS.take(agent, data))
 
 
 def seeds(target):

@@ -26,7 +26,7 @@ def _agent(headers: Headers) -> Agent | None:
     return _by_user_agent(headers.get("User-Agent", "")[:48])
 
 
-def read_declarations(headers: Headers, path_session: str | None, prompt: Prompt) -> Declarations:
+def _from_headers(headers: Headers, path_session: str | None) -> Declarations:
     declared = Declarations(evidence="agent_header")
     if agent := _agent(headers):
         declared.agent_type = agent.name
@@ -40,7 +40,18 @@ def read_declarations(headers: Headers, path_session: str | None, prompt: Prompt
     elif not declared.session_id and (common := headers.get("x-session-id")):
         # Many clients send this one, each with its own idea of a session.
         declared.session_id, declared.shared_id = common, True
-    elif not declared.session_id and prompt.conversation:
+    return declared
+
+
+def declared_session_id(headers: Headers, path_session: str | None) -> str | None:
+    """The id of a request whose body is not read."""
+    named = _from_headers(headers, path_session).session_id
+    return session_id_from(named) if named else None
+
+
+def read_declarations(headers: Headers, path_session: str | None, prompt: Prompt) -> Declarations:
+    declared = _from_headers(headers, path_session)
+    if not declared.session_id and prompt.conversation:
         declared.session_id, declared.evidence = prompt.conversation, "conversation"
     if parent := headers.get(PARENT_HEADER):
         declared.parent_id, declared.relation = parent, None

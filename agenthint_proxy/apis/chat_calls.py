@@ -32,6 +32,8 @@ class _OpenCall(Struct):
 class ToolCalls:
     def __init__(self) -> None:
         self._calls: list[_OpenCall] = []
+        self._latest: dict[tuple[str, int | None], _OpenCall] = {}
+        """The latest call with an id and an index, where "" and None stand for any."""
 
     def add(self, index: int | None, call_id: str, name: str, arguments: str, whole: bool) -> None:
         if not (whole or call_id or name) and arguments and self._calls and index == self._calls[-1].index:
@@ -42,19 +44,19 @@ class ToolCalls:
             if len(self._calls) >= MAX_TOOL_CALLS:
                 raise TooLarge
             self._calls.append(call := _OpenCall(index))
-        call.call_id, call.name = call.call_id or call_id, call.name or name
+            self._latest["", None] = self._latest["", index] = call
+        if call_id and not call.call_id:
+            call.call_id = call_id
+            self._latest[call_id, None] = self._latest[call_id, call.index] = call
+        call.name = call.name or name
         if arguments:
             call.arguments.append(arguments)
 
     def _continued_by(self, index: int | None, call_id: str, name: str, arguments: str) -> _OpenCall | None:
-        if call_id:
-            for call in reversed(self._calls):
-                if call_id == call.call_id and (not name or index in (None, call.index)):
-                    return call
-        for call in reversed(self._calls):
-            if index in (None, call.index):
-                return call if call.goes_on_with(call_id, name, arguments) else None
-        return None
+        if call_id and (call := self._latest.get((call_id, index if name else None))):
+            return call
+        call = self._latest.get(("", index))
+        return call if call and call.goes_on_with(call_id, name, arguments) else None
 
     def joined(self) -> list[ToolCall]:
         """A stray fragment, with neither id nor name, is no call."""

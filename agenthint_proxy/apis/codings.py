@@ -1,13 +1,16 @@
 """Inflates a copy of a compressed body, piece by piece and never past a limit."""
 
+import io
 import sys
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Protocol
 
 import brotli
 
 from agenthint_proxy.apis.base import TooLarge, Unreadable
+from agenthint_proxy.apis.pacing import SLICE_BYTES, leave_loop, pace
+from agenthint_proxy.config.keys import LARGE_BYTES
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -56,21 +59,44 @@ class Inflater:
             raise Unreadable("unknown_encoding")
         self._new_frame, self._room = _FRAMES[coding], limit
         self._frame: _Frame | None = None
+        self.has_long_window = coding in ("br", "zstd")
+        """It may keep megabytes of what it has inflated."""
 
-    def feed(self, data: bytes) -> bytes:
-        inflated: list[bytes] = []
-        while data:
-            if self._frame is None or self._frame.eof:
-                self._frame = self._new_frame(data[0])
+    def feed(self, data: bytes) -> Iterator[bytes]:
+        """What the next bytes inflate to, a slice at a time."""
+        frames = 0
+        for at in range(0, len(data), SLICE_BYTES):
+            rest = data[at : at + SLICE_BYTES]
+            while rest:
+                if self._frame is None or self._frame.eof:
+                    self._frame, frames = self._new_frame(rest[0]), frames + 1
+                if frames > MAX_FRAMES_PER_FEED:
+                    raise TooLarge
+                yield from self._inflate(self._frame, rest)
+                rest = self._frame.unused_data
+
+    def _inflate(self, frame: _Frame, data: bytes) -> Iterator[bytes]:
+        while True:
             try:
-                inflated.append(self._frame.decompress(data, self._room + 1))
+                inflated = frame.decompress(data, SLICE_BYTES)
             except (zlib.error, brotli.error, zstd.ZstdError):
                 raise Unreadable("unreadable") from None
-            self._room -= len(inflated[-1])
-            if self._room < 0 or len(inflated) > MAX_FRAMES_PER_FEED:
+            self._room -= len(inflated)
+            if self._room < 0:
                 raise TooLarge
-            data = self._frame.unused_data
-        return b"".join(inflated)
+            yield inflated
+            if frame.eof or len(inflated) < SLICE_BYTES:
+                return
+            data = getattr(frame, "unconsumed_tail", b"")  # zlib hands back what the others keep
+
+    def whole(self, data: bytes) -> bytes:
+        result = io.BytesIO()
+        for inflated in self.feed(data):
+            result.write(inflated)
+            if result.tell() > LARGE_BYTES:
+                leave_loop()
+            pace()
+        return result.getvalue()
 
 
 def inflater_for(content_encoding: str, limit: int) -> Inflater | None:

@@ -9,6 +9,7 @@ from msgspec import Raw, Struct
 from xxhash import xxh3_64_hexdigest
 
 from agenthint_proxy.apis.base import TooLarge
+from agenthint_proxy.apis.pacing import pace
 from agenthint_proxy.apis.user_text import kind_of_user_text
 from agenthint_proxy.facts.history import (
     CALL,
@@ -22,6 +23,8 @@ from agenthint_proxy.facts.history import (
 )
 
 MAX_PARTS = 10_000
+MAX_REMINDERS = 10_000  # cut out of one text
+MAX_COMPARED_CHARACTERS = 1 << 20  # longer tool arguments are compared as text, as parsing them takes long
 RESULT_END = 256
 SYSTEM_ROLES = ("system", "developer")
 
@@ -64,9 +67,10 @@ def text_of(content: Content) -> str:
 
 
 def _without(text: str, opening: str, closing: str) -> str:
+    pace()
     if "<" not in text or opening not in text:  # the first test is far quicker, and usually enough
         return text.strip()
-    first, *rest = text.split(opening)
+    first, *rest = text.split(opening, MAX_REMINDERS)
     return "".join(
         [first, *(part.partition(closing)[2] if closing in part else part for part in rest)]
     ).strip()
@@ -137,6 +141,9 @@ def arguments_text(arguments: str | Raw) -> str:
 
 
 def _canonical(arguments: str) -> str:
+    pace()
+    if len(arguments) > MAX_COMPARED_CHARACTERS:
+        return arguments
     try:
         return orjson.dumps(orjson.loads(arguments) or {}, option=orjson.OPT_SORT_KEYS).decode()
     except (orjson.JSONDecodeError, orjson.JSONEncodeError):

@@ -1,70 +1,61 @@
-"""Typed JSON decoding that also takes what real clients and servers emit against the standard."""
+"""Typed JSON decoding, of documents that may be very large or not quite JSON."""
 
-import json
-import re
 from typing import Generic, TypeVar
 
 import msgspec
+from msgspec import Raw
 
-from agenthint_proxy.apis.base import Unreadable
+from agenthint_proxy.apis.base import TooLarge, Unreadable
+from agenthint_proxy.apis.pacing import SLICE_BYTES, pace
+from agenthint_proxy.apis.repairs import repaired
+from agenthint_proxy.apis.stepwise import StepwiseDecoding, check_size
 
 Shape = TypeVar("Shape")
-
-_SURROGATES = re.compile(rb"\\u[dD](?:[89abAB]..(\\u[dD][c-fC-F]..)?|[c-fC-F]..)")
 
 
 class Decoder(Generic[Shape]):
     def __init__(self, shape: type[Shape]) -> None:
-        self._decode = msgspec.json.Decoder(shape).decode
+        self._shape, self._decode = shape, msgspec.json.Decoder(shape).decode
 
-    def __call__(self, data: bytes | msgspec.Raw) -> Shape:
-        try:
-            return self._decode_repairing(data)
-        except (ValueError, RecursionError):
-            raise Unreadable("unreadable") from None
-
-    def _decode_repairing(self, data: bytes | msgspec.Raw) -> Shape:
-        for repair in (_without_lone_surrogates, _rewritten):
+    def __call__(self, data: bytes | Raw) -> Shape:
+        """Raises Unreadable."""
+        check_size(data)
+        for _ in range(3):  # as it came, and after each kind of repair
             try:
-                return self._decode(data)
-            except msgspec.ValidationError:
-                raise
+                if len(data) <= SLICE_BYTES:
+                    return self._decode(data)
+                stepwise: Shape = StepwiseDecoding().decode(data, self._shape)
+                return stepwise
+            except (msgspec.ValidationError, RecursionError):
+                break
             except ValueError:
-                data = repair(bytes(data))
-        return self._decode(data)
+                pace()
+            if (mended := repaired(bytes(data))) is None:
+                break
+            data = mended
+        raise Unreadable("unreadable")
 
-    def all(self, documents: list[msgspec.Raw]) -> list[Shape]:
-        try:
-            return list(map(self._decode, documents))
-        except (ValueError, RecursionError):
-            return list(map(self, documents))
+    def all(self, documents: list[Raw]) -> list[Shape]:
+        if sum(map(len, documents)) <= SLICE_BYTES:
+            try:
+                return list(map(self._decode, documents))
+            except (ValueError, RecursionError):
+                pass
+        return list(map(self, documents))
 
     def each(self, payloads: list[bytes]) -> list[Shape]:
         """Every payload that fits the shape. Keep-alives and foreign events are passed over."""
-        try:
-            return list(map(self._decode, payloads))
-        except (ValueError, RecursionError):
-            return [shape for payload in payloads for shape in self._if_readable(payload)]
+        if sum(map(len, payloads)) <= SLICE_BYTES:
+            try:
+                return list(map(self._decode, payloads))
+            except (ValueError, RecursionError):
+                pass
+        return [shape for payload in payloads if b"}" in payload for shape in self._if_readable(payload)]
 
     def _if_readable(self, payload: bytes) -> list[Shape]:
         try:
             return [self(payload)]
+        except TooLarge:
+            raise
         except Unreadable:
             return []
-
-
-def _without_lone_surrogates(data: bytes) -> bytes:
-    """Tool output cut in mid-emoji stays in a history for good, so this repair must be quick."""
-
-    def replacement(found: re.Match[bytes]) -> bytes:
-        before = data[max(0, found.start() - 64) : found.start()]
-        is_escape = (len(before) - len(before.rstrip(b"\\"))) % 2 == 0
-        return rb"\ufffd" if is_escape and not found[1] else found[0]
-
-    return _SURROGATES.sub(replacement, data)
-
-
-def _rewritten(data: bytes) -> bytes:
-    """The same JSON without NaN, stray bytes or a byte-order mark."""
-    value = json.loads(data.decode("utf-8-sig", "replace"), parse_constant=lambda _: None)
-    return json.dumps(value, ensure_ascii=False).encode(errors="replace")

@@ -9,8 +9,11 @@ import contextlib
 import math
 import re
 import secrets
+from array import array
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 from msgspec import Raw, Struct
@@ -18,21 +21,25 @@ from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 from agenthint_proxy.apis import content
 from agenthint_proxy.apis.base import Api, Envelope, TooLarge, Unreadable
+from agenthint_proxy.apis.bookmarks import WORTH_SKIPPING, Bookmark, Bookmarks, Digested
 from agenthint_proxy.apis.content import Content
 from agenthint_proxy.apis.decoding import Decoder
-from agenthint_proxy.apis.memory import WORTH_SKIPPING, Bookmark, Bookmarks, Recent
-from agenthint_proxy.facts.history import DIGEST_SIZE, RESPONSE, SYSTEM, Piece, history_of, kinds_of
+from agenthint_proxy.apis.pacing import leave_loop, pace
+from agenthint_proxy.apis.recent import Recent
+from agenthint_proxy.apis.stepwise import count_marks
+from agenthint_proxy.config.keys import KIB, LARGE_BYTES, MIB
+from agenthint_proxy.facts.history import DIGEST_SIZE, RESPONSE, SYSTEM, Piece, ends_of, history_of, kinds_of
 from agenthint_proxy.facts.request import Prompt
 
 BLOCK = 8
 LATEST = 3  # this many last messages are always parsed, as their text is needed
 OPENING = 16
-REMEMBERED_BLOCKS, BOOKMARKS = 1 << 15, 1 << 12
-# Decoding makes an object of each JSON value, so their number is bounded beforehand, by commas.
-MAX_VALUES = 2_000_000
+REMEMBERED_BYTES = 8 * MIB  # of blocks, and of bookmarks; forgetting only costs time
 PIECES_PER_MESSAGE = 2  # on average, at the limit on messages
-SLICE = 1 << 16
+QUICK_BYTES, QUICK_VALUES = 32 * KIB, 4000  # messages within either are parsed in a few milliseconds
+KEPT_CHARACTERS = 2 * MIB  # of one message's text, for the decisions that digests cannot make
 
+_COUNT_SIZE = array("I").itemsize
 _PLACEHOLDER = b'{"%b":0}' % secrets.token_hex(8).encode()
 _WIDE = re.compile("[\u2e80-\u9fff\uf900-\ufaff\uff00-\uffef]")
 
@@ -54,36 +61,60 @@ def _present(value: Raw) -> bool:
     return len(value) > len(b"null") or bytes(value) not in (b"", b"null", b'""', b"[]", b"[ ]")
 
 
-def _bounded(body: bytes) -> bytes:
-    if len(body) > 2 * MAX_VALUES:
-        # Finding is many times quicker than counting, and passes over an image at once.
-        starts = [at for at in range(0, len(body), SLICE) if body.find(b",", at, at + SLICE) >= 0]
-        if sum(body.count(b",", at, at + SLICE) for at in starts) > MAX_VALUES:
-            raise TooLarge
-    return body
+def _is_slow(messages: list[Raw]) -> bool:
+    """Whether they may take too long to parse on the event loop."""
+    size = sum(map(len, messages))
+    return size > QUICK_BYTES and (
+        size > MIB or sum(count_marks(each, b",") for each in messages) > QUICK_VALUES
+    )
 
 
-def _parse(api: Api[Any], messages: list[Raw]) -> list[Piece]:
-    return api.pieces(api.message.all(messages))
+def _clipped(pieces: list[Piece]) -> list[Piece]:
+    if sum(len(text) for _, text in pieces) <= KEPT_CHARACTERS:
+        return pieces
+    return [(kind, ends_of(text, KEPT_CHARACTERS // 2 // len(pieces) + 1)) for kind, text in pieces]
+
+
+def _parse(api: Api[Any], messages: list[Raw], opening: bool, slow: bool) -> tuple[list[Piece], Digested]:
+    """System text is no part of the history. That which opens the request is digested, to be split off."""
+    parsed: list[Piece] = []
+    digests, counts = [], array("I")
+    for message in map(api.message, messages) if slow else api.message.all(messages):
+        pieces = api.pieces([message])
+        history = [piece for piece in pieces if piece[0] != SYSTEM]
+        opening = opening and not history
+        counts.append(len(history))
+        if slow:
+            pace()
+        digests.append(history_of(pieces if opening else history))
+        parsed += _clipped(pieces) if slow else pieces
+    return parsed, Digested(b"".join(digests), counts.tobytes())
 
 
 def _without_system(pieces: list[Piece], opening: bool) -> list[Piece]:
-    """System text is no part of the history. That which opens the request is kept, to be split off."""
     lead = 0
     while opening and lead < len(pieces) and pieces[lead][0] == SYSTEM:
         lead += 1
     return pieces[:lead] + [piece for piece in pieces[lead:] if piece[0] != SYSTEM]
 
 
+def _joined(runs: list[Digested]) -> Digested:
+    return Digested(
+        b"".join([run.digests for run in runs]),
+        b"".join([run.counts for run in runs]),
+        runs[0].slow or (len(runs) > 1 and runs[1].slow and len(runs[0].counts) < OPENING * _COUNT_SIZE),
+    )
+
+
 class RequestText:
     """Parses more of a request when asked; see `facts.PromptText`."""
 
     def __init__(
-        self, api: Api[Any], body: bytes, envelope: Envelope, skipped: int, parsed: list[Piece]
+        self, api: Api[Any], body: bytes, envelope: Envelope, skipped: int, parsed: list[Piece], counts: bytes
     ) -> None:
         """`envelope` lacks the first `skipped` messages. `parsed` holds the pieces of the last few."""
         self._api, self._body, self._envelope = api, body, envelope
-        self._skipped, self._parsed = skipped, parsed
+        self._skipped, self._parsed, self._counts = skipped, parsed, counts
         self._opening: list[Piece] | None = None
 
     @cached_property
@@ -91,32 +122,34 @@ class RequestText:
         return (self._api.open(self._body) if self._skipped else self._envelope).messages
 
     def _pieces(self, start: int, stop: int) -> list[Piece]:
-        return _parse(self._api, self._messages[start:stop])
+        messages = self._messages[start:stop]
+        return _parse(self._api, messages, opening=False, slow=sum(map(len, messages)) > MIB)[0]
 
     def opening(self) -> list[Piece]:
         if self._opening is None:
             self._opening = self._pieces(0, OPENING) if _settled(self._messages) else self._parsed
             if _present(raw := self._envelope.instructions):
                 instructions = content.system_pieces(_instructions(b'{"content":%b}' % raw).content)
-                self._opening = instructions + self._opening
+                self._opening = _clipped(instructions) + self._opening
         return self._opening
 
     def messages_holding(self, digests: int) -> int:
-        count = 0
-        while digests > 0 and count < len(self._messages):
-            digests -= len(_without_system(self._pieces(count, count + 1), opening=False))
-            count += 1
-        return count + _present(self._envelope.instructions)
+        totals = list(accumulate(array("I", self._counts), initial=0))
+        return min(bisect_left(totals, digests), len(totals) - 1) + _present(self._envelope.instructions)
 
     def has_tokens(self, count: int) -> bool:
         return _reaches(self._parsed, count) or _reaches(self._all_pieces(), count)
 
     def _all_pieces(self) -> Iterator[Piece]:
         yield from self.opening()
-        for start in range(OPENING, len(self._messages), OPENING):
-            yield from self._pieces(start, start + OPENING)
+        # Messages that are this long and still hold next to no text are not worth more time.
+        later = self._messages[OPENING : OPENING + QUICK_VALUES]
+        within = bisect_left(list(accumulate(map(len, later))), QUICK_BYTES)
+        yield from self._pieces(OPENING, OPENING + within)
 
     def signature(self) -> int:
+        if len(self._envelope.tools) > MIB:  # too many to name, so any change in them counts
+            return xxh3_64_intdigest(self._envelope.tools, xxh3_64_intdigest(self._envelope.model))
         tools = _tools(self._envelope.tools) if _present(self._envelope.tools) else []
         names = sorted((tool.function or tool).name or tool.type or "" for tool in tools)
         return xxh3_64_intdigest(b"%b %b" % (self._envelope.model, " ".join(names).encode()))
@@ -141,8 +174,8 @@ def _settled(messages: list[Raw]) -> int:
 class PromptReader:
     def __init__(self, api: Api[Any], max_messages: int) -> None:
         self._api, self._max_messages = api, max_messages
-        self._blocks: Recent[bytes] = Recent(REMEMBERED_BLOCKS)
-        self._bookmarks = Bookmarks(BOOKMARKS)
+        self._blocks: Recent[Digested] = Recent(REMEMBERED_BYTES)
+        self._bookmarks = Bookmarks(REMEMBERED_BYTES)
 
     def read(self, body: bytes) -> Prompt:
         envelope, bookmark = self._open(body)
@@ -152,19 +185,24 @@ class PromptReader:
 
         settled = _settled(messages)
         opening = not (skipped or settled)
-        parsed = _parse(self._api, messages[settled:])
-        latest = _without_system(parsed, opening)
-        digests = self._settled_digests(body, bookmark, messages[:settled]) + history_of(latest)
+        parsed, last = self._digest(messages[settled:], opening)
+        whole = _joined([self._digest_settled(body, bookmark, messages[:settled]), last])
+        digests = whole.digests
+        self._check_pieces(len(digests))
         system_end = len(digests) - len(kinds_of(digests).lstrip(SYSTEM)) * DIGEST_SIZE
 
         previous = envelope.previous_response_id
         partial = bool(previous or envelope.conversation)
         if not digests and not partial:
             raise Unreadable("no_messages")
+        text = RequestText(self._api, body, envelope, skipped, parsed, whole.counts)
+        if whole.slow or len(body) > LARGE_BYTES or _is_slow([envelope.instructions]):
+            leave_loop()
+            text.opening()  # now, as it would later be asked for on the event loop
         return Prompt(
             history=digests[system_end:],
-            latest=latest,
-            source=RequestText(self._api, body, envelope, skipped, parsed),
+            latest=_without_system(parsed, opening),
+            source=text,
             messages=skipped + len(messages),
             has_instructions=_present(envelope.instructions),
             system=xxh3_64_intdigest(envelope.instructions, xxh3_64_intdigest(digests[:system_end])),
@@ -181,31 +219,44 @@ class PromptReader:
     def _open(self, body: bytes) -> tuple[Envelope, Bookmark | None]:
         """The envelope, less the messages that a bookmark covers."""
         if bookmark := self._bookmarks.find(body):
-            rest = body[: bookmark.start] + _PLACEHOLDER + body[bookmark.end :]
+            view = memoryview(body)
+            rest = b"".join([view[: bookmark.start], _PLACEHOLDER, view[bookmark.end :]])
             with contextlib.suppress(Unreadable):
-                envelope = self._api.open(_bounded(rest))
+                envelope = self._api.open(rest)
                 # The parser's word that what was cut out did begin the messages.
                 if len(envelope.messages) > LATEST and bytes(envelope.messages.pop(0)) == _PLACEHOLDER:
                     return envelope, bookmark
-        return self._api.open(_bounded(body)), None
+        return self._api.open(body), None
 
-    def _settled_digests(self, body: bytes, bookmark: Bookmark | None, messages: list[Raw]) -> bytes:
-        blocks, repeats = [bookmark.digests] if bookmark else [], bool(bookmark)
+    def _digest(self, messages: list[Raw], opening: bool) -> tuple[list[Piece], Digested]:
+        if slow := _is_slow(messages):
+            leave_loop()
+        parsed, digested = _parse(self._api, messages, opening, slow)
+        digested.slow = slow
+        return parsed, digested
+
+    def _digest_settled(self, body: bytes, bookmark: Bookmark | None, messages: list[Raw]) -> Digested:
+        if not messages:
+            return bookmark.digested if bookmark else Digested(b"", b"")
+        runs, repeats, size = [bookmark.digested] if bookmark else [], bool(bookmark), 0
         hashes = list(map(xxh3_64_digest, messages))
-        room = self._max_messages * PIECES_PER_MESSAGE * DIGEST_SIZE
         for at in range(0, len(messages), BLOCK):
-            opening = not blocks
+            opening = not runs
             key = xxh3_64_intdigest(b"".join(hashes[at : at + BLOCK]), opening)
-            if (digests := self._blocks.get(key)) is None:
-                digests = history_of(_without_system(_parse(self._api, messages[at : at + BLOCK]), opening))
-                self._blocks.put(key, digests)
+            if (block := self._blocks.get(key)) is None:
+                block = self._digest(messages[at : at + BLOCK], opening)[1]
+                self._blocks.put(key, block, block.size)
+                pace()
             else:
                 repeats |= opening
-            if (room := room - len(digests)) < 0:
-                raise TooLarge
-            blocks.append(digests)
-        digests = b"".join(blocks)
+            self._check_pieces(size := size + len(block.digests))
+            runs.append(block)
+        settled = _joined(runs)
         # A bookmark is of no use to a client that never begins alike twice.
-        if messages and repeats and len(body) > WORTH_SKIPPING:
-            self._bookmarks.advance(body, bookmark, messages, digests)
-        return digests
+        if repeats and len(body) > WORTH_SKIPPING:
+            self._bookmarks.advance(body, bookmark, messages, settled)
+        return settled
+
+    def _check_pieces(self, digest_bytes: int) -> None:
+        if digest_bytes > self._max_messages * PIECES_PER_MESSAGE * DIGEST_SIZE:
+            raise TooLarge

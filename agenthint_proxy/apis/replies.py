@@ -4,16 +4,26 @@ A stream is parsed as it comes only until its first token, and at its last event
 between, chunks are set aside and parsed in batches, which costs far less than one by one.
 """
 
+import enum
 from codecs import BOM_UTF8
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from agenthint_proxy.apis.base import Api, TooLarge
+import msgspec
+
+from agenthint_proxy.apis.base import Api, Assembler, TooLarge
 from agenthint_proxy.apis.codings import inflater_for
+from agenthint_proxy.apis.pacing import pace
 from agenthint_proxy.apis.sse import EventSplitter
+from agenthint_proxy.apis.stepwise import MAX_BUILT_BYTES
+from agenthint_proxy.config.keys import KIB, MIB
 from agenthint_proxy.facts.history import RESPONSE, TEXT, history_of
 from agenthint_proxy.facts.reply import Outcome, Reply
 
-BATCH_BYTES = 16 * 1024
+BATCH_BYTES = 16 * KIB
+QUICK_BYTES = 96 * KIB  # this much is parsed in a short time, whatever it holds
+SMALL_BYTES = MIB  # and a reply that holds this much is put together in a short time
+OBJECT_BYTES = 64
 
 
 class ReplyReader:
@@ -30,35 +40,101 @@ class ReplyReader:
         self.assembler = api.assembler()
         self.assembler.in_thread = in_thread
         self._inflater = inflater_for(content_encoding, max_bytes)
-        self._max_event_bytes, self._room = max_event_bytes, max_bytes
+        self._max_event_bytes, self._max_bytes = max_event_bytes, max_bytes
         self._events: EventSplitter | None = None  # stays None for a reply that is one JSON object
         self._last_event = self.assembler.last_event
         self._pending = bytearray()
-        self._batch = 0
+        self._inflating: Iterator[bytes] = iter(())
+        self._batch = self._parsed = 0
+        self._kept = self._parsed_when_measured = 0
 
-    def feed(self, chunk: bytes) -> bool:
-        """Take the next bytes. True when the assembler may have news."""
+    def take(self, chunk: bytes) -> bool:
+        """Set the next bytes aside. True when they may hold news, and `parse` must come before any more."""
         if self._inflater:
-            chunk = self._inflater.feed(chunk)
+            self._inflating = self._inflater.feed(chunk)
+            self._inflate()
+            return True
         self._pending += chunk
-        if len(self._pending) <= self._batch and self._last_event not in chunk:
-            return False
-        self._parse()
-        return True
+        return len(self._pending) > self._batch or self._last_event in chunk
 
-    def _parse(self) -> None:
+    def may_close(self, chunk: bytes) -> bool:
+        return self.is_stream and (self._inflater is not None or self._last_event in chunk or not self._batch)
+
+    @property
+    def is_stream(self) -> bool:
+        return self._events is not None
+
+    @property
+    def held_bytes(self) -> int:
+        """About how much memory the reply takes."""
+        window = self._parsed if self._inflater and self._inflater.has_long_window else 0
+        return self._unparsed + self._kept + self._unmeasured + window
+
+    @property
+    def is_slow_to_parse(self) -> bool:
+        if self._events is None and self._is_one_object():  # it is only set aside until its end
+            return self._inflater is not None and len(self._pending) > QUICK_BYTES
+        return self._unparsed > QUICK_BYTES or self._is_due_for_measuring
+
+    @property
+    def is_slow_to_finish(self) -> bool:
+        return self._unparsed > QUICK_BYTES or self._kept + self._unmeasured > SMALL_BYTES
+
+    @property
+    def _unparsed(self) -> int:
+        return len(self._pending) + (self._events.unfinished if self._events else 0)
+
+    @property
+    def _unmeasured(self) -> int:
+        return self._parsed - self._parsed_when_measured
+
+    @property
+    def _is_due_for_measuring(self) -> bool:
+        return self._unmeasured > max(SMALL_BYTES // 2, self._parsed // 8)
+
+    def _inflate(self) -> bool:
+        """Inflate some more. False when that was the last of it."""
+        for inflated in self._inflating:
+            self._pending += inflated
+            if len(self._pending) > QUICK_BYTES:
+                return True
+        return False
+
+    def _is_one_object(self) -> bool:
+        start = bytes(self._pending[:256]).removeprefix(BOM_UTF8).lstrip()
+        return start.startswith(b"{") or BOM_UTF8.startswith(start)
+
+    def parse(self) -> None:
+        if self._is_due_for_measuring:
+            self._measure()
+        more = True
+        while more and not self.assembler.closed:
+            more = self._inflate()
+            self._parse_pending()
+            pace()
+
+    def _measure(self) -> None:
+        """Most of a stream's bytes are framing, so only the assembler shows how much of it is kept."""
+        self._kept, self._parsed_when_measured = _size_of(self.assembler), self._parsed
+        if self._kept > MAX_BUILT_BYTES:
+            raise TooLarge
+
+    def _parse_pending(self) -> None:
         if self._events is None:
-            start = bytes(self._pending[:256]).removeprefix(BOM_UTF8).lstrip()
-            if start.startswith(b"{") or BOM_UTF8.startswith(start):
+            if self._is_one_object():
                 if len(self._pending) > self._max_event_bytes:
                     raise TooLarge
                 return
             self._events = EventSplitter(self._max_event_bytes)
             self._pending = self._pending.removeprefix(BOM_UTF8)
-        self.assembler.add_events(self._events.feed(bytes(self._pending)))
-        self._room -= len(self._pending)
-        self._pending.clear()
-        if self._room < 0:
+        pending, self._pending = bytes(self._pending), bytearray()
+        unfinished = self._events.unfinished
+        for at in range(0, len(pending), QUICK_BYTES):
+            if not self.assembler.closed:
+                self.assembler.add_events(self._events.feed(pending[at : at + QUICK_BYTES]))
+                pace()
+        self._parsed += len(pending) + unfinished - self._events.unfinished
+        if self._parsed > self._max_bytes:
             raise TooLarge
         # An event that is half here may be the last one.
         self._batch = BATCH_BYTES if self.assembler.speaking and not self._events.unfinished else 0
@@ -73,14 +149,18 @@ class ReplyReader:
         """What the bytes so far amount to. Call it once."""
         assembler = self.assembler
         if not assembler.closed:
-            self._parse()
+            self.parse()
             if self._events:
                 assembler.add_events(self._events.close())
-            elif self._pending.strip():
-                assembler.add_body(bytes(self._pending))
+            elif self._pending and not self._pending.isspace():
+                body, self._pending = bytes(self._pending), bytearray()
+                assembler.add_body(body)
         if assembler.failed or not assembler.finished:
             return Reply(Outcome.FAILED if assembler.failed else Outcome.INCOMPLETE, response=self.response)
+        if self._kept + self._unmeasured > SMALL_BYTES:
+            self._measure()
         output = assembler.result()
+        pace()
         return Reply(
             Outcome.COMPLETE,
             history_of(output.pieces),
@@ -93,3 +173,27 @@ class ReplyReader:
             tuple(map(history_of, output.other_choices)),
             output.compacts,
         )
+
+
+def _size_of(assembler: Assembler) -> int:
+    """About how much memory it takes once its texts are joined. One wide character widens all of them."""
+    waiting: list[object] = [assembler]
+    objects, characters, width = 0, 0, 1
+    while waiting:
+        value, objects = waiting.pop(), objects + 1
+        if isinstance(value, str):
+            characters, width = characters + len(value), width if value.isascii() else 4
+        elif isinstance(value, msgspec.Raw):
+            characters += len(value)
+        elif members := _members(value):
+            waiting += filter(None, members)
+        pace()
+    return OBJECT_BYTES * objects + width * characters
+
+
+def _members(value: object) -> Iterable[object]:
+    if isinstance(value, msgspec.Struct):
+        return msgspec.structs.astuple(value)
+    if isinstance(value, list | dict):
+        return value.values() if isinstance(value, dict) else value
+    return vars(value).values() if hasattr(value, "__dict__") and not isinstance(value, enum.Enum) else ()

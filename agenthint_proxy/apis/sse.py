@@ -3,6 +3,9 @@
 import re
 
 from agenthint_proxy.apis.base import TooLarge
+from agenthint_proxy.apis.pacing import pace
+
+MAX_LINES = 50_000  # in one event, beside those that come with its end
 
 _DATA = re.compile(rb"\ndata:(.*(?:\ndata:.*)*)")
 _ERROR_FIELD, _ERROR_PAYLOAD = b"\nerror:", b'{"type":"error","error":true}'  # older llama.cpp
@@ -13,10 +16,12 @@ class EventSplitter:
         self._limit = max_event_bytes
         self._open = bytearray(b"\n")  # the event that has not ended, from the line end before it
         self._after_cr = False
+        self._lines = 0
 
     @property
-    def unfinished(self) -> bool:
-        return len(self._open) > 1
+    def unfinished(self) -> int:
+        """How many bytes have come of an event that has not ended."""
+        return len(self._open) - 1
 
     def feed(self, data: bytes) -> list[bytes]:
         """The data of each event that ends in these bytes."""
@@ -31,10 +36,15 @@ class EventSplitter:
         buffer, searched = self._open, len(self._open) - 1
         buffer += data
         end = buffer.rfind(b"\n\n", searched) + 1
+        self._lines = 0 if end else self._lines + data.count(b"\n")
+        if self._lines > MAX_LINES:
+            raise TooLarge
         error = buffer.find(_ERROR_FIELD, 0, end)
+        pace()
         payloads: list[bytes] = _DATA.findall(buffer, 0, end if error < 0 else error)
         if len(buffer) > self._limit and max([len(buffer) - end, *map(len, payloads)]) > self._limit:
             raise TooLarge
+        pace()
         if b"\n" in b"".join(payloads):
             payloads = [payload.replace(b"\ndata:", b"\n") for payload in payloads]
         if error >= 0:

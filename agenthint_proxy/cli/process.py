@@ -5,13 +5,16 @@ import contextlib
 import ctypes
 import gc
 import sys
+import threading
+import time
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
-from agenthint_proxy.config.keys import MIB
+from agenthint_proxy.config.keys import LARGE_BYTES, MIB
 from agenthint_proxy.telemetry.logs import Log
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
+TRIM_EVERY_S = 2
 MAX_OPEN_FILES = 65_536
 YOUNG_OBJECTS = 20_000
 
@@ -19,7 +22,7 @@ Result = TypeVar("Result")
 
 
 def run(main: Coroutine[Any, Any, Result], log: Log) -> Result:
-    _keep_freed_memory()
+    _tune_allocator()
     gc.set_threshold(YOUNG_OBJECTS)
     try:
         from uvloop import new_event_loop
@@ -33,11 +36,24 @@ def run(main: Coroutine[Any, Any, Result], log: Log) -> Result:
         return runner.run(main)
 
 
-def _keep_freed_memory() -> None:
-    """By default glibc maps and unmaps every large body, and the page faults double its CPU cost."""
-    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        mallopt(M_MMAP_THRESHOLD, 16 * MIB)
-        mallopt(M_TRIM_THRESHOLD, 32 * MIB)
+def _tune_allocator() -> None:
+    """By default glibc maps and unmaps every body, and the page faults double its CPU cost.
+
+    So the memory of ordinary bodies is reused, and what lies unused goes back every few seconds.
+    """
+    libc = ctypes.CDLL(None) if sys.platform == "linux" else None
+    if libc is None or not hasattr(libc, "malloc_trim"):  # only glibc has it
+        return
+    libc.mallopt(M_MMAP_THRESHOLD, LARGE_BYTES)
+    libc.mallopt(M_TRIM_THRESHOLD, 32 * MIB)
+    libc.mallopt(M_ARENA_MAX, 1)  # a thread's own arena is never trimmed whole
+
+    def trim() -> None:
+        while True:
+            time.sleep(TRIM_EVERY_S)
+            libc.malloc_trim(0)
+
+    threading.Thread(target=trim, name="trim", daemon=True).start()
 
 
 def raise_file_limit() -> None:

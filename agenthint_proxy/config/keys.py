@@ -96,6 +96,7 @@ class Reporting(Section):
 class Limits(Section):
     max_request_bytes: Positive = 512 * MIB
     max_inspect_bytes: Positive = 64 * MIB
+    max_held_bytes: Positive = 128 * MIB
     max_inflated_bytes: Positive = 64 * MIB
     max_messages: Positive = 100_000
     max_event_bytes: Positive = 32 * MIB
@@ -105,6 +106,7 @@ class Limits(Section):
     max_hook_bytes: Positive = 16 * MIB
     max_sessions: Positive = 10_000
     upload_idle_ms: Positive = 60_000
+    client_keep_alive_ms: Positive = 120_000
     connect_timeout_ms: Positive = 10_000
     upstream_idle_ms: Count = 0
     upstream_keep_alive_ms: Positive = 4000

@@ -14,12 +14,12 @@ from aiohttp import web
 
 from agenthint_proxy.config.keys import Limits
 from agenthint_proxy.control.access import Access
+from agenthint_proxy.control.bodies import Bodies
 from agenthint_proxy.control.events import read_event
 from agenthint_proxy.control.hooks import Hooks
 from agenthint_proxy.control.status import SESSIONS_SHOWN, Status
 from agenthint_proxy.facts.ids import session_id_from
 from agenthint_proxy.net.refusal import Refusal
-from agenthint_proxy.relay.upload import Upload
 from agenthint_proxy.sessions.events import AmbiguousSession, Events, UnknownSession
 
 PREFIX = "/agenthint"
@@ -52,6 +52,7 @@ class Control:
         self._status, self._events, self._access, self._limits = status, events, access, limits
         self._registry = status.tracker.registry
         self._hooks = Hooks(events, self._registry)
+        self._bodies = Bodies(limits.upload_idle_ms)
         self._endpoints = {
             "": ("GET", self._overview),
             "healthz": ("GET", self._health),
@@ -102,7 +103,8 @@ class Control:
         return web.Response(text=html, content_type="text/html", headers=headers)
 
     async def _event(self, request: web.BaseRequest, _: str) -> web.Response:
-        event = read_event(await self._body(request, self._limits.max_control_bytes))
+        async with self._bodies.read(request, self._limits.max_control_bytes) as body:
+            event = read_event(body)
         try:
             session = self._events.session_for(event)
         except UnknownSession as error:
@@ -113,11 +115,6 @@ class Control:
         return _json({"session_id": session.id, "state": session.life.state})
 
     async def _hook(self, request: web.BaseRequest, agent: str) -> web.Response:
-        self._hooks.take(agent, await self._body(request, self._limits.max_hook_bytes))
+        async with self._bodies.read(request, self._limits.max_hook_bytes) as body:
+            await self._hooks.take(agent, body)
         return _json({})  # an agent reads the answer as the hook's verdict, and this one is "carry on"
-
-    async def _body(self, request: web.BaseRequest, limit: int) -> bytes:
-        # A page can post a form or plain text to any address without asking, but not JSON.
-        if request.headers.get("Content-Type", "").partition(";")[0].strip().lower() != "application/json":
-            raise Refusal(415, "json_required", "send Content-Type: application/json")
-        return await Upload(request, limit, self._limits.upload_idle_ms).hold(limit) or b""

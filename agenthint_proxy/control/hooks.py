@@ -6,6 +6,8 @@ from agenthint_proxy.agents import BY_NAME, hooks
 from agenthint_proxy.agents.base import Agent
 from agenthint_proxy.apis.base import Unreadable
 from agenthint_proxy.apis.decoding import Decoder
+from agenthint_proxy.apis.pacing import Worker
+from agenthint_proxy.apis.recent import Recent
 from agenthint_proxy.facts.event import Event
 from agenthint_proxy.net.refusal import Refusal
 from agenthint_proxy.sessions.events import Events, UnknownSession
@@ -22,15 +24,17 @@ _payload = Decoder(hooks.Payload)
 class Hooks:
     def __init__(self, events: Events, registry: Registry) -> None:
         self._events, self._registry = events, registry
-        self._aliases: dict[str | None, str] = {}
+        self._worker = Worker()
+        self._aliases: Recent[str] = Recent(MAX_ALIASES)
         """From an id that only the agent's hooks use to the session it stands for."""
 
-    def take(self, agent_name: str, body: bytes) -> None:
+    async def take(self, agent_name: str, body: bytes) -> None:
         agent = _HOOKED.get(agent_name)
         if agent is None:
             raise Refusal(404, "unknown_agent", f"hooks are taken from: {', '.join(_HOOKED)}")
         try:
-            event = hooks.event_of(_payload(body), agent)
+            payload = await self._worker.run(lambda: _payload(body), len(body))
+            event = hooks.event_of(payload, agent)
         except Unreadable:
             raise Refusal(
                 400, "malformed_hook", "the body must be a JSON object with hook_event_name"
@@ -46,14 +50,9 @@ class Hooks:
                 return self._events.session_for(event)
         known = self._registry.get(event.session_id or "")
         if known is None and len(callers := self._events.with_tool_call(event.call_id)) == 1:
-            self._remember(event.session_id, callers[0])
+            self._aliases.put(event.session_id, callers[0].id)
             return callers[0]
-        return known or self._registry.get(self._aliases.get(event.session_id, ""))
-
-    def _remember(self, alias: str | None, session: Session) -> None:
-        self._aliases[alias] = session.id
-        if len(self._aliases) > MAX_ALIASES:
-            del self._aliases[next(iter(self._aliases))]
+        return known or self._registry.get(self._aliases.get(event.session_id) or "")
 
 
 def _may_start_turn(agent: Agent, session: Session) -> bool:

@@ -74,11 +74,14 @@ class Composer:
         document = self.dialect.document(hint)
         return encoding.encode(document, self.dialect.shedding) if document else None
 
+    def session_header(self, session_id: str) -> dict[str, str]:
+        """What makes the router keep a session on one replica."""
+        name = self._router.session
+        return {name: header_value(pi.wire_id(session_id))} if name else {}
+
     def other_headers(self, hint: Hint) -> dict[str, str]:
         router, session = self._router, hint.session
-        headers = {}
-        if router.session:
-            headers[router.session] = header_value(pi.wire_id(session.id))
+        headers = self.session_header(session.id)
         if router.parent and session.parent_id:
             headers[router.parent] = header_value(pi.wire_id(session.parent_id))
         if router.priority and hint.priority:

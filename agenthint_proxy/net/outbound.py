@@ -15,6 +15,7 @@ from yarl import URL
 from agenthint_proxy.config.keys import Limits
 
 BAD_ENVIRONMENT = "SSL_CERT_FILE is not a readable PEM file, or HTTP(S)_PROXY is not a URL"
+OUT_OF_FILES = "out_of_files"
 TCP_KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 15, "TCP_KEEPCNT": 4}
 
 
@@ -109,6 +110,8 @@ def client_for(url: URL, limits: Limits, **options: Any) -> aiohttp.ClientSessio
 
 def explain(error: BaseException) -> tuple[str, str]:
     """A code and a cause. The exception's own text is not used: it holds the URL."""
+    if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
+        return OUT_OF_FILES, "out of open files, of which each call takes two; raise the limit (ulimit -n)"
     if isinstance(error, aiohttp.ConnectionTimeoutError):
         return "connect_timeout", "the connection timed out"
     if isinstance(error, TimeoutError):

@@ -18,6 +18,7 @@ _HOP_BY_HOP = (
     "Transfer-Encoding",
     "Upgrade",
 )
+LOCATIONS = istr("Location"), istr("Content-Location")
 NOT_DOWNSTREAM = tuple(map(istr, _HOP_BY_HOP))
 NOT_UPSTREAM = tuple(map(istr, (*_HOP_BY_HOP, "Host", "Expect", SESSION_HEADER, PARENT_HEADER, KIND_HEADER)))
 

@@ -7,69 +7,41 @@ import ipaddress
 import os
 import socket
 from collections.abc import Awaitable, Callable
-from functools import partial
+from typing import cast
 
 from aiohttp import web
 from yarl import URL
 
 from agenthint_proxy.config.environment import reachable
-from agenthint_proxy.config.keys import MIB, Config
+from agenthint_proxy.config.keys import KIB, Config
 from agenthint_proxy.config.loading import ConfigError
-from agenthint_proxy.net.refusal import Refusal
+from agenthint_proxy.relay.aiohttp_internals import ClientConnection
+from agenthint_proxy.relay.silent_connections import CHECK_EVERY, SilentConnections
 from agenthint_proxy.telemetry.logs import Log
 
 BACKLOG = 4096
+READ_BUFFER_BYTES = 256 * KIB  # a connection is paused at twice this
 DRAIN_POLL_S = 0.02
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
 
-class _Connection(web.RequestHandler):
-    __slots__ = ()
-
-    def handle_error(
-        self,
-        request: web.BaseRequest,
-        status: int = 500,
-        exc: BaseException | None = None,
-        message: str | None = None,
-    ) -> web.StreamResponse:
-        """aiohttp's own answer quotes the offending line, which may hold a key."""
-        super().handle_error(request, status, exc)
-        if status == 400:
-            refusal = Refusal(400, "bad_request", "this is not valid HTTP, or its headers are past the limit")
-        else:
-            refusal = Refusal(status, "internal_error", "the request could not be served; see the log")
-        response = refusal.response()
-        response.force_close()
-        return response
-
-
 class Listener:
-    def __init__(self, server: web.Server, sockets: asyncio.Server) -> None:
-        self._server, self._sockets = server, sockets
-        self._bound = [listening.getsockname()[:2] for listening in sockets.sockets]
-        address, port = self._bound[0]
-        self.url = str(URL.build(scheme="http", host=reachable(address), port=port))
+    def __init__(self, handler: Handler, config: Config, log: Log) -> None:
+        self._server = web.Server(handler, handler_cancellation=True)
+        self._config, self._logger = config, log.library_logger()
+        self._silent, self._accepted = SilentConnections(config.limits, log), 0
 
     @classmethod
     async def open(cls, handler: Handler, config: Config, log: Log) -> "Listener":
-        loop, limits, host = asyncio.get_running_loop(), config.limits, config.host.strip("[]")
-        server = web.Server(handler, handler_cancellation=True)
-        connection = partial(
-            _Connection,
-            server,
-            loop=loop,
-            auto_decompress=False,
-            access_log=None,  # type: ignore[arg-type]
-            logger=log.library_logger(),
-            read_bufsize=MIB,
-            max_line_size=limits.max_header_bytes,
-            max_field_size=limits.max_header_bytes,
-            max_headers=limits.max_headers,
-        )
+        self = cls(handler, config, log)
+        await self._listen()
+        return self
+
+    async def _listen(self) -> None:
+        loop, config, host = asyncio.get_running_loop(), self._config, self._config.host.strip("[]")
         try:
-            return cls(server, await loop.create_server(connection, host, config.port, backlog=BACKLOG))
+            self._sockets = await loop.create_server(self._accept, host, config.port, backlog=BACKLOG)
         except (OSError, UnicodeError) as error:
             number = getattr(error, "errno", None) or 0
             if number == errno.EADDRINUSE:
@@ -78,6 +50,36 @@ class Listener:
                 ) from None
             cause = os.strerror(number).lower() if number in errno.errorcode else "no such address"
             raise ConfigError(f"cannot listen on {host} port {config.port}: {cause}") from None
+        self._bound = [listening.getsockname()[:2] for listening in self._sockets.sockets]
+        address, port = self._bound[0]
+        self.url = str(URL.build(scheme="http", host=reachable(address), port=port))
+        self._sweeping = asyncio.create_task(self._sweep())
+
+    @property
+    def _connections(self) -> list[ClientConnection]:
+        return cast(list[ClientConnection], self._server.connections)
+
+    def _accept(self) -> ClientConnection:
+        self._accepted += 1
+        if self._accepted % CHECK_EVERY == 0:
+            self._silent.make_room(self._connections)
+        limits = self._config.limits
+        return ClientConnection(
+            self._server,
+            loop=asyncio.get_running_loop(),
+            auto_decompress=False,
+            access_log=None,
+            logger=self._logger,
+            read_bufsize=READ_BUFFER_BYTES,
+            max_line_size=limits.max_header_bytes,
+            max_field_size=limits.max_header_bytes,
+            max_headers=limits.max_headers,
+        )
+
+    async def _sweep(self) -> None:
+        while True:
+            await asyncio.sleep(self._silent.interval_s)
+            self._silent.close_overdue(self._connections)
 
     async def is_reached_by(self, url: URL) -> bool:
         addresses = [address for address, port in self._bound if port == url.port]
@@ -89,6 +91,7 @@ class Listener:
     async def close(self, is_busy: Callable[[], object], grace_s: float) -> None:
         """Stop listening, give open calls their time, then cut whatever is left."""
         self._sockets.close()
+        self._sweeping.cancel()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(grace_s):
                 while is_busy() or self._has_unsent_bytes():

@@ -2,7 +2,7 @@
 
 import re
 from typing import NamedTuple
-from urllib.parse import unquote
+from urllib.parse import unquote, urljoin, urlsplit
 
 from yarl import URL
 
@@ -17,6 +17,7 @@ class Route(NamedTuple):
     url: URL
     path: str
     session_id: str | None = None
+    session_prefix: str = ""
 
 
 def not_a_forward_proxy() -> Refusal:
@@ -65,7 +66,7 @@ class Routes:
             session_id, path = unquote(prefix[1], errors="backslashreplace"), path[prefix.end() :]
         if self._base and (path == "/v1" or path.startswith("/v1/")):
             path = path[len("/v1") :]
-        return Route(self._url(path, query), path, session_id)
+        return Route(self._url(path, query), path, session_id, prefix[0] if prefix else "")
 
     def _absolute(self, target: str) -> Route:
         try:
@@ -83,6 +84,25 @@ class Routes:
             return self.route(url.raw_path_qs)
         path = url.raw_path.removeprefix(self._base)
         return Route(self._url(path, url.raw_query_string), path)
+
+    def location_for_client(self, location: str, route: Route) -> str:
+        """An address in a reply, which the upstream wrote for its own paths and the client reads by ours."""
+        try:
+            target = urlsplit(urljoin(str(route.url), location))
+            if URL(f"{target.scheme}://{target.netloc}").origin() != self.upstream.origin():
+                return location
+        except ValueError:
+            return location
+        if "://" in location.partition("?")[0]:  # it means the same wherever it is read
+            return location
+        # The configured query may hold a key, and is added again when the client comes back.
+        ours = self._query.split("&")
+        query = "&".join(pair for pair in target.query.split("&") if pair not in ours)
+        if not f"{target.path}/".startswith(f"{self._base}/") or target.path.startswith("//"):
+            return target._replace(query=query).geturl()  # no path of the proxy leads there
+        path = f"/v1{target.path.removeprefix(self._base)}" if self._base else target.path
+        prefix = route.session_prefix if f"{path}/".startswith("/v1/") else ""
+        return target._replace(scheme="", netloc="", path=prefix + path, query=query).geturl()
 
     def _url(self, path: str, query: str) -> URL:
         if self._base and _climbs_out(path):

@@ -1,6 +1,7 @@
-"""A request's body: held where it can be inspected, streamed where it cannot."""
+"""A request's body: held where it can be read, streamed where it cannot."""
 
 import asyncio
+import io
 from collections.abc import AsyncIterator
 
 from aiohttp import web
@@ -8,72 +9,96 @@ from aiohttp.http import HttpProcessingError
 
 from agenthint_proxy.config.keys import LARGE_BYTES, MIB
 from agenthint_proxy.net.refusal import Refusal
+from agenthint_proxy.observe.memory_budget import Reservation
 
 SLICE_BYTES = MIB // 2
 
 
 class Upload:
-    def __init__(self, request: web.BaseRequest, limit: int, idle_ms: int) -> None:
-        self._request, self._limit, self._idle_s = request, limit, idle_ms / 1000
-        self._held: list[bytes] = []
+    """Raises Refusal when the client's side fails. It alone holds the bytes, until they are sent."""
+
+    def __init__(
+        self, request: web.BaseRequest, limit: int, idle_ms: int, reservation: Reservation | None = None
+    ) -> None:
+        self._content, self._announced = request.content, request.content_length or 0
+        self._limit, self._idle_s, self._reservation = limit, idle_ms / 1000, reservation
         self._size = 0
+        self.held = b""
+        self.is_whole = False
+        """Whether `held` is all of the body."""
+        self.found_no_room = False
         self.refusal: Refusal | None = None
         """Why streaming stopped. The HTTP client hides it behind an error of its own."""
-
-    async def hold(self, at_most: int) -> bytes | None:
-        """The whole body. None when it is larger, and must be streamed."""
-        request = self._request
-        announced = request.content_length or 0
-        if announced > self._limit:
+        if self._announced > limit:
             raise self._too_large()
         if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
             request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        if announced > at_most:
-            return None
-        while self._size <= at_most:
-            if request.content.at_eof():
-                held, self._held = self._held, []
-                # Joining releases the GIL, so a thread keeps a large body from holding up other streams.
-                return await asyncio.to_thread(b"".join, held) if self._size > LARGE_BYTES else b"".join(held)
-            self._held.append(await self._next_chunk())
-        return None
 
-    async def stream(self) -> AsyncIterator[bytes]:
-        self._held.reverse()
-        while self._held:
-            yield self._held.pop()
-        while chunk := await self._next_chunk():
-            yield chunk
+    async def hold(self, at_most: int) -> bool:
+        """Read on until the body is whole. False when it is larger, or the budget has no room for it."""
+        if self.is_whole or not self._may_hold(self._announced, at_most):
+            return self.is_whole
+        first = self.held or await self._next_chunk()
+        fits = self._may_hold(self._size, at_most)
+        if fits and not self._content.at_eof():
+            # One buffer, where joining the chunks would need twice the memory.
+            buffer = io.BytesIO(bytes(self._announced))
+            buffer.write(first)
+            while fits and not self._content.at_eof():
+                buffer.write(await self._next_chunk())
+                fits = self._may_hold(self._size, at_most)
+            buffer.truncate()
+            first = buffer.getvalue()
+        self.held, self.is_whole = first, fits
+        return fits
+
+    def _may_hold(self, size: int, at_most: int) -> bool:
+        if size > at_most:
+            return False
+        if self._reservation and size >= self._announced:
+            self.found_no_room = not self._reservation.resize(size)
+        return not self.found_no_room
+
+    async def pieces(self) -> AsyncIterator[bytes]:
+        """The body, once: what is held, and then the rest as it arrives."""
+        if len(self.held) > LARGE_BYTES:  # one write would copy it whole, and hold up every other stream
+            for start in range(0, len(self.held), SLICE_BYTES):
+                yield self.held[start : start + SLICE_BYTES]
+                await asyncio.sleep(0)
+        elif self.held:
+            yield self.held
+        self.release()
+        while not self._content.at_eof():
+            yield await self._next_chunk()
+
+    def release(self) -> None:
+        self.held = b""
+        if self._reservation:
+            self._reservation.release()
 
     async def _next_chunk(self) -> bytes:
-        content = self._request.content
         try:
-            chunk = content.read_nowait()
-            if not chunk:
+            chunk = self._content.read_nowait()
+            if not chunk and not self._content.at_eof():
                 async with asyncio.timeout(self._idle_s):
-                    chunk = await content.readany()
+                    chunk = await self._content.readany()
         except TimeoutError:
-            self.refusal = Refusal(
+            raise self._refuse(
                 408, "upload_timeout", f"the request's body stalled for {self._idle_s:g} s"
-            )
-            raise self.refusal from None
+            ) from None
         except (web.RequestPayloadError, HttpProcessingError):
-            self.refusal = Refusal(400, "bad_framing", "the request's body is not framed as HTTP requires")
-            raise self.refusal from None
+            raise self._refuse(
+                400, "bad_framing", "the request's body is not framed as HTTP requires"
+            ) from None
         self._size += len(chunk)
         if self._size > self._limit:
             raise self._too_large()
         return chunk
 
     def _too_large(self) -> Refusal:
-        self.refusal = Refusal(
-            413, "request_too_large", f"the request is over the limit of {self._limit} bytes"
-        )
-        return self.refusal
+        return self._refuse(413, "request_too_large", f"the request is over the limit of {self._limit} bytes")
 
-
-async def in_slices(body: bytes) -> AsyncIterator[memoryview]:
-    """One write would copy a large body whole, and hold up every other stream meanwhile."""
-    for start in range(0, len(body), SLICE_BYTES):
-        yield memoryview(body)[start : start + SLICE_BYTES]
-        await asyncio.sleep(0)
+    def _refuse(self, status: int, code: str, message: str) -> Refusal:
+        # Two objects: the one that is raised holds the frames that hold this upload, and must make no cycle.
+        self.refusal = Refusal(status, code, message)
+        return Refusal(status, code, message)

@@ -29,5 +29,6 @@ def reply_of(api, sent, **options):
     """`sent` is a whole body, or a list of events."""
     reader = reader_of(api, **options)
     for chunk in map(wire.event, sent) if isinstance(sent, list) else [json.dumps(sent).encode()]:
-        reader.feed(chunk)
+        if reader.take(chunk):
+            reader.parse()
     return reader.reply()

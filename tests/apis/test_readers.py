@@ -27,7 +27,8 @@ def read_reply(api, chunks, coding=""):
     reader = ReplyReader(api_at(wire.PATHS[api]), coding, 1 << 20, 1 << 24)
     try:
         for chunk in chunks:
-            reader.feed(chunk)
+            if reader.take(chunk):
+                reader.parse()
             if reader.assembler.closed:
                 break
         return reader.reply()

@@ -145,7 +145,8 @@ def test_each_last_event_ends_the_stream_as_it_arrives(status, outcome):
     reader = reader_of("responses")
     for event in streamed(ANSWER, status=status):
         assert not reader.assembler.closed
-        reader.feed(wire.event(event))
+        reader.take(wire.event(event))
+        reader.parse()
     assert reader.assembler.closed
     reply = reader.reply()
     assert reply.outcome == outcome

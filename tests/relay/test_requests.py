@@ -117,12 +117,12 @@ async def test_ids_and_tool_names_outside_ascii_stay_inert_in_headers(start):
 
 async def test_a_redirect_is_passed_on_and_not_followed(world):
     async def moved(_):
-        return web.Response(status=302, headers={"Location": "/elsewhere"})
+        return web.Response(status=302, headers={"Location": "/v1/elsewhere"})
 
     sent = await world.send(answer=moved)
     assert (sent.response.status, sent.response.headers["Location"], len(world.provider.received)) == (
         302,
-        "/elsewhere",
+        "/v1/elsewhere",
         1,
     )
 

@@ -29,19 +29,20 @@ class Direct:
     async def begin(self, body, path, headers=None):
         """Returns what the provider would receive, and a function that delivers the answer."""
         api, data = api_at(path), json.dumps(body).encode()
-        watch = await self.observer.observe(api, CIMultiDict(headers or {}), data, None)
+        added, watch = await self.observer.observe(api, CIMultiDict(headers or {}), data, None)
 
         def finish(answer):
             watch.reply_started(answer if isinstance(answer, int) else 200, "")
             for chunk in (
                 () if isinstance(answer, int) else wire.reply_chunks(api.name, answer, body["stream"])
             ):
-                watch.feed(chunk)
+                watch.take(chunk)
+                watch.read()
             watch.end()
             assert not self.log.faults, self.log.last_fault
 
         assert watch, self.log.last_fault
-        return Received("POST", path, watch.headers, data), finish
+        return Received("POST", path, added, data), finish
 
     async def send(self, body, answer, path, headers=None, takes_ms=0):
         received, finish = await self.begin(body, path, headers)

@@ -1,0 +1,79 @@
+"""Remembers where the known beginning of a request's messages ends. Only digests and offsets are kept."""
+
+from msgspec import Raw, Struct
+from xxhash import xxh3_64_intdigest
+
+from agenthint_proxy.apis.pacing import pace
+from agenthint_proxy.apis.recent import Recent
+
+STRIDE, WINDOW = 8192, 256
+WORTH_SKIPPING = 2 * STRIDE
+MAX_START = 4 << 20  # the messages are looked for only this far into a body
+ENTRY_BYTES = 400  # what a remembered entry takes beside its contents
+
+
+class Digested(Struct, gc=False):
+    """What a run of messages reads as."""
+
+    digests: bytes
+    counts: bytes
+    """An array of unsigned ints: how many digests of the history each message gave."""
+    slow: bool = False
+    """The first few of them take too long to parse on the event loop."""
+
+    @property
+    def size(self) -> int:
+        return ENTRY_BYTES + len(self.digests) + len(self.counts)
+
+
+class Bookmark(Struct, gc=False):
+    """A body's bytes from `start` to `end`, whose hash is `digest`, were its first `count` messages."""
+
+    start: int
+    end: int
+    count: int
+    digested: Digested
+    digest: int
+
+
+def _key(body: bytes, offset: int) -> int:
+    offset -= offset % STRIDE
+    return xxh3_64_intdigest(body[offset - WINDOW : offset], offset)
+
+
+def _digest(body: bytes, start: int, end: int) -> int:
+    return xxh3_64_intdigest(memoryview(body)[start:end])
+
+
+class Bookmarks:
+    """Filed under a window of bytes shortly before their end, so a body finds its own with no parsing."""
+
+    def __init__(self, capacity_bytes: int) -> None:
+        self._by_window: Recent[Bookmark] = Recent(capacity_bytes)
+
+    def find(self, body: bytes) -> Bookmark | None:
+        for offset in range(len(body), STRIDE, -STRIDE):
+            if bookmark := self._by_window.get(_key(body, offset)):
+                return bookmark if _digest(body, bookmark.start, bookmark.end) == bookmark.digest else None
+        return None
+
+    def advance(
+        self, body: bytes, bookmark: Bookmark | None, messages: list[Raw], digested: Digested
+    ) -> None:
+        """Move the bookmark, or a new one, past these next messages. `digested` covers all up to there."""
+        first = memoryview(messages[0])[:WINDOW]
+        start = bookmark.start if bookmark else body.find(first, 0, MAX_START)
+        end = bookmark.end if bookmark else start
+        for message in messages:
+            at = body.find(b"{", end)
+            # They do not line up if they came from a repaired copy, or if the first occurs twice.
+            if start < 0 or body[end:at].strip() != b"," * (end > start) or not body.startswith(message, at):
+                return
+            end = at + len(message)
+        pace()
+        if bookmark:
+            self._by_window.drop(_key(body, bookmark.end))
+        if end - start > WORTH_SKIPPING:
+            count = len(messages) + (bookmark.count if bookmark else 0)
+            moved = Bookmark(start, end, count, digested, _digest(body, start, end))
+            self._by_window.put(_key(body, end), moved, digested.size)

@@ -1,0 +1,155 @@
+"""One model call's observation, from its placing to its single ending."""
+
+from typing import TYPE_CHECKING, Any
+
+from agenthint_proxy.apis.base import Api, TooLarge, Unreadable
+from agenthint_proxy.apis.replies import SMALL_BYTES, ReplyReader
+from agenthint_proxy.facts.ids import header_value
+from agenthint_proxy.facts.reply import Outcome, Reply
+from agenthint_proxy.observe.memory_budget import Reservation
+from agenthint_proxy.sessions.tracker import Attempt
+
+if TYPE_CHECKING:
+    from agenthint_proxy.observe.observer import Observer
+
+
+class CallObservation:
+    """Follows one call's reply. No method raises, and it ends once, however often it is told to."""
+
+    def __init__(self, observer: "Observer", api: Api[Any], attempt: Attempt, in_thread: bool) -> None:
+        self.session_id = header_value(attempt.session.id) if attempt.session else None
+        self.has_news = False
+        """`read` must be called before the next chunk is taken."""
+        self._observer, self._api, self._attempt = observer, api, attempt
+        self._in_thread = in_thread
+        self._reservation = Reservation(observer.budget)
+        self._reader: ReplyReader | None = None
+        self._has_last_chunk = self._ended = False
+
+    def reply_started(self, status: int, content_encoding: str) -> None:
+        self._attempt.record.status = status
+        if not 200 <= status < 300:
+            self.end(Outcome.FAILED)
+            return
+        limits = self._observer.limits
+        try:
+            self._reader = ReplyReader(
+                self._api,
+                content_encoding,
+                limits.max_event_bytes,
+                limits.max_inflated_bytes,
+                self._in_thread,
+            )
+        except Exception as error:
+            self._stop_reading(error)
+
+    def take(self, chunk: bytes, is_last: bool = False) -> bool:
+        """Set a chunk aside. True when it takes long to read: `read_in_worker` must then come before it is
+        passed on, or the client's next request could overtake the reading."""
+        try:
+            if (reader := self._reader) is None or not (reader.take(chunk) or is_last):
+                return False
+            self.has_news, self._has_last_chunk = True, is_last
+            self._reserve(reader)
+            return reader.is_slow_to_parse or (
+                reader.is_slow_to_finish and (is_last or reader.may_close(chunk))
+            )
+        except Exception as error:
+            self._stop_reading(error)
+            return False
+
+    def read(self) -> None:
+        self.has_news = False
+        try:
+            if reader := self._reader:
+                reader.parse()
+                self._note_first_token(reader)
+                # A client may send its next request on the last event, before the stream is closed.
+                if reader.assembler.closed and not reader.is_slow_to_finish:
+                    self.end()
+        except Exception as error:
+            self._stop_reading(error)
+
+    async def read_in_worker(self) -> None:
+        reader, self._reader, self.has_news = self._reader, None, False  # the thread has it to itself
+        assert reader is not None
+
+        def parse() -> Reply | None:
+            reader.parse()
+            return reader.reply() if self._has_last_chunk or reader.assembler.closed else None
+
+        try:
+            reply = await self._observer.worker.run_in_thread(parse, reader.held_bytes)
+            self._note_first_token(reader)
+            if reply:
+                self._finish(reply)
+            else:
+                self._reserve(reader)
+                self._reader = reader
+        except Exception as error:
+            self._stop_reading(error)
+
+    def _reserve(self, reader: ReplyReader) -> None:
+        if (beyond_small := reader.held_bytes - SMALL_BYTES) > 0 and not self._reservation.resize(
+            beyond_small
+        ):
+            raise TooLarge
+
+    def _note_first_token(self, reader: ReplyReader) -> None:
+        record = self._attempt.record
+        if reader.assembler.speaking and reader.is_stream and record.first_token is None:
+            record.first_token = self._observer.tracker.clock()
+            self._observer.counters.first_token(max(0, record.first_token - record.started) / 1000)
+
+    def _stop_reading(self, error: Exception) -> None:
+        self._reader = None
+        self._reservation.release()
+        if not isinstance(error, Unreadable):
+            self._observer.log.fault("reply_reading", error)
+
+    def end(self, interruption: Outcome | None = None) -> None:
+        """`interruption` is FAILED when the upstream broke off, ABANDONED when the client left."""
+        if self.has_news:
+            self.read()
+        if self._ended:
+            return
+        reply = Reply(interruption or Outcome.UNREAD)
+        try:
+            if reader := self._reader:
+                if interruption is not Outcome.FAILED and not reader.is_slow_to_finish:
+                    read = reader.reply()
+                    if interruption is None or read.outcome is Outcome.COMPLETE:
+                        reply = read
+                reply.response = reader.response
+        except Exception as error:
+            self._stop_reading(error)
+        self._finish(reply)
+
+    def _finish(self, reply: Reply) -> None:
+        self._ended, self._reader = True, None
+        self._reservation.release()
+        try:
+            self._observer.tracker.finish(self._attempt, reply)
+            self._count(reply)
+        except Exception as error:
+            self._observer.log.fault("session_lookup", error)
+
+    def _count(self, reply: Reply) -> None:
+        counters, record, usage = self._observer.counters, self._attempt.record, reply.usage
+        counters.calls[self._api.name, record.kind, reply.outcome] += 1
+        counters.input_tokens += usage.input or 0
+        counters.output_tokens += usage.output or 0
+        if usage.cached is not None:
+            counters.cached_tokens += usage.cached
+            counters.input_tokens_with_cache_report += usage.input or 0
+        if self._observer.log.verbose:
+            self._observer.log(
+                "debug",
+                "call",
+                session=self.session_id,
+                call_index=record.call_index,
+                epoch=record.epoch,
+                kind=record.kind,
+                evidence=record.evidence,
+                outcome=reply.outcome.value,
+            )

@@ -1,0 +1,68 @@
+"""What would take long is read off the event loop, or not at all. benchmarks/fairness.py times it."""
+
+import json
+import threading
+
+import pytest
+
+from agenthint_proxy.apis import content
+from benchmarks.large_shapes import MB, array, image_request, replies, request, requests, user
+from tests.relay.test_streams import relayed
+from tests.support import wire
+
+
+@pytest.fixture
+def threads(monkeypatch):
+    """Those in which messages' parts have been read."""
+    seen, parts_of = set(), content.parts_of
+    monkeypatch.setattr(
+        content, "parts_of", lambda said: seen.add(threading.current_thread()) or parts_of(said)
+    )
+    return seen
+
+
+@pytest.mark.parametrize(
+    ("shape", "cause"),
+    [
+        ("an image", None),
+        ("300 images", None),
+        ("a table in a text", None),
+        ("nested values and a NaN, in gzip", "too_large"),
+        ("only escapes", "too_large"),
+        ("an untyped member", "too_large"),
+        ("a million parts", "too_large"),
+    ],
+)
+async def test_the_limits_count_what_is_costly_and_not_what_is_only_large(world, shape, cause):
+    body = requests("chat")[shape]()
+    sent = await world.send(body, headers={"Content-Encoding": "gzip"} if "gzip" in shape else {})
+    assert (sent.body == body, (await world.get())["last_skip"]) == (True, cause)
+
+
+async def test_flaws_beside_a_large_image_do_not_cost_the_hint(world, api):
+    body = image_request(api, 6 * MB, b',"user":"\\ud83d","temperature":NaN')
+    assert (await world.send(body, path=wire.PATHS[api])).counters == (1, 0)
+
+
+async def test_a_small_request_of_many_parts_is_not_read_on_the_event_loop(world, api, threads):
+    body = request(api, *[user(array(b'"a"', 10_000))] * 2)
+    assert (await world.send(body, answer=500, path=wire.PATHS[api])).hint
+    assert threads and threading.main_thread() not in threads
+
+
+async def test_a_large_reply_with_infinity_is_read_off_the_event_loop_and_never_built_whole(
+    world, threads, monkeypatch
+):
+    parsed, loads = [], json.loads
+    monkeypatch.setattr(
+        json, "loads", lambda text, **options: parsed.append(len(text)) or loads(text, **options)
+    )
+    call = await relayed(
+        world, replies("chat")["log probabilities with -Infinity"]().replace(b'"Hello."', b'["Hello."]')
+    )
+    assert (call["outcome"], sum(parsed) < MB, len(threads)) == ("complete", True, 2)
+
+
+@pytest.mark.parametrize("shape", ["an untyped member", "a stream of long texts", "an event of many lines"])
+async def test_a_reply_that_is_too_costly_is_relayed_unread(world, shape):
+    assert (await relayed(world, replies("chat")[shape]()))["outcome"] == "unread"
