@@ -2,27 +2,24 @@
 
 import asyncio
 import contextlib
-import time
-from collections.abc import AsyncIterator, Callable
+import itertools
+from collections.abc import AsyncIterator
 
 from aiohttp import web
 
-from agenthint_proxy.config.keys import Config
 from agenthint_proxy.config.loading import ConfigError, Settings
 from agenthint_proxy.control.access import Access
 from agenthint_proxy.control.endpoints import Control, is_control
 from agenthint_proxy.control.status import Status
-from agenthint_proxy.hint.composer import DIALECTS, Composer
+from agenthint_proxy.facts.clock import Clock
+from agenthint_proxy.hint.composer import Composer
 from agenthint_proxy.net.outbound import BAD_ENVIRONMENT, proxy_for
 from agenthint_proxy.net.refusal import Refusal
 from agenthint_proxy.observe.observer import Observer
+from agenthint_proxy.observe.tracker import Tracker
 from agenthint_proxy.relay.listener import Listener
 from agenthint_proxy.relay.relay import Relay
 from agenthint_proxy.relay.routes import Routes
-from agenthint_proxy.sessions.events import Events
-from agenthint_proxy.sessions.learning import Learning
-from agenthint_proxy.sessions.registry import Registry
-from agenthint_proxy.sessions.tracker import Tracker
 from agenthint_proxy.store.writer import StoreWriter
 from agenthint_proxy.telemetry.counters import Counters
 from agenthint_proxy.telemetry.logs import Log
@@ -31,39 +28,29 @@ from agenthint_proxy.telemetry.reporter import Reporter
 STORE_WAIT_S = 0.25
 LAST_EVENTS_S = 0.02
 FINALIZE_S = 2
-
-
-def wall_clock() -> float:
-    return time.time() * 1000
-
-
-def new_tracker(config: Config, clock: Callable[[], float]) -> Tracker:
-    registry = Registry(
-        config.limits.max_sessions, config.suspend_after_ms, config.finalize_after_ms, config.forget_after_ms
-    )
-    learning = Learning(
-        config.prediction_window, config.prediction_policy or "p90", config.prediction_min_samples
-    )
-    return Tracker(registry, learning, clock, DIALECTS[config.dialect].watches_signature)
+TIMERS_AT_ONCE = 200
 
 
 class Proxy:
     """Raises ConfigError, when made or started, for anything that the user must put right."""
 
-    def __init__(self, settings: Settings, log: Log, clock: Callable[[], float] = wall_clock) -> None:
+    def __init__(self, settings: Settings, log: Log, clock: Clock | None = None) -> None:
         self.config = config = settings.config
         if config.upstream is None:
             raise ConfigError("no upstream: give --upstream URL, such as --upstream http://localhost:8000/v1")
         self.log, self.counters, self.routes = log, Counters(), Routes(config.upstream)
-        self.tracker = tracker = new_tracker(config, clock)
-        composer = Composer(config, tracker.learning)
+        clock = clock or Clock()
+        self.tracker = tracker = Tracker(config, clock)
+        composer = Composer(config, tracker.statistics, clock)
         observer = Observer(config, tracker, composer, self.counters, log)
         try:
             self.relay = Relay(self.routes, config.limits, observer)
         except (OSError, ValueError):
             raise ConfigError(BAD_ENVIRONMENT) from None
-        self._reporter = Reporter(config, log)
-        self._store = StoreWriter(settings.state_dir, config, tracker, log)
+        self._reporter = Reporter(config, clock, log)
+        self._store = StoreWriter(
+            settings.state_dir, config, tracker.registry, tracker.statistics, clock, log
+        )
         self._access = Access(config.allowed_hosts)
         self.status = Status(
             settings,
@@ -75,8 +62,7 @@ class Proxy:
             self._reporter.health,
             self._store.health,
         )
-        events = Events(tracker, config.agent_type or "agent")
-        self._control = Control(self.status, events, self._access, config.limits)
+        self._control = Control(self.status, self._access, config.limits)
         self._draining = False
         self.url = ""
 
@@ -105,9 +91,9 @@ class Proxy:
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(self.relay.close)
             stack.push_async_callback(self._store.close)
-            jobs = [self._store.run(), self._keep_time()]
+            jobs = [self._store.run(), self._run_timers()]
             if self.config.reporting.enabled:
-                self.tracker.registry.on_status = self._reporter.report
+                self.tracker.registry.listeners.append(self._reporter.follow)
                 jobs.append(self._reporter.run())
             for job in jobs:
                 stack.push_async_callback(_cancel, asyncio.create_task(job))
@@ -123,14 +109,22 @@ class Proxy:
                     raise ConfigError(f"{name} leads back to this proxy, so calls would go round in a loop")
             yield
 
-    async def _keep_time(self) -> None:
-        shortest_ms = min(self.config.suspend_after_ms or 4000, self.config.finalize_after_ms, 4000)
+    async def _run_timers(self) -> None:
+        shortest_ms = min(*self.tracker.delays, 4000)
         while True:
             await asyncio.sleep(max(0.01, shortest_ms / 8000))
             try:
-                self.tracker.registry.tick(self.tracker.clock())
+                await self._run_due_timers()
             except Exception as error:
                 self.log.fault("timers", error)
+
+    async def _run_due_timers(self) -> None:
+        for count in itertools.count(1):
+            await self._reporter.wait_for_room()
+            if not self.tracker.registry.run_next_timer(self.tracker.clock()):
+                return
+            if count % TIMERS_AT_ONCE == 0:
+                await asyncio.sleep(0)
 
     async def _drain(self, listener: Listener) -> None:
         self._draining = True
@@ -140,12 +134,14 @@ class Proxy:
         """Finalize the sessions that this process has served, and say how many there were."""
         await asyncio.sleep(LAST_EVENTS_S)  # for the last events and disconnects to be seen
         registry = self.tracker.registry
-        deadline = time.monotonic() + FINALIZE_S
-        for session in list(registry.live.values()):
-            if self._reporter.is_full and time.monotonic() < deadline:
-                await self._reporter.flush()
-            registry.end(session, self.tracker.clock())
-        return sum(bool(session.records) for session in registry.newest_first())
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(FINALIZE_S):
+                while registry.live:
+                    await self._reporter.wait_for_room()
+                    registry.finalize(next(iter(registry.live), ""), self.tracker.clock())
+        for session_id in list(registry.live):
+            registry.finalize(session_id, self.tracker.clock())
+        return len(self.tracker.recent_calls)
 
 
 async def _cancel(task: "asyncio.Task[None]") -> None:

@@ -23,15 +23,22 @@ from rich.console import Console
 from rich.table import Table
 
 from agenthint_proxy.apis import responses
-from agenthint_proxy.app import new_tracker
 from agenthint_proxy.config.keys import Config
 from agenthint_proxy.hint import encoding
 from agenthint_proxy.hint.composer import Composer
 from agenthint_proxy.observe.observer import Observer
+from agenthint_proxy.observe.tracker import Tracker
 from agenthint_proxy.telemetry.counters import Counters
 from agenthint_proxy.telemetry.logs import Log
 
 LONGEST_TTL_S = 3600
+
+
+class ReplayedClock:
+    now = unix_offset = 0
+
+    def __call__(self):
+        return self.now
 
 
 def read_sessions(path):
@@ -46,9 +53,9 @@ def read_sessions(path):
 
 async def replay(sessions, rule):
     """The hint that each call is sent, in order."""
-    config, now, hints = Config.model_validate({"cacheTtlRule": rule}), 0, []
-    tracker = new_tracker(config, lambda: now)
-    observer = Observer(config, tracker, Composer(config, tracker.learning), Counters(), Log())
+    config, clock, hints = Config.model_validate({"cacheTtlRule": rule}), ReplayedClock(), []
+    tracker = Tracker(config, clock)
+    observer = Observer(config, tracker, Composer(config, tracker.statistics, clock), Counters(), Log())
     for number, calls in enumerate(sessions):
         opens_turn = True
         for call in calls:
@@ -59,20 +66,20 @@ async def replay(sessions, rule):
                 else {"type": "function_call_output", "output": name}
             )
             body = json.dumps({"conversation": f"session-{number}", "input": [entry]}).encode()
-            added, watch = await observer.observe(responses.API, CIMultiDict(), body, None)
+            added, observation = await observer.observe(responses.API, CIMultiDict(), body, None)
             hints.append(encoding.decode(added[encoding.HEADER]))
 
-            now += round(1000 * (call["latency_s"] or 0))
+            clock.now += round(1000 * (call["latency_s"] or 0))
             output = [
                 {"type": "function_call", "call_id": f"{name}-{n}", "name": tool}
                 for n, tool in enumerate(call["tools"])
             ]
-            watch.reply_started(200, "")
-            watch.take(
+            observation.reply_started(200, "")
+            observation.take(
                 json.dumps({"output": output, "usage": {"output_tokens": call["output_tokens"]}}).encode()
             )
-            watch.end()
-            now += round(1000 * (call["gap_s"] or 0))
+            observation.end()
+            clock.now += round(1000 * (call["gap_s"] or 0))
             opens_turn = call["turn_ended"]
     return hints
 

@@ -13,27 +13,26 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["agenthint_proxy"]):
-    from agenthint_proxy.agents.declarations import read_declarations
+    from agenthint_proxy.agents.declarations import read_request
     from agenthint_proxy.apis import APIS
     from agenthint_proxy.apis.base import Unreadable
     from agenthint_proxy.apis.prompts import PromptReader
-    from agenthint_proxy.app import new_tracker, wall_clock
     from agenthint_proxy.config.keys import Config
-    from agenthint_proxy.control.events import read_event
+    from agenthint_proxy.control.events import read_event, session_for
     from agenthint_proxy.control.hooks import Hooks
+    from agenthint_proxy.facts.clock import Clock
     from agenthint_proxy.facts.reply import Outcome, Reply
     from agenthint_proxy.hint import pi
     from agenthint_proxy.hint.composer import Composer
     from agenthint_proxy.net.refusal import Refusal
-    from agenthint_proxy.sessions.events import AmbiguousSession, Events, UnknownSession
+    from agenthint_proxy.observe.tracker import Tracker
     from agenthint_proxy.store import format
     from tests.apis.test_readers import read_reply
     from tests.support import wire
 
 CONFIG = Config.model_validate({"dialect": "v1", "limits": {"maxSessions": 20}})
-TRACKER, PROMPTS = new_tracker(CONFIG, wall_clock), {api.name: PromptReader(api, 1000) for api in APIS}
-COMPOSER, EVENTS = Composer(CONFIG, TRACKER.learning), Events(TRACKER, "agent")
-HOOKS = Hooks(EVENTS, TRACKER.registry)
+TRACKER, PROMPTS = Tracker(CONFIG, Clock()), {api.name: PromptReader(api, 1000) for api in APIS}
+COMPOSER, HOOKS = Composer(CONFIG, TRACKER.statistics, TRACKER.clock), Hooks(TRACKER)
 SAID = wire.Said("Let me look at it.", (wire.Tool(id="call_0"), wire.Tool()))
 HISTORY = [
     wire.User("Summarise this conversation"),
@@ -55,13 +54,12 @@ def body(data):
     for api in APIS:
         try:
             prompt = PROMPTS[api.name].read(data)
-            attempt = TRACKER.begin(
-                prompt, read_declarations({}, "s" if len(data) % 3 == 0 else None, prompt)
-            )
+            request = read_request({}, "s" if len(data) % 3 == 0 else None, prompt)
+            attempt = TRACKER.begin(request)
         except Unreadable:
             continue
         if attempt.session:
-            hint = COMPOSER.facts(attempt.session, attempt.call, prompt)
+            hint = COMPOSER.facts(attempt.session, attempt.call, request)
             COMPOSER.value(hint), pi.document(hint)
         TRACKER.finish(
             attempt, read_reply("chat", wire.events("chat", SAID)) if len(data) % 5 else Reply(Outcome.FAILED)
@@ -71,9 +69,9 @@ def body(data):
 
 
 def event(data):
-    with contextlib.suppress(Refusal, UnknownSession, AmbiguousSession):
+    with contextlib.suppress(Refusal):
         given = read_event(data)
-        EVENTS.apply(EVENTS.session_for(given), given)
+        TRACKER.declare(session_for(given, TRACKER), given)
     for agent in ("codex", "qwen"):
         with contextlib.suppress(Refusal):
             asyncio.run(HOOKS.take(agent, data))

@@ -49,6 +49,8 @@ class Agent:
     hooks_name_the_session: bool = True
     """Their `session_id` is also on its model calls."""
     side_wording: tuple[str, ...] = ()
-    """How the system prompt or the last message of its side calls begins."""
+    """How the last message of its side calls begins, or what stands near the start of their system prompt."""
     note_wording: tuple[str, ...] = ()
     """How the user-role messages begin that it writes itself."""
+    system_prompts: tuple[str, ...] = ()
+    """How its system prompts begin: where no header names the agent, this shows the wording to be its own."""

@@ -127,7 +127,7 @@ AGENT = Agent(
     connect=_connect,
     hooks=HOOKS,
     question_tools=("AskUserQuestion",),
-    side_wording=("CRITICAL: Respond with TEXT ONLY", "[SUGGESTION MODE"),
+    side_wording=("CRITICAL: Respond with TEXT ONLY", "[SUGGESTION MODE", "You are naming a coding session"),
     note_wording=(
         "This session is being continued from a previous conversation",
         "Base directory for this skill:",

@@ -2,14 +2,16 @@
 
 from functools import lru_cache
 
-from agenthint_proxy.agents import AGENTS, wording
+from agenthint_proxy.agents import AGENTS
 from agenthint_proxy.agents.base import Agent, Headers
+from agenthint_proxy.agents.wording import RequestWording
 from agenthint_proxy.facts.ids import session_id_from
-from agenthint_proxy.facts.request import Declarations, Prompt
+from agenthint_proxy.facts.request import Declarations, Prompt, Request
 
 SESSION_HEADER = "X-Agent-Session"
 PARENT_HEADER = "X-Agent-Parent-Session"
 KIND_HEADER = "X-Agent-Call-Kind"
+ATTENDED_HEADER = "X-Agent-Attended"
 
 _BY_HEADER = {agent.id_header: agent for agent in AGENTS if agent.id_header}
 
@@ -26,7 +28,7 @@ def _agent(headers: Headers) -> Agent | None:
     return _by_user_agent(headers.get("User-Agent", "")[:48])
 
 
-def _from_headers(headers: Headers, path_session: str | None) -> Declarations:
+def read_declarations(headers: Headers, path_session: str | None) -> Declarations:
     declared = Declarations(evidence="agent_header")
     if agent := _agent(headers):
         declared.agent_type = agent.name
@@ -40,26 +42,21 @@ def _from_headers(headers: Headers, path_session: str | None) -> Declarations:
     elif not declared.session_id and (common := headers.get("x-session-id")):
         # Many clients send this one, each with its own idea of a session.
         declared.session_id, declared.shared_id = common, True
-    return declared
-
-
-def declared_session_id(headers: Headers, path_session: str | None) -> str | None:
-    """The id of a request whose body is not read."""
-    named = _from_headers(headers, path_session).session_id
-    return session_id_from(named) if named else None
-
-
-def read_declarations(headers: Headers, path_session: str | None, prompt: Prompt) -> Declarations:
-    declared = _from_headers(headers, path_session)
-    if not declared.session_id and prompt.conversation:
-        declared.session_id, declared.evidence = prompt.conversation, "conversation"
     if parent := headers.get(PARENT_HEADER):
         declared.parent_id, declared.relation = parent, None
 
     declared.session_id = declared.session_id and session_id_from(declared.session_id)
     declared.parent_id = declared.parent_id and session_id_from(declared.parent_id)
+    declared.turn_id = declared.turn_id and session_id_from(declared.turn_id)
+    declared.window = declared.window and session_id_from(declared.window)
+    declared.attended = headers.get(ATTENDED_HEADER, "").lower() != "false"
     declared.side |= headers.get(KIND_HEADER, "").lower() == "side"
     declared.retry = headers.get("x-stainless-retry-count", "0") != "0"
-    wording.mark_notes(prompt)
-    wording.read_chore(prompt, declared)
     return declared
+
+
+def read_request(headers: Headers, path_session: str | None, prompt: Prompt) -> Request:
+    declared = read_declarations(headers, path_session)
+    if prompt.conversation and not declared.session_id:
+        declared.session_id, declared.evidence = session_id_from(prompt.conversation), "conversation"
+    return Request(prompt, declared, RequestWording(prompt, _agent(headers)))

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from agenthint_proxy.agents.base import Agent
 from agenthint_proxy.facts.event import MAX_DURATION_MS, Event
-from agenthint_proxy.facts.ids import name_from, session_id_from
+from agenthint_proxy.facts.ids import session_id_from, tool_call_id_from, tool_name_from
 
 COMMON_HOOKS: dict[str, str | None] = {
     "SessionStart": "session_start",
@@ -47,8 +47,8 @@ def event_of(payload: Payload, agent: Agent) -> Event | None:
     event = Event(
         name,
         session_id_from(payload.agent_id or payload.session_id),
-        name_from(call_id) if call_id else None,
-        name_from(payload.tool_name) if payload.tool_name else None,
+        tool_call_id_from(call_id) if call_id else None,
+        tool_name_from(payload.tool_name) if payload.tool_name else None,
         duration if duration is not None and 0 <= duration <= MAX_DURATION_MS else None,
         "approval" if is_approval else "input",
     )

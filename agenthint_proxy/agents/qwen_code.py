@@ -33,6 +33,11 @@ AGENT = Agent(
     hooks=HOOKS,
     question_tools=("ask_user_question",),
     hooks_name_the_session=False,
-    side_wording=("You are the component that summarizes", "Managed memory has", "[SUGGESTION MODE"),
+    side_wording=(
+        "You are the component that summarizes",
+        "Managed memory has",
+        "[SUGGESTION MODE",
+        "You are a security classifier",
+    ),
     note_wording=("Please continue.",),
 )

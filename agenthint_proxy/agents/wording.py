@@ -5,52 +5,62 @@ that agent's file. Only the two ends of a text are searched, so the cost does no
 """
 
 import re
+from functools import cached_property
 
 from agenthint_proxy.agents import AGENTS
+from agenthint_proxy.agents.base import Agent
 from agenthint_proxy.apis.user_text import PERSON_TAG
-from agenthint_proxy.facts.history import HUMAN, NOTE, SYSTEM, USER_TEXT, ends_of, history_of
-from agenthint_proxy.facts.request import Chore, Declarations, Prompt
+from agenthint_proxy.facts.history import SYSTEM, ends_of
+from agenthint_proxy.facts.request import Housekeeping, Prompt
 
-HEAD, EDGE = 200, 4000
-LONG_INSTRUCTION = 400  # a person asks for a summary in a line; a compaction prompt takes paragraphs
-
-_SIDE_WORDING = tuple(phrase for agent in AGENTS for phrase in agent.side_wording)
-_NOTE_WORDING = tuple(phrase for agent in AGENTS for phrase in agent.note_wording)
+HEAD, SYSTEM_HEAD, EDGE = 300, 1000, 4000
+MAX_TEXTS = 6
+LONG_ORDER = 400  # a person asks for a summary in a line; a compaction prompt takes paragraphs
 
 _AGENT_NOTE = re.compile(
     r"""(?ix)
       (format(ting)?|validation|pars(e|ing)|tool\ call)\ (error|feedback|failed)
     | \d+\ validation\ errors?
     | \[(error|system)\b
+    | (runtime|system|background|task)\ (notification|notice|reminder):
     | \#\ \d+\ [^\n]{1,60}\ failed
     | (invalid|could\ not\ parse|failed\ to\ parse)\ (the\ |your\ |llm\ )?(format|json|response|output|action)
     | your\ (last\ |previous\ )?(response|output|reply)
       \ (was\ (not|cut|empty|invalid|truncated)|did\ not|could\ not|failed)
     | please\ always\ provide
     | (please\ )?continue
-      \ (if\ you|working\ on\ the\ task|on\ whatever|(exactly\ )?(from\ )?where\ you\ left)"""
+      \ (if\ you|working\ on\ the\ task|on\ whatever|(exactly\ )?(from\ )?where\ you\ left)
+    | (please\ |now\ )?(continue|proceed)\b .{0,120} \bif\ you\b .{0,40} \b(complete|finish|done)"""
 )
 _FIRST_TAG = re.compile(r"<([A-Za-z][\w-]*)")
 _CONTEXT_TAG = re.compile(
-    r"(?i)context|environment|notification|reminder|summary|system|local-command|aborted"
+    r"(?i)context|environment|hint|notification|reminder|summary|system|local-command|aborted"
 )
 
 _TALK = (
     r"(conversation|chat|history|transcript|dialog(ue)?|session|thread|trajectory|context|messages|events)"
 )
-_CHORE_WORDS = ("summar", "compact", "condens", "compress", "checkpoint", "title", "memor", "commit message")
+_JOB_WORDS = ("summar", "compact", "condens", "compress", "checkpoint", "title", "memor", "commit message")
 _CONDENSE = r"\b(summar|compact|condens|compress)\w*"
 _SUMMARY = re.compile(rf"{_CONDENSE}[^.]{{0,80}}\b{_TALK}|\b{_TALK}[^.]{{0,80}}{_CONDENSE}")
 _SUMMARY_ORDER = re.compile(
     r"\b(summari[sz]e|condense|compress|(create|write|provide|produce|generate)[^.]{0,40} summary (of|for))"
     r" (the|this|our)( entire| whole| above| preceding| current)? (conversation|chat|session|dialog)"
 )
+_ABOUT_THIS_TALK = re.compile(
+    r"\b(this|our|the (current|above|preceding)) (conversation|chat|session|dialog)"
+    r"|\b(conversation|chat|session) (above|so far)"
+)
+_NO_TOOLS = re.compile(r"\b(do not|don.t|never) (call|use) (any )?tools\b")
+_ORDERED_JOB = re.compile(
+    r"\b(summary|checkpoint|compact(ion|ed)?)\b|\b(sav|stor|extract|record)\w* [^.]{0,40}\bmemor"
+)
 _TITLE = re.compile(rf"\btitle\b[^.]{{0,80}}\b{_TALK}|\b{_TALK} title\b")
 _TITLE_ORDER = re.compile(
     r"\btitle\b[^.]{0,60}\b(for|of|on|summari[sz]\w+|describ\w+|captur\w+) (the|this)( \w+){0,3}"
     r" (conversation|chat( history)?|thread)\b(?! (app|bot|room|feature))"
 )
-_MEMORY = re.compile(r"\bextract\w*[^.]{0,60}\bmemor|\bmemory[- ]extraction|\bcommit messages?\b")
+_MEMORY = re.compile(r"\bextract\w*[^.]{0,60}\bmemor|\bmemory[- ](extraction|manager)|\bcommit messages?\b")
 _JOB = re.compile(rf"(?P<notes>\btitle|\bmemor|\bcommit message)|{_CONDENSE}")  # the first one named
 _USER_LABEL = re.compile(r"""(?:[\[<"'\n]|^)(?:user|human)(?:[\]>:"']|message\()""")
 _MODEL_LABEL = re.compile(
@@ -58,71 +68,100 @@ _MODEL_LABEL = re.compile(
 )
 
 
-def _is_note(text: str) -> bool:
-    """Whether text in the user's role is the agent's own."""
-    head = text[:HEAD]
-    if head.startswith(_NOTE_WORDING) or _AGENT_NOTE.match(head):
-        return True
-    tag = _FIRST_TAG.match(head)
-    return bool(tag and _CONTEXT_TAG.search(tag[1]) and text.endswith(">") and not PERSON_TAG.search(text))
+class RequestWording:
+    """See `facts.request.Wording`. `agent` is the one that the headers name, if they name any."""
 
+    def __init__(self, prompt: Prompt, agent: Agent | None) -> None:
+        self._prompt, self._agent = prompt, agent
+        self._has_history = bool(prompt.replied or prompt.partial)
+        # Before the model has spoken there are no tool results, whatever a text looks like.
+        is_asked = prompt.ends_in_user_text or (prompt.latest and not self._has_history)
+        self._asked = prompt.latest[-1][1] if is_asked else ""
 
-def mark_notes(prompt: Prompt) -> None:
-    """Change the kind of the agent's own texts among the last few pieces."""
-    for at, (kind, text) in enumerate(prompt.latest):
-        if kind == HUMAN and _is_note(text):
-            prompt.latest[at] = NOTE, text
-            prompt.history = prompt.history.replace(history_of([(HUMAN, text)]), history_of([(NOTE, text)]))
+    @cached_property
+    def _systems(self) -> list[str]:
+        pieces = self._prompt.source.opening()
+        return [text[:SYSTEM_HEAD].lstrip() for kind, text in pieces if kind == SYSTEM][:MAX_TEXTS]
+
+    @cached_property
+    def _asked_edges(self) -> str:
+        return _edges(self._asked)
+
+    @cached_property
+    def _words(self) -> str:
+        """Where an order would stand. A system prompt may well speak of summaries, but not at its start."""
+        if self._has_history or self._prompt.tools:
+            return "\n".join([*(text[:HEAD].lower() for text in self._systems), self._asked_edges])
+        said = [text for kind, text in self._prompt.source.opening() if kind != SYSTEM][:MAX_TEXTS]
+        return "\n".join([*map(str.lower, self._systems), *map(_edges, said)])
+
+    def _is_agents_own_order(self) -> bool:
+        known = self._agent.side_wording if self._agent else ()
+        if not known or self._asked.startswith(known):
+            return bool(known)
+        if self._prompt.tools and self._has_history:
+            return False
+        return any(phrase in text[:HEAD] for text in self._systems for phrase in known)
+
+    @cached_property
+    def housekeeping(self) -> Housekeeping:
+        if not self._asked:
+            return Housekeeping.NO
+        if self._is_agents_own_order():
+            return Housekeeping.CERTAIN
+        if self._has_history and self._prompt.tools and not _has_job_word(self._asked_edges):
+            return Housekeeping.NO
+        if not _has_job_word(words := self._words):
+            return Housekeeping.NO
+        if self._has_history and len(self._asked) > LONG_ORDER and _is_order(self._asked_edges):
+            return Housekeeping.LIKELY
+        stands_alone = not self._has_history and not self._prompt.tools
+        if stands_alone and _TITLE_ORDER.search(words):
+            return Housekeeping.CERTAIN
+        if any(pattern.search(words) for pattern in (_SUMMARY, _TITLE, _MEMORY)):
+            return Housekeeping.CERTAIN if stands_alone and self.is_transcript else Housekeeping.PLAUSIBLE
+        return Housekeeping.NO
+
+    @property
+    def reads_like_an_order(self) -> bool:
+        is_markup = self._asked.startswith("<") and self._asked.endswith(">")
+        return len(self._asked) > LONG_ORDER or is_markup or self.housekeeping is not Housekeeping.NO
+
+    @property
+    def takes_notes(self) -> bool:
+        job = _JOB.search(self._asked_edges[:HEAD] if self._has_history else self._words)
+        return bool(job and job["notes"])
+
+    @cached_property
+    def is_transcript(self) -> bool:
+        pieces = self._prompt.source.opening()[-4 * MAX_TEXTS :]
+        text = "\n".join([_edges(text) for kind, text in pieces if kind != SYSTEM or len(text) < 2 * EDGE])
+        return bool(_USER_LABEL.search(text) and _MODEL_LABEL.search(text))
+
+    def is_agents_note(self, text: str, after_tool_result: bool = False) -> bool:
+        head = text[:HEAD]
+        if _AGENT_NOTE.match(head) or any(self._is_note_of(agent, head) for agent in AGENTS):
+            return True
+        tag = _FIRST_TAG.match(head)
+        if tag is None or not text.endswith(">") or PERSON_TAG.search(ends_of(text, EDGE)):
+            return False
+        return bool(_CONTEXT_TAG.search(tag[1])) or (after_tool_result and text.endswith(f"</{tag[1]}>"))
+
+    def _is_note_of(self, agent: Agent, head: str) -> bool:
+        if not head.startswith(agent.note_wording):
+            return False
+        return agent is self._agent or any(text.startswith(agent.system_prompts) for text in self._systems)
 
 
 def _edges(text: str) -> str:
     return ends_of(text, EDGE).lower()
 
 
-def read_chore(prompt: Prompt, declared: Declarations) -> None:
-    """Note in the declared how far the request reads as housekeeping, and of what sort."""
-    if prompt.asks_for_compaction:
-        declared.chore = Chore.CERTAIN
-        return
-    if not prompt.latest or prompt.latest[-1][0] not in USER_TEXT:
-        return
-    last = prompt.latest[-1][1]
-    asked, has_history = _edges(last), bool(prompt.replied or prompt.partial)
-    known = last.startswith(_SIDE_WORDING)
-    if prompt.tools and not known and not (has_history and _has_chore_word(asked)):
-        return
-
-    pieces = prompt.source.opening()
-    systems = [text[: EDGE // 4].lstrip() for kind, text in pieces if kind == SYSTEM]
-    known |= not prompt.tools and any(text.startswith(_SIDE_WORDING) for text in systems)
-    if has_history:  # the agent's own system prompt may well speak of summaries, but not at its start
-        words = "\n".join([*(text[:HEAD].lower() for text in systems), asked])
-    else:
-        words = "\n".join(
-            [*map(str.lower, systems), *(_edges(text) for kind, text in pieces if kind != SYSTEM)]
-        )
-        declared.transcript = _is_transcript(asked)
-    if known or _has_chore_word(words):
-        declared.chore = Chore.CERTAIN if known else _strength(words, asked, has_history, declared.transcript)
-        job = _JOB.search(asked[:HEAD] if has_history else words)
-        declared.takes_notes = bool(job and job["notes"])
+def _has_job_word(words: str) -> bool:
+    return any(map(words.__contains__, _JOB_WORDS))
 
 
-def _has_chore_word(words: str) -> bool:
-    return any(map(words.__contains__, _CHORE_WORDS))
-
-
-def _is_transcript(text: str) -> bool:
-    return ("user" in text or "human" in text) and bool(
-        _USER_LABEL.search(text) and _MODEL_LABEL.search(text)
-    )
-
-
-def _strength(words: str, asked: str, has_history: bool, transcript: bool) -> Chore:
-    if has_history and len(asked) > LONG_INSTRUCTION and _SUMMARY_ORDER.search(asked):
-        return Chore.LIKELY
-    if not has_history and _TITLE_ORDER.search(words):
-        return Chore.CERTAIN
-    if any(pattern.search(words) for pattern in (_SUMMARY, _TITLE, _MEMORY)):
-        return Chore.CERTAIN if transcript else Chore.PLAUSIBLE
-    return Chore.FAINT if not has_history or _has_chore_word(asked) else Chore.NO
+def _is_order(text: str) -> bool:
+    head = text[:HEAD]
+    speaks_to_the_model = _ABOUT_THIS_TALK.search(head) or _NO_TOOLS.search(head)
+    return bool(_SUMMARY_ORDER.search(text) or (speaks_to_the_model and _ORDERED_JOB.search(head)))

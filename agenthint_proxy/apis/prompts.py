@@ -54,7 +54,22 @@ class _Instructions(Struct):
     content: Content
 
 
-_tools, _instructions = Decoder(list[_Tool]), Decoder(_Instructions)
+class _Block(Struct):
+    text: Raw = Raw(b'""')
+
+
+_tools, _instructions, _blocks = Decoder(list[_Tool]), Decoder(_Instructions), Decoder(list[_Block | str])
+
+
+def _text_of(instructions: Raw) -> bytes | Raw:
+    """As one JSON string, still undecoded, so that a cache marker or a change of form is no change."""
+    if bytes(memoryview(instructions)[:1]) != b"[" or len(instructions) > MIB:
+        return instructions
+    texts = [
+        block.encode() if isinstance(block, str) else bytes(block.text)[1:-1]
+        for block in _blocks(instructions)
+    ]
+    return b'"%b"' % b"".join(texts)
 
 
 def _present(value: Raw) -> bool:
@@ -205,7 +220,9 @@ class PromptReader:
             source=text,
             messages=skipped + len(messages),
             has_instructions=_present(envelope.instructions),
-            system=xxh3_64_intdigest(envelope.instructions, xxh3_64_intdigest(digests[:system_end])),
+            system=xxh3_64_intdigest(
+                _text_of(envelope.instructions), xxh3_64_intdigest(digests[:system_end])
+            ),
             tools=xxh3_64_intdigest(envelope.tools) if _present(envelope.tools) else 0,
             max_tokens=None if envelope.max_tokens is None else int(min(max(envelope.max_tokens, -1), 2**31)),
             previous=history_of([(RESPONSE, previous)]) if previous else b"",

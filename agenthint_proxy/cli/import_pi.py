@@ -5,6 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 import click
+from msgspec.structs import replace
 
 from agenthint_proxy.cli.options import config_option, load_settings, state_dir_option
 from agenthint_proxy.store import format, pi_sessions
@@ -56,10 +57,8 @@ def _import(path: Path, database: Database, agent_type: str | None) -> bool:
         click.echo(f"{path}: skipped, as the store is at call {stored.call_index} already")
         return True
     if stored:
-        session.call_index, session.epoch = (
-            max(session.call_index, stored.call_index),
-            max(session.epoch, stored.epoch),
-        )
+        index, epoch = max(session.call_index, stored.call_index), max(session.epoch, stored.epoch)
+        session = replace(session, call_index=index, epoch=epoch)
     database.save([format.dump_session(session)])
     click.echo(f"{path}: imported session {session.id!r} at call {session.call_index}, epoch {session.epoch}")
     return True

@@ -79,7 +79,7 @@ class Reporting(Section):
     token_env: VariableName = "AGENTHINT_TOKEN"
     timeout_ms: Positive = 3000
     max_retries: Count = 2
-    queue_limit: Positive = 64
+    queue_limit: Positive = 10_000
 
     @field_validator("endpoint")
     @classmethod
@@ -137,10 +137,13 @@ class Config(Section):
     enabled: bool = True
     dialect: Literal["pi", "v1"] = "pi"
     agent_type: Text | None = None
+    attended: bool = True
     router: str | None = Field(None, json_schema_extra={"enum": [*PRESETS, None]})
     router_priority: bool = False
     router_headers: RouterHeaders = RouterHeaders()
 
+    pause_after_ms: Count = 30_000
+    tool_pause_after_ms: Count = 180_000
     suspend_after_ms: Count = 90_000
     finalize_after_ms: Positive = 2 * HOUR_MS
     forget_after_ms: Positive = 14 * 24 * HOUR_MS

@@ -15,12 +15,11 @@ from aiohttp import web
 from agenthint_proxy.config.keys import Limits
 from agenthint_proxy.control.access import Access
 from agenthint_proxy.control.bodies import Bodies
-from agenthint_proxy.control.events import read_event
+from agenthint_proxy.control.events import read_event, session_for
 from agenthint_proxy.control.hooks import Hooks
 from agenthint_proxy.control.status import SESSIONS_SHOWN, Status
 from agenthint_proxy.facts.ids import session_id_from
 from agenthint_proxy.net.refusal import Refusal
-from agenthint_proxy.sessions.events import AmbiguousSession, Events, UnknownSession
 
 PREFIX = "/agenthint"
 MAX_SESSIONS_SHOWN = 1000
@@ -48,11 +47,10 @@ def _page() -> tuple[str, str]:
 
 
 class Control:
-    def __init__(self, status: Status, events: Events, access: Access, limits: Limits) -> None:
-        self._status, self._events, self._access, self._limits = status, events, access, limits
+    def __init__(self, status: Status, access: Access, limits: Limits) -> None:
+        self._status, self._tracker, self._access, self._limits = status, status.tracker, access, limits
         self._registry = status.tracker.registry
-        self._hooks = Hooks(events, self._registry)
-        self._bodies = Bodies(limits.upload_idle_ms)
+        self._hooks, self._bodies = Hooks(status.tracker), Bodies(limits.upload_idle_ms)
         self._endpoints = {
             "": ("GET", self._overview),
             "healthz": ("GET", self._health),
@@ -105,14 +103,8 @@ class Control:
     async def _event(self, request: web.BaseRequest, _: str) -> web.Response:
         async with self._bodies.read(request, self._limits.max_control_bytes) as body:
             event = read_event(body)
-        try:
-            session = self._events.session_for(event)
-        except UnknownSession as error:
-            raise Refusal(404, "unknown_session", str(error)) from None
-        except AmbiguousSession as error:
-            raise Refusal(409, "ambiguous_session", str(error)) from None
-        self._events.apply(session, event)
-        return _json({"session_id": session.id, "state": session.life.state})
+        session = self._tracker.declare(session_for(event, self._tracker), event)
+        return _json({"session_id": session.id, "state": session.status.state})
 
     async def _hook(self, request: web.BaseRequest, agent: str) -> web.Response:
         async with self._bodies.read(request, self._limits.max_hook_bytes) as body:

@@ -1,7 +1,5 @@
 """`POST /agenthint/hooks/{agent}`: finds the session that a native hook speaks of."""
 
-import contextlib
-
 from agenthint_proxy.agents import BY_NAME, hooks
 from agenthint_proxy.agents.base import Agent
 from agenthint_proxy.apis.base import Unreadable
@@ -9,10 +7,10 @@ from agenthint_proxy.apis.decoding import Decoder
 from agenthint_proxy.apis.pacing import Worker
 from agenthint_proxy.apis.recent import Recent
 from agenthint_proxy.facts.event import Event
+from agenthint_proxy.matching.events import with_tool_call
 from agenthint_proxy.net.refusal import Refusal
-from agenthint_proxy.sessions.events import Events, UnknownSession
+from agenthint_proxy.observe.tracker import Tracker
 from agenthint_proxy.sessions.lifecycle import State
-from agenthint_proxy.sessions.registry import Registry
 from agenthint_proxy.sessions.session import Session
 
 MAX_ALIASES = 4096
@@ -22,8 +20,8 @@ _payload = Decoder(hooks.Payload)
 
 
 class Hooks:
-    def __init__(self, events: Events, registry: Registry) -> None:
-        self._events, self._registry = events, registry
+    def __init__(self, tracker: Tracker) -> None:
+        self._tracker, self._registry = tracker, tracker.registry
         self._worker = Worker()
         self._aliases: Recent[str] = Recent(MAX_ALIASES)
         """From an id that only the agent's hooks use to the session it stands for."""
@@ -39,22 +37,23 @@ class Hooks:
             raise Refusal(
                 400, "malformed_hook", "the body must be a JSON object with hook_event_name"
             ) from None
-        session = self._session(agent, event) if event else None
-        # Qwen Code also submits a "prompt" when it returns tool results, and then the turn has not ended.
-        if event and session and (event.name != "turn_start" or _may_start_turn(agent, session)):
-            self._events.apply(session, event)
+        if event is None:
+            return
+        if session := self._session(agent, event):
+            # Qwen Code also submits a "prompt" when it returns tool results, and then the turn has not ended.
+            if event.name != "turn_start" or _may_start_turn(agent, session):
+                self._tracker.declare(session, event)
+        elif event.name == "session_start" and agent.hooks_name_the_session:
+            self._tracker.declare(None, event)
 
     def _session(self, agent: Agent, event: Event) -> Session | None:
-        if agent.hooks_name_the_session:
-            with contextlib.suppress(UnknownSession):
-                return self._events.session_for(event)
         known = self._registry.get(event.session_id or "")
-        if known is None and len(callers := self._events.with_tool_call(event.call_id)) == 1:
+        if known is None and len(callers := with_tool_call(event.call_id, self._tracker.index)) == 1:
             self._aliases.put(event.session_id, callers[0].id)
             return callers[0]
         return known or self._registry.get(self._aliases.get(event.session_id) or "")
 
 
 def _may_start_turn(agent: Agent, session: Session) -> bool:
-    between_turns = session.life.waiting or session.life.state is State.FINALIZE
+    between_turns = session.status.waiting or session.status.state is State.FINALIZE
     return agent.hooks_name_the_session or between_turns

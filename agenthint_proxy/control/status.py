@@ -10,10 +10,11 @@ import msgspec
 from agenthint_proxy import __version__
 from agenthint_proxy.config.loading import Settings
 from agenthint_proxy.hint import encoding, pi
+from agenthint_proxy.observe.tracker import Tracker
 from agenthint_proxy.prediction.statistics import LATENCY, POOLED
 from agenthint_proxy.sessions.lifecycle import State
-from agenthint_proxy.sessions.session import CallRecord, Session
-from agenthint_proxy.sessions.tracker import Tracker
+from agenthint_proxy.sessions.session import Session
+from agenthint_proxy.telemetry.calls import CallRecord
 from agenthint_proxy.telemetry.counters import Counters
 from agenthint_proxy.telemetry.logs import Log
 
@@ -35,7 +36,7 @@ class Status:
 
     def overview(self, limit: int = SESSIONS_SHOWN, containing: str = "") -> Document:
         config, counters, registry = self.settings.config, self.counters, self.tracker.registry
-        states = registry.states()
+        states, offset = registry.states(), self.tracker.clock.unix_offset
         chosen = (session for session in registry.newest_first() if containing in session.id)
         latest = next(registry.newest_first(), None)
         return {
@@ -47,7 +48,7 @@ class Status:
             "header": encoding.HEADER,
             "dialect": config.dialect,
             "router": config.router,
-            "now_ms": int(self.tracker.clock()),
+            "now_ms": int(self.tracker.clock() + offset),
             "injected": counters.injected,
             "skipped": counters.skips.total(),
             "last_skip": counters.last_skip,
@@ -69,18 +70,19 @@ class Status:
             "prediction_inputs": self._prediction_inputs(latest) if latest else None,
             "session_count": len(registry),
             "states": {state.value: states[state] for state in State},
-            "sessions": [_summary(session) for session in islice(chosen, limit)],
+            "sessions": [_summary(session, offset) for session in islice(chosen, limit)],
         }
 
     def session(self, session: Session) -> Document:
-        return _summary(session) | {
-            "now_ms": int(self.tracker.clock()),
+        offset = self.tracker.clock.unix_offset
+        return _summary(session, offset) | {
+            "now_ms": int(self.tracker.clock() + offset),
             "prediction_inputs": self._prediction_inputs(session),
-            "calls": [_call(record) for record in session.records],
+            "calls": [_call(record, offset) for record in self.tracker.recent_calls.of(session.id)],
         }
 
     def _prediction_inputs(self, session: Session) -> Document:
-        learned, call = self.tracker.learning.of(session.agent_type), session.call
+        learned, call = self.tracker.statistics[session.agent_type], session.call
         position = call.position if call else 1
         return {
             "agent_type": session.agent_type,
@@ -103,23 +105,23 @@ def _rounded(ms: float | None, since: float = 0) -> int | None:
     return None if ms is None else max(0, round(ms - since))
 
 
-def _summary(session: Session) -> Document:
+def _summary(session: Session, unix_offset: float) -> Document:
     return {
         "session_id": session.id,
         "agent_type": session.agent_type,
         "reason": None,
         "tools": [],
-        **pi.status(session.life),
+        **pi.agent_status(session.status, unix_offset),
         "call_index": session.call_index,
         "epoch": session.epoch,
-        "parent_session_id": session.parent_id,
-        "relation": session.relation,
-        "fork_point": session.fork_point,
-        "last_seen_ms": int(session.seen),
+        "parent_session_id": session.lineage.parent_id,
+        "relation": session.lineage.relation,
+        "fork_point": session.lineage.fork_point,
+        "last_seen_ms": int(session.last_seen + unix_offset),
     }
 
 
-def _call(record: CallRecord) -> Document:
+def _call(record: CallRecord, unix_offset: float) -> Document:
     usage = record.usage
     return {
         "call_index": record.call_index,
@@ -128,7 +130,7 @@ def _call(record: CallRecord) -> Document:
         "evidence": record.evidence,
         "outcome": record.outcome,
         "status": record.status,
-        "started_ms": int(record.started),
+        "started_ms": int(record.started + unix_offset),
         "first_token_ms": _rounded(record.first_token, record.started),
         "latency_ms": _rounded(record.ended, record.started),
         "gap_ms": _rounded(record.gap),

@@ -16,8 +16,7 @@ DIGEST_SIZE = 8
 UNIQUE_ID_LENGTH = 20
 
 SYSTEM = b"s"
-HUMAN = b"h"
-NOTE = b"n"  # text in the user's role that the agent wrote
+HUMAN = b"h"  # text in the user's role, which a person or the agent may have written
 MEDIA = b"m"
 RESULT = b"r"
 TEXT = b"t"  # the model's
@@ -26,8 +25,7 @@ UNIQUE_CALL = b"C"  # a tool call whose id alone is unique
 RESPONSE = b"i"  # a Responses id
 
 FROM_MODEL = TEXT + CALL + UNIQUE_CALL
-FROM_AGENT = HUMAN + NOTE + MEDIA + RESULT
-USER_TEXT = HUMAN + NOTE
+FROM_AGENT = HUMAN + MEDIA + RESULT
 
 _DIGEST: re.Pattern[bytes] = re.compile(b"." * DIGEST_SIZE, re.DOTALL)
 
@@ -49,6 +47,11 @@ def kinds_of(history: bytes) -> bytes:
 def last_reply_end(history: bytes) -> int:
     """Where the model's last words end; 0 when it has not spoken."""
     return len(kinds_of(history).rstrip(FROM_AGENT)) * DIGEST_SIZE
+
+
+def last_reply_start(history: bytes) -> int:
+    """Where the model's last words begin; 0 when it has not spoken."""
+    return len(kinds_of(history).rstrip(FROM_AGENT).rstrip(FROM_MODEL)) * DIGEST_SIZE
 
 
 def ends_of(text: str, limit: int) -> str:

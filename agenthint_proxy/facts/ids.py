@@ -1,6 +1,7 @@
 """Ids and names that come from traffic, made safe to keep and to send on."""
 
 import hashlib
+import re
 import secrets
 from urllib.parse import quote
 
@@ -8,7 +9,11 @@ import orjson
 
 DIGEST_PREFIX = "sid:"
 MAX_ID_LENGTH = 256
-MAX_NAME_LENGTH = 256
+MAX_HASHED = 4096
+UNKNOWN_TOOL = "unknown"
+
+_TOOL_NAME = re.compile(r"[\w.:/-]{1,128}")
+_TOOL_CALL_ID = re.compile(r"[\w.:/|@#+-]{1,256}={0,2}", re.ASCII)
 _VISIBLE_ASCII = "".join(map(chr, range(0x21, 0x7F)))
 
 
@@ -31,9 +36,14 @@ def session_id_from(text: str) -> str:
     return text if len(text) <= MAX_ID_LENGTH else digest_id(text)
 
 
-def name_from(text: str) -> str:
-    """A tool's name or call id."""
-    return _encodable(text[:MAX_NAME_LENGTH])
+def tool_name_from(text: str) -> str:
+    """A model that garbles a call may put its arguments where the name belongs, and those are private."""
+    return text if _TOOL_NAME.fullmatch(text) else UNKNOWN_TOOL
+
+
+def tool_call_id_from(text: str) -> str:
+    """What is not shaped like an id is kept as a digest, which still pairs a tool's start with its end."""
+    return text if not text or _TOOL_CALL_ID.fullmatch(text) else digest_id(_encodable(text[:MAX_HASHED]))
 
 
 def header_value(session_id: str) -> str:

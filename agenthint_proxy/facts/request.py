@@ -5,7 +5,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from agenthint_proxy.facts.history import Piece, last_reply_end
+from agenthint_proxy.facts.history import HUMAN, Piece, last_reply_end
 
 
 class PromptText(Protocol):
@@ -52,19 +52,13 @@ class Prompt(Struct):
     def replied(self) -> int:
         return last_reply_end(self.history)
 
-
-class Chore(enum.IntEnum):
-    """How strongly a request's wording says that it is housekeeping, such as a title or a summary."""
-
-    NO = 0
-    FAINT = 1  # a word such as "summary" occurs
-    PLAUSIBLE = 2  # it asks for one, but so might a person
-    LIKELY = 3  # it asks at length, as a compaction prompt does
-    CERTAIN = 4
+    @property
+    def ends_in_user_text(self) -> bool:
+        return bool(self.latest) and self.latest[-1][0] == HUMAN
 
 
 class Declarations(Struct, gc=False):
-    """What the agent says about a request, in headers or in known wording."""
+    """What the agent says about a request, in its headers or its path."""
 
     agent_type: str = "agent"
     session_id: str | None = None
@@ -80,8 +74,42 @@ class Declarations(Struct, gc=False):
     """Changes when the agent rewrites the history."""
     retry: bool = False
     side: bool = False
-    chore: Chore = Chore.NO
-    takes_notes: bool = False
-    """It asks for a title, a memory or a commit message: words that may turn up anywhere later."""
-    transcript: bool = False
-    """The last message lays out a conversation as text."""
+    attended: bool = True
+    """False when the client says that no person waits on it."""
+
+
+class Housekeeping(enum.IntEnum):
+    """How strongly a request's wording says that it asks for a title, a summary, a memory or the like."""
+
+    NO = 0
+    PLAUSIBLE = 1  # it asks for one, but so might a person
+    LIKELY = 2  # it asks at length, as a compaction prompt does
+    CERTAIN = 3
+
+
+class Wording(Protocol):
+    """What a request's words suggest. Each answer is worked out when it is first asked for."""
+
+    @property
+    def housekeeping(self) -> Housekeeping: ...
+
+    @property
+    def takes_notes(self) -> bool:
+        """It asks for a title, a memory or a commit message: words that may turn up anywhere later."""
+
+    @property
+    def reads_like_an_order(self) -> bool:
+        """It ends in user text that is long or speaks of housekeeping, which the agent may have written."""
+
+    @property
+    def is_transcript(self) -> bool:
+        """It lays out a conversation as text, with a label for each speaker."""
+
+    def is_agents_note(self, text: str, after_tool_result: bool = False) -> bool:
+        """Whether the agent, and not a person, wrote this text in the user's role."""
+
+
+class Request(Struct, frozen=True):
+    prompt: Prompt
+    declared: Declarations
+    wording: Wording

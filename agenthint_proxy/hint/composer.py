@@ -7,12 +7,13 @@ from typing import NamedTuple
 from agenthint_proxy.config.environment import variable
 from agenthint_proxy.config.keys import Config
 from agenthint_proxy.config.routers import PRESETS, Router
+from agenthint_proxy.facts.clock import Clock
 from agenthint_proxy.facts.ids import header_value
-from agenthint_proxy.facts.request import Prompt
-from agenthint_proxy.hint import encoding, pi, strict, ttl, v1
+from agenthint_proxy.facts.request import Request
+from agenthint_proxy.hint import encoding, pi, strict, v1
 from agenthint_proxy.hint.model import Document, Hint
-from agenthint_proxy.prediction.statistics import Estimates
-from agenthint_proxy.sessions.learning import Learning
+from agenthint_proxy.prediction import simple_ttl
+from agenthint_proxy.prediction.statistics import Estimates, StatisticsByAgent
 from agenthint_proxy.sessions.session import Call, Priority, Session
 
 STRICT_TOKEN_HEADER = "X-Strict-Priority-Token"
@@ -20,15 +21,15 @@ STRICT_TOKEN_HEADER = "X-Strict-Priority-Token"
 
 class Dialect(NamedTuple):
     document: Callable[[Hint], Document | None]
-    simple_ttl: Callable[[Call, Estimates], int]
+    simple_ttl: Callable[[float | None, Estimates], int]
     shedding: tuple[str, ...] = ()
     has_strict_priority: bool = False
     watches_signature: bool = False
 
 
 DIALECTS = {
-    "pi": Dialect(pi.document, ttl.from_estimates, pi.SHEDDING, has_strict_priority=True),
-    "v1": Dialect(v1.document, ttl.from_last_gap, watches_signature=True),
+    "pi": Dialect(pi.document, simple_ttl.from_estimates, pi.SHEDDING, has_strict_priority=True),
+    "v1": Dialect(v1.document, simple_ttl.from_last_gap, watches_signature=True),
 }
 
 
@@ -43,30 +44,34 @@ def _router(config: Config) -> Router:
 
 
 class Composer:
-    def __init__(self, config: Config, learning: Learning) -> None:
-        self._config, self._learning = config, learning
+    def __init__(self, config: Config, statistics: StatisticsByAgent, clock: Clock) -> None:
+        self._config, self._statistics, self._clock = config, statistics, clock
         self.dialect, self._router = DIALECTS[config.dialect], _router(config)
         self._strict, self.strict_status = None, "disabled by configuration"
         if config.strict_priority and self.dialect.has_strict_priority:
             self._strict, self.strict_status = strict.read_binding(variable(config.strict_priority_env))
 
-    def facts(self, session: Session, call: Call | None, prompt: Prompt) -> Hint:
-        config = self._config
-        hint = Hint(session, call, prompt, max(1, session.call_index), strict_priority=self._strict)
+    def facts(self, session: Session, call: Call | None, request: Request) -> Hint:
+        config, offset = self._config, self._clock.unix_offset
+        hint = Hint(
+            session, call, request.prompt, max(1, session.call_index), offset, strict_priority=self._strict
+        )
         if config.priority:
             hint.priority = call.priority if call else Priority.BACKGROUND
+            if not (config.attended and request.declared.attended):
+                hint.priority = min(hint.priority, Priority.CONTINUING)
         if call is None:
             return hint
-        learned = self._learning.of(session.agent_type)
+        learned = self._statistics[session.agent_type]
         estimates = learned.estimates(call.position, call.started - call.turn_started)
         if config.prediction:
             hint.estimates = estimates
         if not config.cache_control or config.cache_ttl_s is not None:
             hint.ttl_s = config.cache_ttl_s if config.cache_control else None
         elif config.cache_ttl_rule == "simple":
-            hint.ttl_s = self.dialect.simple_ttl(call, estimates)
+            hint.ttl_s = self.dialect.simple_ttl(call.gap, estimates)
         else:
-            hint.ttl_s = learned.retention.ttl_s(session.long_gaps, (call.gap or 0) / 1000)
+            hint.ttl_s = learned.ttl.ttl_s(session.long_gaps, (call.gap or 0) / 1000)
         return hint
 
     def value(self, hint: Hint) -> str | None:
@@ -82,8 +87,8 @@ class Composer:
     def other_headers(self, hint: Hint) -> dict[str, str]:
         router, session = self._router, hint.session
         headers = self.session_header(session.id)
-        if router.parent and session.parent_id:
-            headers[router.parent] = header_value(pi.wire_id(session.parent_id))
+        if router.parent and session.lineage.parent_id:
+            headers[router.parent] = header_value(pi.wire_id(session.lineage.parent_id))
         if router.priority and hint.priority:
             headers[router.priority] = str(router.priority_value(hint.priority))
         if self._strict and (name := self._config.strict_priority_token_env):

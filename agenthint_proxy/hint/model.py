@@ -24,6 +24,8 @@ class Hint(Struct):
     """None for a side call."""
     prompt: Prompt
     call_index: int
+    unix_offset: float
+    """What turns the session's times into Unix times."""
     priority: Priority | None = None
     strict_priority: StrictPriority | None = None
     ttl_s: int | None = None

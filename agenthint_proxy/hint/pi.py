@@ -3,8 +3,9 @@
 from agenthint_proxy.facts.ids import digest_id
 from agenthint_proxy.hint.model import Document, Hint
 from agenthint_proxy.prediction.statistics import Estimates
-from agenthint_proxy.sessions.lifecycle import Lifecycle, State
-from agenthint_proxy.sessions.session import Priority, Session
+from agenthint_proxy.sessions.lifecycle import State
+from agenthint_proxy.sessions.session import FORK, Priority, Session
+from agenthint_proxy.sessions.status import Status
 
 SHEDDING = ("prediction", "priority", "strict_priority", "agent_status", "cache_control")
 MAX_ID_UNITS = 128
@@ -25,24 +26,25 @@ def wire_id(session_id: str) -> str:
 
 
 def lineage(session: Session) -> Document:
+    origin = session.lineage
     block: Document = {"session_id": wire_id(session.id)}
-    if session.parent_id:
-        block["parent_session_id"] = wire_id(session.parent_id)
-        if session.relation:
-            block["derivation"] = {"relation": session.relation}
-            if session.relation == "fork" and session.fork_point is not None:
-                block["derivation"]["fork_point"] = session.fork_point
+    if origin.parent_id:
+        block["parent_session_id"] = wire_id(origin.parent_id)
+        if origin.relation:
+            block["derivation"] = {"relation": origin.relation}
+            if origin.relation == FORK and origin.fork_point is not None:
+                block["derivation"]["fork_point"] = origin.fork_point
     return block
 
 
-def status(life: Lifecycle) -> Document:
-    block: Document = {"state": life.state, "state_since_ms": int(life.since)}
-    if reason := life.reason:
+def agent_status(status: Status, unix_offset: float) -> Document:
+    block: Document = {"state": status.state, "state_since_ms": int(status.since + unix_offset)}
+    if reason := status.reason:
         block["reason"] = reason
-    if life.state is State.TOOL and life.tools:
+    if status.state is State.TOOL and status.tools:
         block["tools"] = [
             {"name": tool.name, "call_id": tool.call_id or f"{tool.name}@{tool.started:.0f}"}
-            for tool in life.tools
+            for tool in status.tools
         ]
     return block
 
@@ -59,7 +61,7 @@ def document(hint: Hint) -> Document:
     session, prompt = hint.session, hint.prompt
     identity = lineage(session)
     identity.update(agent_type=session.agent_type, call_index=hint.call_index, epoch=session.epoch)
-    blocks: Document = {"session": identity, "agent_status": status(session.life)}
+    blocks: Document = {"session": identity, "agent_status": agent_status(session.status, hint.unix_offset)}
     if hint.priority:
         blocks["priority"] = PRIORITIES[hint.priority]
     if strict := hint.strict_priority:
@@ -68,8 +70,9 @@ def document(hint: Hint) -> Document:
         )
     if hint.ttl_s:
         retention: Document = {"type": "ephemeral", "ttl_s": hint.ttl_s}
-        if not prompt.partial:
-            retention["range"] = {"end": prompt.messages + prompt.has_instructions, "unit": "message"}
+        # Motor drops the TTL when the range is longer than the list of messages.
+        if not prompt.partial and not prompt.has_instructions:
+            retention["range"] = {"end": prompt.messages, "unit": "message"}
         blocks["cache_control"] = [retention]
     if hint.estimates and (predicted := prediction(hint.estimates)):
         blocks["prediction"] = predicted

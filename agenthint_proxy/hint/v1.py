@@ -1,8 +1,8 @@
 """Agent Hint v1.0, conformance level L1: ordinary hints, no manage requests."""
 
 from agenthint_proxy.hint.model import Document, Hint
-from agenthint_proxy.hint.ttl import clamp
-from agenthint_proxy.sessions.session import Priority
+from agenthint_proxy.prediction.simple_ttl import clamp
+from agenthint_proxy.sessions.session import FORK, Priority
 
 MIN_CACHED_TOKENS = 128  # less than one KV block is never stored
 
@@ -21,8 +21,9 @@ def document(hint: Hint) -> Document | None:
         "state": "start" if call.fresh else "append",
     }
     # Here a parent is a context that this one continues, not the agent that created it.
-    if session.parent_id and (session.relation == "fork" or session.fork_point):
-        identity["parent_session_id"] = session.parent_id
+    origin = session.lineage
+    if origin.parent_id and (origin.relation == FORK or origin.fork_point):
+        identity["parent_session_id"] = origin.parent_id
     blocks: Document = {"session": identity}
     if hint.priority:
         blocks["priority_control"] = _WAITING if hint.priority >= Priority.OPENING else _WORKING

@@ -1,28 +1,40 @@
 """One model call's observation, from its placing to its single ending."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 from agenthint_proxy.apis.base import Api, TooLarge, Unreadable
+from agenthint_proxy.apis.pacing import Worker
 from agenthint_proxy.apis.replies import SMALL_BYTES, ReplyReader
+from agenthint_proxy.config.keys import Limits
 from agenthint_proxy.facts.ids import header_value
 from agenthint_proxy.facts.reply import Outcome, Reply
-from agenthint_proxy.observe.memory_budget import Reservation
-from agenthint_proxy.sessions.tracker import Attempt
+from agenthint_proxy.observe.memory_budget import MemoryBudget, Reservation
+from agenthint_proxy.observe.tracker import Attempt, Tracker
+from agenthint_proxy.telemetry.counters import Counters
+from agenthint_proxy.telemetry.logs import Log
 
-if TYPE_CHECKING:
-    from agenthint_proxy.observe.observer import Observer
+
+class Shared(NamedTuple):
+    """What all observations have in common."""
+
+    tracker: Tracker
+    counters: Counters
+    log: Log
+    limits: Limits
+    budget: MemoryBudget
+    worker: Worker
 
 
 class CallObservation:
     """Follows one call's reply. No method raises, and it ends once, however often it is told to."""
 
-    def __init__(self, observer: "Observer", api: Api[Any], attempt: Attempt, in_thread: bool) -> None:
+    def __init__(self, shared: Shared, api: Api[Any], attempt: Attempt, in_thread: bool) -> None:
         self.session_id = header_value(attempt.session.id) if attempt.session else None
         self.has_news = False
         """`read` must be called before the next chunk is taken."""
-        self._observer, self._api, self._attempt = observer, api, attempt
+        self._shared, self._api, self._attempt = shared, api, attempt
         self._in_thread = in_thread
-        self._reservation = Reservation(observer.budget)
+        self._reservation = Reservation(shared.budget)
         self._reader: ReplyReader | None = None
         self._has_last_chunk = self._ended = False
 
@@ -31,7 +43,7 @@ class CallObservation:
         if not 200 <= status < 300:
             self.end(Outcome.FAILED)
             return
-        limits = self._observer.limits
+        limits = self._shared.limits
         try:
             self._reader = ReplyReader(
                 self._api,
@@ -79,7 +91,7 @@ class CallObservation:
             return reader.reply() if self._has_last_chunk or reader.assembler.closed else None
 
         try:
-            reply = await self._observer.worker.run_in_thread(parse, reader.held_bytes)
+            reply = await self._shared.worker.run_in_thread(parse, reader.held_bytes)
             self._note_first_token(reader)
             if reply:
                 self._finish(reply)
@@ -98,14 +110,14 @@ class CallObservation:
     def _note_first_token(self, reader: ReplyReader) -> None:
         record = self._attempt.record
         if reader.assembler.speaking and reader.is_stream and record.first_token is None:
-            record.first_token = self._observer.tracker.clock()
-            self._observer.counters.first_token(max(0, record.first_token - record.started) / 1000)
+            record.first_token = self._shared.tracker.clock()
+            self._shared.counters.first_token(max(0, record.first_token - record.started) / 1000)
 
     def _stop_reading(self, error: Exception) -> None:
         self._reader = None
         self._reservation.release()
         if not isinstance(error, Unreadable):
-            self._observer.log.fault("reply_reading", error)
+            self._shared.log.fault("reply_reading", error)
 
     def end(self, interruption: Outcome | None = None) -> None:
         """`interruption` is FAILED when the upstream broke off, ABANDONED when the client left."""
@@ -129,21 +141,21 @@ class CallObservation:
         self._ended, self._reader = True, None
         self._reservation.release()
         try:
-            self._observer.tracker.finish(self._attempt, reply)
+            self._shared.tracker.finish(self._attempt, reply)
             self._count(reply)
         except Exception as error:
-            self._observer.log.fault("session_lookup", error)
+            self._shared.log.fault("session_lookup", error)
 
     def _count(self, reply: Reply) -> None:
-        counters, record, usage = self._observer.counters, self._attempt.record, reply.usage
+        counters, record, usage = self._shared.counters, self._attempt.record, reply.usage
         counters.calls[self._api.name, record.kind, reply.outcome] += 1
         counters.input_tokens += usage.input or 0
         counters.output_tokens += usage.output or 0
         if usage.cached is not None:
             counters.cached_tokens += usage.cached
             counters.input_tokens_with_cache_report += usage.input or 0
-        if self._observer.log.verbose:
-            self._observer.log(
+        if self._shared.log.verbose:
+            self._shared.log(
                 "debug",
                 "call",
                 session=self.session_id,

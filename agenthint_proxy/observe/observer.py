@@ -4,19 +4,19 @@ import asyncio
 from typing import Any
 
 from agenthint_proxy.agents.base import Headers
-from agenthint_proxy.agents.declarations import declared_session_id, read_declarations
+from agenthint_proxy.agents.declarations import read_declarations, read_request
 from agenthint_proxy.apis import APIS
 from agenthint_proxy.apis.base import Api, Unreadable
 from agenthint_proxy.apis.codings import inflater_for
 from agenthint_proxy.apis.pacing import Worker
 from agenthint_proxy.apis.prompts import PromptReader
 from agenthint_proxy.config.keys import Config, Limits
-from agenthint_proxy.facts.request import Prompt
+from agenthint_proxy.facts.request import Prompt, Request
 from agenthint_proxy.hint.composer import Composer
 from agenthint_proxy.hint.encoding import HEADER
-from agenthint_proxy.observe.call import CallObservation
+from agenthint_proxy.observe.call import CallObservation, Shared
 from agenthint_proxy.observe.memory_budget import MemoryBudget
-from agenthint_proxy.sessions.tracker import Attempt, Tracker
+from agenthint_proxy.observe.tracker import Attempt, Tracker
 from agenthint_proxy.telemetry.counters import Counters
 from agenthint_proxy.telemetry.logs import Log
 
@@ -30,6 +30,7 @@ class Observer:
         self.tracker, self.counters, self.log = tracker, counters, log
         self.limits: Limits = config.limits
         self.budget, self.worker = MemoryBudget(config.limits.max_held_bytes), Worker()
+        self._shared = Shared(tracker, counters, log, config.limits, self.budget, self.worker)
         self._config, self._composer = config, composer
         self._prompts = {api.name: PromptReader(api, config.limits.max_messages) for api in APIS}
 
@@ -42,12 +43,12 @@ class Observer:
             if HEADER in headers:
                 raise Unreadable("header_present")
             prompt = await self._read(api, body, headers.get("Content-Encoding", ""))
-            declared = read_declarations(headers, path_session, prompt)
-            declared.agent_type = self._config.agent_type or declared.agent_type
+            request = read_request(headers, path_session, prompt)
+            request.declared.agent_type = self._config.agent_type or request.declared.agent_type
             stage = "session_lookup"
             if self.tracker.repeats_open_call(prompt):  # a retry can overtake the news that its client left
                 await asyncio.sleep(DISCONNECT_S)
-            attempt = self.tracker.begin(prompt, declared)
+            attempt = self.tracker.begin(request)
         except Exception as error:
             if not isinstance(error, Unreadable):
                 self.log.fault(stage, error)
@@ -55,10 +56,10 @@ class Observer:
             return self.skip_unread(headers, path_session, cause), None
         if attempt is None:
             return self.skip_unread(headers, path_session, "restoring"), None
-        added, observation = {}, CallObservation(self, api, attempt, prompt.in_thread)
+        added, observation = {}, CallObservation(self._shared, api, attempt, prompt.in_thread)
         if self._config.enabled:
             try:
-                added = self._compose(attempt, prompt)
+                added = self._compose(attempt, request)
             except Exception as error:
                 self.log.fault("hint_building", error)
                 self._skip("internal_error")
@@ -69,7 +70,7 @@ class Observer:
         self._skip(cause)
         try:
             if self._config.enabled and HEADER not in headers:
-                session_id = declared_session_id(headers, path_session)
+                session_id = read_declarations(headers, path_session).session_id
                 return self._composer.session_header(session_id) if session_id else {}
         except Exception as error:
             self.log.fault("hint_building", error)
@@ -82,11 +83,11 @@ class Observer:
 
         return await self.worker.run(read, len(body), compressed=bool(coding))
 
-    def _compose(self, attempt: Attempt, prompt: Prompt) -> dict[str, str]:
+    def _compose(self, attempt: Attempt, request: Request) -> dict[str, str]:
         if attempt.session is None:
             self._skip("side_call")
             return {}
-        hint = self._composer.facts(attempt.session, attempt.call, prompt)
+        hint = self._composer.facts(attempt.session, attempt.call, request)
         headers = self._composer.other_headers(hint)
         if (value := self._composer.value(hint)) is None:
             self._skip("over_size" if attempt.call else "side_call")

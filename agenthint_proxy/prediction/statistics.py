@@ -13,8 +13,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from agenthint_proxy.prediction.retention import Retention
-from agenthint_proxy.sessions.session import Lessons
+from agenthint_proxy.prediction.adaptive_ttl import AdaptiveTtl
 
 POOLED = 0
 MAX_POSITION = 32
@@ -27,6 +26,18 @@ LATENCY, OUTPUT, INTERVAL, ACTION, TURN_CALLS, TURN_TIME = (
 TOOL_ACTION = "tool:"  # followed by the tool's name; other actions are a state's name
 
 Key = tuple[str, int]
+
+
+class Sample(Struct, frozen=True, gc=False):
+    measure: str
+    """One of the measures above, or a tool's name."""
+    position: int
+    value: float | str
+    of_tool: bool = False
+
+    def buckets(self) -> tuple[Key, ...]:
+        pooled = (self.measure, POOLED)
+        return (pooled, (self.measure, self.position)) if 0 < self.position <= MAX_POSITION else (pooled,)
 
 
 class Window(deque[Any]):
@@ -80,25 +91,25 @@ class Statistics:
         self._collapse = POLICIES[policy]
         self.series: dict[Key, Window] = {}
         self.tools: dict[Key, Window] = {}
-        self.retention = Retention()
+        self.ttl = AdaptiveTtl()
 
-    def learn(self, lessons: Lessons, measure: str, position: int, sample: float | str) -> None:
-        self._file(self.series, lessons, measure, position, sample)
-
-    def learn_tool(self, lessons: Lessons, name: str, position: int, duration_ms: float) -> None:
-        self._file(self.tools, lessons, name, position, duration_ms)
-        while len(self.tools) > MAX_TOOL_KEYS:
-            del self.tools[next(iter(self.tools))]
-
-    def _file(
-        self, windows: dict[Key, Window], lessons: Lessons, name: str, position: int, sample: Any
-    ) -> None:
-        for key in ((name, POOLED), (name, position)) if 0 < position <= MAX_POSITION else ((name, POOLED),):
+    def learn(self, sample: Sample) -> None:
+        windows = self.tools if sample.of_tool else self.series
+        for key in sample.buckets():
             # Filing it anew keeps the keys in order of use.
             windows[key] = window = windows.pop(key, None) or Window(maxlen=self.window)
             window.has_slid |= len(window) == self.window
-            window.append(sample)
-            lessons.append((window, sample))
+            window.append(sample.value)
+        while len(self.tools) > MAX_TOOL_KEYS:
+            del self.tools[next(iter(self.tools))]
+
+    def unlearn(self, sample: Sample) -> None:
+        windows = self.tools if sample.of_tool else self.series
+        for key in sample.buckets():
+            if sample.value in (window := windows.get(key, _EMPTY)):
+                window.reverse()  # the newest of equal samples goes
+                window.remove(sample.value)
+                window.reverse()
 
     def _samples(self, windows: dict[Key, Window], name: str, position: int) -> Window:
         samples = windows.get((name, position), _EMPTY)
@@ -146,10 +157,11 @@ class Statistics:
         return None if duration is None else NextAction("tool", prob, tool, math.ceil(duration / 1000))
 
 
-def unlearn(lessons: Lessons) -> None:
-    for window, sample in lessons:
-        window.reverse()  # the newest of equal samples goes
-        if sample in window:
-            window.remove(sample)
-        window.reverse()
-    lessons.clear()
+class StatisticsByAgent(dict[str, Statistics]):
+    """Each agent type learns apart from the others."""
+
+    def __init__(self, window: int, policy: str, min_samples: int) -> None:
+        self._parameters = window, policy, min_samples
+
+    def __missing__(self, agent_type: str) -> Statistics:
+        return self.setdefault(agent_type, Statistics(*self._parameters))

@@ -4,7 +4,7 @@ import re
 
 from multidict import CIMultiDict, CIMultiDictProxy, istr
 
-from agenthint_proxy.agents.declarations import KIND_HEADER, PARENT_HEADER, SESSION_HEADER
+from agenthint_proxy.agents.declarations import ATTENDED_HEADER, KIND_HEADER, PARENT_HEADER, SESSION_HEADER
 
 _UNWRITABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f\udc80-\udcff]")
 _HOP_BY_HOP = (
@@ -20,7 +20,9 @@ _HOP_BY_HOP = (
 )
 LOCATIONS = istr("Location"), istr("Content-Location")
 NOT_DOWNSTREAM = tuple(map(istr, _HOP_BY_HOP))
-NOT_UPSTREAM = tuple(map(istr, (*_HOP_BY_HOP, "Host", "Expect", SESSION_HEADER, PARENT_HEADER, KIND_HEADER)))
+NOT_UPSTREAM = tuple(
+    map(istr, (*_HOP_BY_HOP, "Host", "Expect", SESSION_HEADER, PARENT_HEADER, KIND_HEADER, ATTENDED_HEADER))
+)
 
 
 def end_to_end(headers: CIMultiDictProxy[str], dropped: tuple[istr, ...]) -> CIMultiDict[str]:

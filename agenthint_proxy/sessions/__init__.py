@@ -1,4 +1,4 @@
-"""Whose call it is, what state the session is in, and what usually comes next.
+"""Sessions and every way in which one changes. No other package makes a new version of a session.
 
-Everything here is synchronous, does no I/O and is told the time, in Unix milliseconds.
+Everything here is synchronous, does no I/O and is told the time, in milliseconds.
 """

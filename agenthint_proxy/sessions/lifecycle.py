@@ -1,35 +1,18 @@
-"""A session's state, as one table.
+"""Three small state machines, as tables: a session's state, its turn and its compaction.
 
-    running   a model call is open, or the agent is about to make one
-    tool      the agent is running tools
-    pause     it waits for a person: for an approval, an answer or the next turn
-    suspend   that wait has lasted `suspendAfterMs`
-    finalize  the session is over; a new call, turn or `session_start` reopens it
-
-A signal that the table does not list for a state leaves that state alone, which is what makes
-late, repeated and unpaired events harmless.
+A signal that a table does not list for a state leaves that state alone, which is what makes late,
+repeated and unpaired events harmless.
 """
 
 import enum
 
-from msgspec import Struct
-
-MAX_OPEN_TOOLS = 256
-
 
 class State(enum.StrEnum):
-    RUNNING = "running"
-    TOOL = "tool"
-    PAUSE = "pause"
-    SUSPEND = "suspend"
-    FINALIZE = "finalize"
-
-
-class Reason(enum.StrEnum):
-    TOOL = "await_tool"
-    APPROVAL = "human_approval"
-    INPUT = "human_input"
-    CHECKPOINT = "checkpoint"
+    RUNNING = "running"  # a model call is open, or the agent is about to make one
+    TOOL = "tool"  # the agent is running tools
+    PAUSE = "pause"  # it waits for a person: for an approval, an answer or the next turn
+    SUSPEND = "suspend"  # that wait has lasted `suspendAfterMs`
+    FINALIZE = "finalize"  # the session is over; a new call, turn or `session_start` reopens it
 
 
 class Signal(enum.Enum):
@@ -41,93 +24,73 @@ class Signal(enum.Enum):
     END = enum.auto()
 
 
-RUNNING, TOOL, PAUSE, SUSPEND, FINALIZE = State
-
-TRANSITIONS: dict[Signal, dict[State, State]] = {
-    Signal.CALL: dict.fromkeys(State, RUNNING),
-    Signal.WORK: {TOOL: RUNNING, PAUSE: RUNNING, SUSPEND: RUNNING},
-    Signal.TOOLS: {RUNNING: TOOL, PAUSE: TOOL, SUSPEND: TOOL},
-    Signal.WAIT: {RUNNING: PAUSE, TOOL: PAUSE},
-    Signal.OVERDUE: {PAUSE: SUSPEND},
-    Signal.END: dict.fromkeys(State, FINALIZE),
+STATES: dict[Signal, dict[State, State]] = {
+    Signal.CALL: dict.fromkeys(State, State.RUNNING),
+    Signal.WORK: dict.fromkeys((State.TOOL, State.PAUSE, State.SUSPEND), State.RUNNING),
+    Signal.TOOLS: dict.fromkeys((State.RUNNING, State.PAUSE, State.SUSPEND), State.TOOL),
+    Signal.WAIT: dict.fromkeys((State.RUNNING, State.TOOL), State.PAUSE),
+    Signal.OVERDUE: {State.PAUSE: State.SUSPEND},
+    Signal.END: dict.fromkeys(State, State.FINALIZE),
 }
 
 
-class OpenTool(Struct, gc=False):
-    call_id: str
-    name: str
-    started: float
-    waited_before: float
-    """The session's time spent waiting for a person when the tool began."""
-    declared: bool = False
+class Turn(enum.Enum):
+    """What events have said of a person's part in the next call."""
+
+    UNDECLARED = enum.auto()  # the request alone must show it
+    STARTED = enum.auto()
+    ANSWERED = enum.auto()  # a person has answered a question inside the turn
 
 
-class Lifecycle(Struct):
-    since: float
-    state: State = RUNNING
-    tools: tuple[OpenTool, ...] = ()
-    settled: tuple[str, ...] = ()
-    """Ids of the tools that ended since the last request."""
-    stale: tuple[str, ...] = ()
-    """Ids of the tools before that. Their events are late."""
-    asking: Reason | None = None
-    """The open question to a person, where one was declared."""
-    wait_began: float = 0
-    waited: float = 0
-    """Time spent on declared questions since the last request."""
-    answered: bool = False
+class TurnSignal(enum.Enum):
+    START = enum.auto()
+    ANSWER = enum.auto()
+    OVER = enum.auto()  # the call has come, or the turn has ended without it
 
-    @property
-    def waiting(self) -> bool:
-        return self.state in (PAUSE, SUSPEND)
 
-    @property
-    def reason(self) -> Reason | None:
-        if self.state is PAUSE:
-            return self.asking or Reason.INPUT
-        return Reason.TOOL if self.state is TOOL else Reason.CHECKPOINT if self.state is SUSPEND else None
+TURNS: dict[TurnSignal, dict[Turn, Turn]] = {
+    TurnSignal.START: dict.fromkeys(Turn, Turn.STARTED),
+    TurnSignal.ANSWER: {Turn.UNDECLARED: Turn.ANSWERED},
+    TurnSignal.OVER: dict.fromkeys(Turn, Turn.UNDECLARED),
+}
 
-    def signal(self, signal: Signal, now: float) -> None:
-        state = TRANSITIONS[signal].get(self.state, self.state)
-        if state is not self.state:
-            self.state, self.since = state, now
-            if state is PAUSE:
-                self.wait_began = now
 
-    def work(self, now: float) -> None:
-        """The agent is busy, unless it has a question open."""
-        if not self.asking:
-            self.signal(Signal.TOOLS if self.tools else Signal.WORK, now)
+class Compaction(enum.Enum):
+    """A compaction may be declared, seen in a request, or both in either order. It raises the epoch once."""
 
-    def reset(self, signal: Signal, now: float) -> None:
-        """Whatever was open is over: a request, a turn's end or the session's end shows it."""
-        self.close_question(now)
-        if self.tools or self.settled:
-            self.stale = (*self.settled, *(tool.call_id for tool in self.tools))
-        self.tools = self.settled = ()
-        self.answered = False
-        self.signal(signal, now)
+    NONE = enum.auto()
+    RUNNING = enum.auto()  # it has been declared to start, so the calls meanwhile are side calls
+    COUNTED = enum.auto()  # the epoch has risen, and the rewritten history is still to come
+    COUNTED_EARLY = enum.auto()  # the same, and the start, which the end overtook, is still to come too
+    SEEN = enum.auto()  # a request has raised the epoch, and the declared end may still come
 
-    def ask(self, reason: Reason, now: float) -> None:
-        if self.asking is None:
-            self.asking, self.wait_began = reason, now
-            self.signal(Signal.WAIT, now)
 
-    def close_question(self, now: float) -> None:
-        self.waited, self.asking = self.time_waited(now), None
+class CompactionSignal(enum.Enum):
+    START = enum.auto()
+    END = enum.auto()
+    GIVE_UP = enum.auto()
+    IN_REPLY = enum.auto()  # the provider has compacted the history itself
+    ALREADY_COUNTED = enum.auto()  # a call that raised the epoch has turned out to be a side call
+    REWRITTEN_CALL = enum.auto()
+    PLAIN_CALL = enum.auto()
 
-    def time_waited(self, now: float) -> float:
-        return self.waited + (max(0, now - self.wait_began) if self.asking else 0)
 
-    def open_tool(self, call_id: str, name: str, now: float, declared: bool = False) -> None:
-        if len(self.tools) < MAX_OPEN_TOOLS:
-            self.tools += (OpenTool(call_id, name, now, self.time_waited(now), declared),)
+NONE, RUNNING, COUNTED, COUNTED_EARLY, SEEN = Compaction
+RISES, STAYS = 1, 0
 
-    def close_tool(self, call_id: str, tool: OpenTool | None) -> None:
-        self.tools = tuple(other for other in self.tools if other is not tool)
-        if call_id:
-            self.settled = (*self.settled[-MAX_OPEN_TOOLS:], call_id)
-
-    def time_in(self, tool: OpenTool, now: float) -> float:
-        """A wait for a person is not the tool's time."""
-        return max(0, now - tool.started - (self.time_waited(now) - tool.waited_before))
+COMPACTIONS: dict[CompactionSignal, dict[Compaction, tuple[Compaction, int]]] = {
+    CompactionSignal.START: {
+        **dict.fromkeys((NONE, COUNTED, SEEN), (RUNNING, STAYS)),
+        COUNTED_EARLY: (COUNTED, STAYS),
+    },
+    CompactionSignal.END: {NONE: (COUNTED_EARLY, RISES), RUNNING: (COUNTED, RISES)},
+    CompactionSignal.GIVE_UP: {RUNNING: (NONE, STAYS)},
+    CompactionSignal.IN_REPLY: dict.fromkeys((NONE, RUNNING, SEEN), (COUNTED, RISES)),
+    CompactionSignal.ALREADY_COUNTED: dict.fromkeys(Compaction, (COUNTED, STAYS)),
+    CompactionSignal.REWRITTEN_CALL: {
+        **dict.fromkeys((NONE, RUNNING, SEEN), (SEEN, RISES)),
+        **dict.fromkeys((COUNTED, COUNTED_EARLY), (NONE, STAYS)),
+    },
+    CompactionSignal.PLAIN_CALL: dict.fromkeys(Compaction, (NONE, STAYS)),
+}
+"""The next state, and what the epoch does."""

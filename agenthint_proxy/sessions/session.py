@@ -1,17 +1,16 @@
-"""A session, its latest call and the record of its recent ones."""
+"""A session and its latest call. Both are frozen: a change makes a new version, as `change.py` shows."""
 
 import enum
-from collections import deque
-from typing import Any
 
 from msgspec import Struct
 
-from agenthint_proxy.facts.reply import Outcome, Usage
-from agenthint_proxy.facts.request import Chore
-from agenthint_proxy.sessions.lifecycle import Lifecycle
+from agenthint_proxy.facts.reply import Outcome
+from agenthint_proxy.prediction.statistics import Sample
+from agenthint_proxy.sessions.fingerprints import Fingerprints
+from agenthint_proxy.sessions.lifecycle import Compaction, Turn
+from agenthint_proxy.sessions.status import Status
 
-Lessons = list[tuple[deque[Any], Any]]
-"""Samples and the windows they went into, so that they can be taken back."""
+FORK, SPAWN = "fork", "spawn"
 
 
 class Priority(enum.IntEnum):
@@ -21,27 +20,35 @@ class Priority(enum.IntEnum):
     ANSWERED = 4
 
 
-class Call(Struct, eq=False):
+class Call(Struct, frozen=True, gc=False):
     """A main call: what it sent, what came back, and the counters it stands at."""
 
     history: bytes
     index: int
     epoch: int
+
+    # The rest of the request; `Prompt` and `Declarations` explain each.
     partial: bool = False
     previous: bytes = b""
     system: int = 0
     tools: int = 0
+    limits_tool_choice: bool = False
     max_tokens: int | None = None
     signature: int | None = None
     turn_id: str | None = None
     window: str | None = None
-    chore: Chore = Chore.NO
+    reads_like_an_order: bool = False
+    """Its last message is long or speaks of housekeeping, so the agent may have written it."""
 
     outcome: Outcome = Outcome.OPEN
     reply: bytes = b""
+    other_replies: tuple[bytes, ...] = ()
+    """What may come back in the reply's place: another of its choices, or references to its items."""
     reply_length: int = 0
     response: bytes = b""
 
+    request_number: int = 0
+    """The session's version when the request came. A reply to an older request changes nothing here."""
     priority: Priority = Priority.CONTINUING
     position: int = 1
     """Its number within its turn."""
@@ -52,84 +59,60 @@ class Call(Struct, eq=False):
     """The gap that came before it."""
     fresh: bool = False
     """The conversation has no earlier history, and no call of it has been accepted."""
-    rewrote: bool = False
     same_prefix: bool = True
     """The model, the tools and the earlier history are those of the call before."""
     ended_turn: bool = False
 
     before: "Call | None" = None
     """The call to return to, should this one turn out to have been a side call."""
-    lessons: Lessons = []
-    sequel: Lessons = []
-    """What it taught about the agent's next action. An event may correct that."""
+    samples: tuple[Sample, ...] = ()
+    """What it has taught the statistics, which would then be taken back."""
+    next_samples: tuple[Sample, ...] = ()
+    """What it has taught about the agent's next action. An event may correct that."""
+
+    @property
+    def is_open(self) -> bool:
+        return self.outcome is Outcome.OPEN
 
     @property
     def failed(self) -> bool:
         return self.outcome in (Outcome.FAILED, Outcome.INCOMPLETE, Outcome.ABANDONED)
 
-
-class CallRecord(Struct, gc=False):
-    """One request, as the control endpoint shows it."""
-
-    kind: str
-    evidence: str
-    call_index: int
-    epoch: int
-    started: float
-    hint: str | None = None
-    outcome: Outcome = Outcome.OPEN
-    status: int | None = None
-    first_token: float | None = None
-    ended: float | None = None
-    usage: Usage | None = None
-    tools: tuple[str, ...] = ()
-    gap: float | None = None
-    human_wait: float | None = None
+    @property
+    def replies(self) -> tuple[bytes, ...]:
+        """Each form in which the reply may come back."""
+        return (self.reply, *self.other_replies) if self.reply else self.other_replies
 
 
-class Compaction(enum.Enum):
-    NONE = enum.auto()
-    RUNNING = enum.auto()
-    DECLARED = enum.auto()  # an event has raised the epoch; the next request must not
-    OBSERVED = enum.auto()  # a request has raised the epoch; a late event must not
-
-
-class Session(Struct, eq=False):
-    id: str
-    agent_type: str
-    life: Lifecycle
-    seen: float
+class Lineage(Struct, frozen=True, gc=False):
     parent_id: str | None = None
     relation: str | None = None
     fork_point: int | None = None
+    """How many messages a fork inherited."""
+
+
+class Session(Struct, frozen=True, gc=False):
+    id: str
+    agent_type: str
+    status: Status
+    last_seen: float
+    version: int = 0
+    """How often it has been committed."""
+
     call_index: int = 0
     epoch: int = 0
+    lineage: Lineage = Lineage()
     call: Call | None = None
-    records: list[CallRecord] = []
+    fingerprints: Fingerprints = Fingerprints()
+    turn: Turn = Turn.UNDECLARED
+    compaction: Compaction = Compaction.NONE
     long_gaps: tuple[float, ...] | None = None
-    """Its share of the adaptive TTL; see `retention.py`."""
+    """Its share of the adaptive TTL; see `prediction/adaptive_ttl.py`."""
 
     open_requests: int = 0
     side_calls: int = 0
-    """Completed since the last main call."""
-    summarised_at: int = 0
-    """The call index at its latest side call."""
-    restored: bool = False
-    """Read from the store, which may have missed its very last calls."""
-    turn_declared: bool = False
-    compaction: Compaction = Compaction.NONE
-    ended_unstarted: bool = False
-    """A `compaction_end` has come without its start, which is then still on its way."""
-    announced: object = None
-    """The status that listeners last heard."""
-    quoted_id: str | None = None
-    """The session that its only request quoted, and may have been summarising."""
-
-    # The keys it is filed under; see `index.py`.
-    tips: tuple[int, ...] = ()
-    heard: bytes = b""
-    phrases: tuple[int, ...] = ()
-    last_words: tuple[int, ...] = ()
-    summaries: tuple[int, ...] = ()
-    handoff: tuple[int, ...] = ()
-    errands: tuple[int, ...] = ()
+    """Completed since the last main call, or since a compaction was declared to start."""
+    dormant: bool = False
+    """Read from the store and not heard from since. It may be alive in another proxy."""
+    may_lag: bool = False
+    """Its latest call was read from the store, which may have missed the ones after."""

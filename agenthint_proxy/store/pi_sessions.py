@@ -11,8 +11,10 @@ from agenthint_proxy.apis.decoding import Decoder
 from agenthint_proxy.facts.history import FROM_MODEL, Piece, history_of
 from agenthint_proxy.facts.ids import session_id_from
 from agenthint_proxy.facts.reply import Outcome
-from agenthint_proxy.sessions.lifecycle import Lifecycle, State
-from agenthint_proxy.sessions.session import Call, Session
+from agenthint_proxy.sessions.fingerprints import Fingerprints
+from agenthint_proxy.sessions.lifecycle import State
+from agenthint_proxy.sessions.session import FORK, Call, Lineage, Session
+from agenthint_proxy.sessions.status import Status
 
 CHECKPOINT_TYPES = ("pi-agenthint.checkpoint", "ascendagent-pi.agent-hint-checkpoint")
 
@@ -99,13 +101,23 @@ def read(lines: Iterable[bytes], agent_type: str, now: float) -> Session | None:
         return None
 
     index, epoch = int(checkpoint.call_index), int(checkpoint.epoch)
-    session = Session(session_id_from(session_id), agent_type, Lifecycle(now, State.FINALIZE), now)
-    session.call_index, session.epoch = index, epoch
+    lineage, call, reply = Lineage(), None, b""
     if checkpoint.parent_session_id:
-        session.parent_id, session.relation = session_id_from(checkpoint.parent_session_id), "fork"
-        session.fork_point = None if checkpoint.fork_point is None else int(checkpoint.fork_point)
+        fork_point = None if checkpoint.fork_point is None else int(checkpoint.fork_point)
+        lineage = Lineage(session_id_from(checkpoint.parent_session_id), FORK, fork_point)
     if exchange:  # Pi often sends no id, and is then recognised by its last exchange
-        session.heard = history_of(exchange[1])
-        session.call = Call(history_of(exchange[0]), index, epoch, partial=True, reply=session.heard)
-        session.call.outcome = Outcome.COMPLETE
-    return session
+        reply = history_of(exchange[1])
+        call = Call(
+            history_of(exchange[0]), index, epoch, partial=True, outcome=Outcome.COMPLETE, reply=reply
+        )
+    return Session(
+        session_id_from(session_id),
+        agent_type,
+        Status(now, State.FINALIZE),
+        now,
+        call_index=index,
+        epoch=epoch,
+        lineage=lineage,
+        call=call,
+        fingerprints=Fingerprints(reply_digests=reply),
+    )

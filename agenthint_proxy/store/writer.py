@@ -4,68 +4,63 @@ import asyncio
 import contextlib
 import math
 import sqlite3
-import threading
-from collections.abc import Callable
-from concurrent.futures import Future
+from collections.abc import Iterator
 from pathlib import Path
-from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 from agenthint_proxy.config.keys import Config
-from agenthint_proxy.sessions.tracker import Tracker
+from agenthint_proxy.facts.clock import Clock
+from agenthint_proxy.prediction.statistics import StatisticsByAgent
+from agenthint_proxy.sessions.registry import Registry
+from agenthint_proxy.sessions.session import Session
 from agenthint_proxy.store import format
-from agenthint_proxy.store.database import FILE_NAME, Database, ForeignFile
+from agenthint_proxy.store.database import FILE_NAME, Database, ForeignFile, Retention, SessionRow
+from agenthint_proxy.store.proxies import Presence
+from agenthint_proxy.store.thread import StoreThread
 from agenthint_proxy.telemetry.logs import Log, describe
 
 WRITE_DELAY_S = 0.05
+QUIET_CHECK_S = 1.0  # how often a store that nothing is written to is looked at
 RETRY_S = 1.0
-STATISTICS_EVERY_MS = 500
-PAGE = 200
-PRUNE_EVERY = 2000  # rows written
 FLUSH_S = 3.0
-
-Result = TypeVar("Result")
-
-
-class _Worker:
-    """One daemon thread. An executor's would be joined at exit, which a hung disk would block."""
-
-    def __init__(self) -> None:
-        self._jobs: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
-        threading.Thread(target=self._work, name="store", daemon=True).start()
-
-    def __call__(self, job: Callable[[], Result]) -> "asyncio.Future[Result]":
-        future: Future[Result] = Future()
-        future.set_running_or_notify_cancel()  # a write that has been handed over is not called off
-        self._jobs.put((future, job))
-        return asyncio.wrap_future(future)
-
-    def stop(self) -> None:
-        self._jobs.put(None)
-
-    def _work(self) -> None:
-        for future, job in iter(self._jobs.get, None):
-            try:
-                future.set_result(job())
-            except Exception as error:
-                future.set_exception(error)
+STATISTICS_EVERY_MS = 500
+PRUNE_EVERY_MS = 60_000
+PAGE = 200  # rows read or encoded at a time, so that streams keep flowing
 
 
 class StoreWriter:
-    def __init__(self, folder: Path, config: Config, tracker: Tracker, log: Log) -> None:
-        self._folder, self._config, self._tracker, self._log = folder, config, tracker, log
-        self._registry = tracker.registry
+    def __init__(
+        self,
+        folder: Path,
+        config: Config,
+        registry: Registry,
+        statistics: StatisticsByAgent,
+        clock: Clock,
+        log: Log,
+    ) -> None:
+        self._folder, self._registry, self._statistics = folder, registry, statistics
+        self._clock, self._log = clock, log
+        self._retention = Retention(
+            config.forget_after_ms,
+            config.limits.max_sessions,
+            is_chosen="forget_after_ms" in config.model_fields_set
+            or "max_sessions" in config.limits.model_fields_set,
+        )
         self._database: Database | None = None
-        self._in_thread = _Worker()
-        self._changed = asyncio.Event()
-        self._registry.on_unsaved = self._changed.set
+        self._presence, self._in_thread = Presence(folder), StoreThread()
         self.ready = asyncio.Event()
         """The newest sessions have been read, or cannot be."""
-        self._read = self._given_up = self._statistics_unsaved = False
-        self._place = (math.inf, 0)  # how far the reading has got
-        self._statistics_saved_at = -math.inf
-        self._unpruned = PRUNE_EVERY
-        self._restored = self._written = self._failures = 0
+        self._read = self._given_up = False
+        self._read_up_to = (math.inf, 0)
+
+        self._changed = asyncio.Event()
+        self._unsaved: set[str] = set()
+        self._statistics_unsaved = False
+        self._statistics_saved_at = self._pruned_at = -math.inf
+        self._forgotten = 0
+        registry.listeners.append(self._follow)
+
+        self._restored = self._written = self._damaged = self._failures = 0
         self._error: str | None = None
 
     def health(self) -> dict[str, Any]:
@@ -73,97 +68,150 @@ class StoreWriter:
             "path": str(self._folder / FILE_NAME),
             "ok": self._error is None,
             "error": self._error,
-            "restoring": self._tracker.restoring,
+            "restoring": self._registry.restoring,
             "restored": self._restored,
             "written": self._written,
+            "damaged": self._damaged,
             "failures": self._failures,
         }
 
+    def _follow(self, old: Session | None, new: Session | None) -> None:
+        if old and not new:
+            self._unsaved.discard(old.id)
+            self._forgotten += 1
+        elif new and not new.dormant:  # one that is may be alive in another proxy, which knows better
+            self._unsaved.add(new.id)
+            self._statistics_unsaved = True
+            self._changed.set()
+
     async def run(self) -> None:
-        while not self._read and not self._given_up:
-            self._tracker.restoring = True
-            try:
-                await self._restore()
-                self._read, self._error = True, None
-            except Exception as error:
-                self._failed(error)
-            self._tracker.restoring = False
+        while not self._given_up:
+            with self._reporting_failure():
+                await (self._keep_up() if self._read else self._restore())
+                self._error = None
             self.ready.set()
-            if not self._read:
+            if self._error:
                 await asyncio.sleep(RETRY_S)
-        while not self._given_up and await self._changed.wait():
-            await asyncio.sleep(WRITE_DELAY_S)
-            if not await self._write():
-                await asyncio.sleep(RETRY_S)
+                continue
+            pending_s = STATISTICS_EVERY_MS / 1000 if self._statistics_unsaved else QUIET_CHECK_S
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._changed.wait(), pending_s)
+                await asyncio.sleep(WRITE_DELAY_S)
 
     async def close(self) -> None:
-        self._statistics_saved_at = -math.inf
+        self._statistics_saved_at = self._pruned_at = -math.inf
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(FLUSH_S):
                 if not self._given_up and (self._read or self._database):
-                    await self._write()
-                if self._database:
-                    await self._in_thread(self._database.close)
+                    with self._reporting_failure():
+                        await self._keep_up()
+                with self._reporting_failure():
+                    await self._in_thread(self._close_database)
         self._in_thread.stop()
 
     def _open(self) -> Database:
-        self._database = self._database or Database(self._folder)
+        if self._database is None:
+            self._database = Database(self._folder)
+            self._presence.announce()
         return self._database
 
-    def _oldest_kept(self) -> float:
-        return self._tracker.clock() - self._config.forget_after_ms
+    def _close_database(self) -> None:
+        database, self._database = self._database, None
+        if database:
+            database.close()
+            self._presence.withdraw()
+
+    def _now(self) -> float:
+        """A wall clock that has jumped ahead must not make every session look old."""
+        return self._clock() + min(0, self._clock.unix_offset)
 
     async def _restore(self) -> None:
-        for agent_type, data in await self._in_thread(lambda: self._open().statistics()):
-            format.load_statistics(data, self._tracker.learning.of(agent_type))
-        while len(self._registry) < self._config.limits.max_sessions and (
-            rows := await self._in_thread(
-                lambda: self._open().sessions(self._place, self._oldest_kept(), PAGE)
-            )
-        ):
-            for _, _, data in rows:
-                self._registry.restore(format.load_session(data))
-            self._place, self._restored = rows[-1][:2], self._restored + len(rows)
-            if len(rows) < PAGE:
-                return
-            self.ready.set()
-
-    async def _write(self) -> bool:
-        registry, now = self._registry, self._tracker.clock()
-        sessions, registry.unsaved = registry.unsaved, {}
-        self._statistics_unsaved |= bool(sessions)
-        with_statistics = self._statistics_unsaved and now - self._statistics_saved_at >= STATISTICS_EVERY_MS
-        if with_statistics or not self._statistics_unsaved:
-            self._changed.clear()
-        if not sessions and not with_statistics:
-            return True
+        self._registry.restoring = True
         try:
-            rows = list(map(format.dump_session, sessions.values()))
-            learned = self._tracker.learning.by_agent_type.items() if with_statistics else ()
-            statistics = [(agent_type, format.dump_statistics(each)) for agent_type, each in learned]
-            await self._in_thread(lambda: self._open().save(rows, statistics))
-            self._unpruned += len(rows)
-            if self._unpruned >= min(PRUNE_EVERY, self._config.limits.max_sessions):
-                self._unpruned, since = 0, self._oldest_kept()
-                await self._in_thread(lambda: self._open().prune(since, self._config.limits.max_sessions))
-        except Exception as error:
-            self._failed(error)
-            registry.unsaved |= {key: s for key, s in sessions.items() if registry.get(key) is s}
-            self._changed.set()
-            return False
-        if with_statistics:
-            self._statistics_unsaved, self._statistics_saved_at = False, now
-        self._written, self._error = self._written + len(rows), None
-        return True
+            for agent_type, data in await self._in_thread(lambda: self._open().statistics()):
+                with self._costing_one_row():
+                    format.load_statistics(data, self._statistics[agent_type])
+            running = await self._in_thread(self._presence.others)
+            while await self._restore_page(running):
+                self.ready.set()
+            self._read = True
+        finally:
+            self._registry.restoring = False
 
-    def _failed(self, error: Exception) -> None:
+    async def _restore_page(self, running: set[str]) -> bool:
+        """Whether there may be more."""
+        since, offset = self._now() - self._retention.age_ms, self._clock.unix_offset
+        rows = await self._in_thread(lambda: self._open().sessions(self._read_up_to, since, PAGE))
+        damaged = {row_id for _, row_id, _ in rows}
+        for seen_ms, row_id, data in rows:
+            self._read_up_to = seen_ms, row_id
+            with self._costing_one_row():
+                self._registry.restore(format.load_session(data, offset, running))
+                self._restored += 1
+                damaged.remove(row_id)
+        if damaged:  # its call index would keep a session of that id from being stored again
+            await self._in_thread(lambda: self._open().delete(damaged))
+        return len(rows) == PAGE and len(self._registry) < self._retention.sessions
+
+    async def _keep_up(self) -> None:
+        self._changed.clear()
+        if await self._in_thread(lambda: self._open().is_gone()):
+            await self._start_afresh()
+        for _ in range(0, len(self._unsaved), PAGE):
+            await self._write_page()
+        now = self._clock()
+        if self._statistics_unsaved and now - self._statistics_saved_at >= STATISTICS_EVERY_MS:
+            rows = [(agent, format.dump_statistics(learned)) for agent, learned in self._statistics.items()]
+            await self._in_thread(lambda: self._open().save((), rows))
+            self._statistics_unsaved, self._statistics_saved_at = bool(self._unsaved), now
+        # Each prune counts the rows, so a busy proxy that is full lets a page of them gather first.
+        is_quiet = not self._unsaved and not self._statistics_unsaved
+        if now - self._pruned_at >= PRUNE_EVERY_MS or self._forgotten >= (1 if is_quiet else PAGE):
+            self._forgotten, unix_now = 0, self._now()
+            await self._in_thread(lambda: self._open().prune(self._retention, unix_now))
+            self._pruned_at = now
+
+    async def _start_afresh(self) -> None:
+        self._failures += 1
+        self._log("warning", "the store was deleted or replaced; writing this proxy's sessions to it again")
+        await self._in_thread(self._close_database)
+        self._unsaved.update(session.id for session in self._registry.newest_first())
+        self._statistics_unsaved, self._pruned_at = True, -math.inf
+
+    async def _write_page(self) -> None:
+        ids = [self._unsaved.pop() for _ in range(min(PAGE, len(self._unsaved)))]
+        rows: list[SessionRow] = []
+        for session in filter(None, map(self._registry.get, ids)):
+            with self._costing_one_row():
+                rows.append(format.dump_session(session, self._clock.unix_offset, self._presence.name))
+        try:
+            await self._in_thread(lambda: self._open().save(rows))
+        except Exception:
+            self._unsaved.update(filter(self._registry.get, ids))
+            raise
+        self._written += len(rows)
+
+    @contextlib.contextmanager
+    def _costing_one_row(self) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, TypeError, OverflowError, RecursionError) as error:
+            self._damaged += 1
+            if self._damaged == 1:
+                self._log("warning", "a row of the store was left out", error=describe(error))
+
+    @contextlib.contextmanager
+    def _reporting_failure(self) -> Iterator[None]:
         """A full, locked or read-only store is tried again. A damaged or foreign one is left as it is."""
-        if isinstance(error, sqlite3.OperationalError | OSError):
+        try:
+            yield
+            return
+        except (sqlite3.OperationalError, OSError) as error:
             cause = error.strerror if isinstance(error, OSError) else str(error)
-        elif isinstance(error, ForeignFile | sqlite3.DatabaseError | ValueError):
+        except (ForeignFile, sqlite3.DatabaseError) as error:
             self._given_up = True
             cause = f"{error if isinstance(error, ForeignFile) else 'corrupt'}; move it away to start afresh"
-        else:
+        except Exception as error:
             cause = describe(error)
             self._log.fault("store", error)
         self._failures += 1

@@ -97,7 +97,7 @@ async def test_status_shows_sessions_and_keeps_their_names_inert(world):
     )
     for extra in ([], ["--session", "\x1b[2J[bold]"]):
         shown = (await run_command("status", "--url", f"{world.url}/v1", *extra)).stdout
-        assert ("\\x1b[2J[bold]" in shown, "[red]" in shown, "\x1b" in shown) == (True, True, False)
+        assert ("\\x1b[2J[bold]" in shown, "unknown" in shown, "\x1b" in shown) == (True, True, False)
     done = await run_command("status", "--json", env={"AGENTHINT_PORT": world.url.rpartition(":")[2]})
     assert json.loads(done.stdout)["injected"] == 1
 

@@ -52,7 +52,7 @@ async def test_markup_in_session_and_tool_names_stays_text(world, page):
     await world.send(answer=Said(tools=(Tool(MARKUP),)), headers=headers)
     await page.locator("#sessions a", has_text=MARKUP).click()
     await expect(page.locator("#detail h2")).to_have_text(f"{MARKUP}/#?%")
-    await expect(page.locator("tr.call")).to_contain_text(MARKUP)
+    await expect(page.locator("tr.call")).to_contain_text("unknown")
     assert (await page.locator("img").count(), await page.title()) == (0, "agenthint-proxy")
 
 

@@ -31,13 +31,20 @@ def v20(agent_type="pi-agent"):
     }
 
 
-async def test_the_first_header_byte_for_byte_v19(world, api):
-    sent = await world.talk(api=api, headers={"X-Agent-Session": "s-1", "User-Agent": "pi/1.11.0"}).ask(
-        "Hello"
-    )
+async def test_the_first_header_byte_for_byte_v19(world):
+    sent = await world.talk(headers={"X-Agent-Session": "s-1", "User-Agent": "pi/1.11.0"}).ask("Hello")
     value = sent.headers["X-Agent-Hint"]
     assert value == base64.urlsafe_b64encode(V19.encode()).decode().rstrip("=")
     assert (len(value), value[-6:]) == (374, "fX1dfQ")
+
+
+@pytest.mark.parametrize("api", ["messages", "responses"])
+async def test_a_range_never_reaches_past_the_list_of_messages(world, api):
+    sent = [await world.talk(api=api, system=system).ask("Hello") for system in ("Be brief.", None)]
+    assert [each.hint["cache_control"] for each in sent] == [
+        [{"type": "ephemeral", "ttl_s": 600}],
+        [{"type": "ephemeral", "ttl_s": 600, "range": {"end": 1, "unit": "message"}}],
+    ]
 
 
 @pytest.mark.parametrize(

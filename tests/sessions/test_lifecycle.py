@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agenthint_proxy.facts.event import Event
-from agenthint_proxy.sessions.events import Events
 from tests.support import wire
 from tests.support.direct import Direct
 from tests.support.provider import streaming
@@ -58,14 +57,7 @@ async def test_the_suspend_timer_can_be_switched_off(start):
 async def test_an_old_session_is_forgotten(world, talk):
     await talk.ask("Fix it")
     world.wait(14 * 24 * 3_600_000)
-    index = world.proxy.tracker.registry.index
-    assert (
-        (await world.get())["session_count"]
-        == len(index.tips)
-        == len(index.replies)
-        == len(index.phrases)
-        == 0
-    )
+    assert (await world.get())["session_count"] == len(world.proxy.tracker.index) == 0
 
 
 async def test_parallel_tools_end_one_by_one(world, talk):
@@ -193,20 +185,22 @@ EVENTS = st.builds(
 def test_any_order_of_events_leaves_a_sensible_state(steps):
     async def play():
         world = Direct()
-        talk, events = world.talk(headers={"X-Agent-Session": "s"}), Events(world.tracker, "agent")
+        talk, registry = world.talk(headers={"X-Agent-Session": "s"}), world.tracker.registry
         await talk.ask("Start")
-        session, counters = world.tracker.registry.get("s"), (1, 0)
+        counters = (1, 0)
         for step in steps:
             if isinstance(step, Event):
-                events.apply(session, step)
+                world.tracker.declare(registry.get("s"), step)
             elif step == 100_000:
                 world.clock.now += step
-                world.tracker.registry.tick(world.clock.now)
+                while registry.run_next_timer(world.clock.now):
+                    pass
             else:
                 await talk.ask(wire.fresh_id(), step)
-            life = session.life
-            assert (life.state == "tool") == (bool(life.tools) and not life.waiting)
-            assert life.waiting or not life.asking
+            session = registry.get("s")
+            status = session.status
+            assert (status.state == "tool") == (bool(status.tools) and not status.waiting)
+            assert status.waiting or not status.question
             assert session.call_index >= counters[0]
             assert session.epoch >= counters[1]
             counters = session.call_index, session.epoch

@@ -4,10 +4,16 @@ import random
 
 import pytest
 
-from agenthint_proxy.hint import ttl
-from agenthint_proxy.prediction import statistics
-from agenthint_proxy.prediction.retention import MEMORY, Retention, scored
-from agenthint_proxy.prediction.statistics import POLICIES, Estimates, NextAction, Statistics, probability
+from agenthint_proxy.prediction import simple_ttl, statistics
+from agenthint_proxy.prediction.adaptive_ttl import MEMORY, AdaptiveTtl, scored
+from agenthint_proxy.prediction.statistics import (
+    POLICIES,
+    Estimates,
+    NextAction,
+    Sample,
+    Statistics,
+    probability,
+)
 from tests.support.provider import streaming
 from tests.support.wire import Said, Tool, User, calls
 
@@ -23,7 +29,7 @@ from tests.support.wire import Said, Tool, User, calls
 )  # fmt: skip
 def test_the_simple_ttl(tool_s, interval_ms, expected):
     action = None if tool_s is None else NextAction("tool", 1, "bash", tool_s)
-    assert ttl.from_estimates(None, Estimates(interval_ms=interval_ms, next_action=action)) == expected
+    assert simple_ttl.from_estimates(None, Estimates(interval_ms=interval_ms, next_action=action)) == expected
 
 
 def test_policies_v7_v8():
@@ -50,7 +56,7 @@ def test_a_p90_covers_nine_in_ten_once_its_window_slides():
     for number in range(5000):
         latency = chance.expovariate(1 / 5000)
         covered += [learned.estimates(1, 0).latency_ms >= latency] if number > 20 else []
-        learned.learn([], statistics.LATENCY, 1, latency)
+        learned.learn(Sample(statistics.LATENCY, 1, latency))
     assert sum(covered) / len(covered) == pytest.approx(0.9, abs=0.015)
 
 
@@ -148,8 +154,8 @@ async def test_agent_types_learn_apart(world):
 def test_buckets_are_bounded_in_keys_too():
     learned = Statistics(20, "p90", 3)
     for number in range(1, 5000):
-        learned.learn([], statistics.LATENCY, number, 1)
-        learned.learn_tool([], f"tool {number}", number, 1)
+        learned.learn(Sample(statistics.LATENCY, number, 1))
+        learned.learn(Sample(f"tool_{number}", number, 1, of_tool=True))
     assert (len(learned.series), len(learned.tools)) == (
         statistics.MAX_POSITION + 1,
         statistics.MAX_TOOL_KEYS,
@@ -167,7 +173,7 @@ async def test_quick_tool_gaps_do_not_shorten_the_adaptive_ttl_and_long_pauses_l
 
 
 def test_the_adaptive_ttl_gives_up_on_gaps_that_are_not_worth_holding_for():
-    retention, own = Retention(), None
+    retention, own = AdaptiveTtl(), None
     for _ in range(MEMORY + 10):
         retention.learn(5000, 5000)
         own = scored(own, 5000)

@@ -241,7 +241,7 @@ async def test_a_sub_agent_is_a_session_of_its_own_that_no_person_waits_on(world
     talk = world.talk()
     parent = await talk.ask("Survey it", Said(tools=(Tool("task", {"prompt": "Inspect the lexer module"}),)))
     child = await world.talk(system="You are a scout.").ask("Task: Inspect the lexer module")
-    assert (child.id != parent.id, child.parent, child.level) == (True, None, 2)
+    assert (child.id != parent.id, child.parent, child.level) == (True, parent.id, 2)
     assert ((back := await talk.call()).id, back.counters) == (parent.id, (2, 0))
 
 

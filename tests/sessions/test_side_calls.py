@@ -96,7 +96,7 @@ async def test_a_flattened_summary_in_unknown_words_still_links(world):
     side = await world.talk(system="Fasse zusammen.", tools=()).ask(lines.replace("- ", "> "), Said(SUMMARY))
     talk.history = [User(f"Bisher:\n{SUMMARY}")]
     assert ((sent := await talk.call()).id, sent.counters) == (last.id, (4, 1))
-    assert await world.state(side.id) == ("finalize", None)
+    assert (side.id, side.level) == (last.id, 1)
 
 
 async def test_a_person_who_asks_for_a_summary_is_having_a_turn(world):

@@ -20,6 +20,8 @@ START_MS = 1_730_000_000_000
 
 
 class Clock:
+    unix_offset = 0
+
     def __init__(self):
         self.now = START_MS
 
@@ -114,7 +116,8 @@ class World:
 
     def wait(self, ms):
         self.clock.now += ms
-        self.proxy.tracker.registry.tick(self.clock.now)
+        while self.proxy.tracker.registry.run_next_timer(self.clock.now):
+            pass
 
     def talk(self, **options):
         return Talk(self, **options)

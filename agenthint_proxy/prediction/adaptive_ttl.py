@@ -50,7 +50,7 @@ def _prior() -> Tally:
     return tally
 
 
-class Retention:
+class AdaptiveTtl:
     def __init__(self) -> None:
         self.pooled, self.after_short, self.after_long = _prior(), Tally(), Tally()
 

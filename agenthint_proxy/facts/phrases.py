@@ -1,0 +1,82 @@
+"""Hashes of phrases, which show that one text quotes another.
+
+A phrase is a sentence, or less where one of the characters that transcripts use as labels and
+quoting cuts it short. So it survives being set into `[User]: ...`, XML, JSON or a Python repr.
+
+Phrase hashes are stored, so how one is made is a part of the store's format.
+"""
+
+import re
+from collections.abc import Iterable
+
+from xxhash import xxh3_64_intdigest
+
+from agenthint_proxy.facts.history import ends_of
+
+MIN_LENGTH, MAX_LENGTH = 10, 80
+MAX_LABEL_LENGTH = 24
+OPENING_LENGTH = 320
+SAMPLED_LENGTH = 1500  # at each end of a text
+
+Phrases = tuple[int, ...]
+
+_PHRASE = re.compile(rf"""[^\s\\:"'<>\[\]=][^\n\\:"'<>\[\]=]{{{MIN_LENGTH - 1},}}""")
+_PHRASE_AND_COLON = re.compile(f"{_PHRASE.pattern}:?")
+_ESCAPED = re.compile(r"\\u(?![dD][89a-fA-F])([0-9a-fA-F]{4})")
+_WIDE_STOP = re.compile("(?<=[\u3002\uff01\uff1f\uff1a])")
+
+
+def phrase_hash(text: str) -> int:
+    return xxh3_64_intdigest(text.encode()) >> 4  # 60 bits make the smallest int that is enough
+
+
+def _hashes(phrases: Iterable[str]) -> Phrases:
+    return tuple([phrase_hash(phrase.removesuffix(":")[:MAX_LENGTH].rstrip()) for phrase in phrases])
+
+
+def _unescaped(text: str) -> str:
+    """Text reads the same inside a JSON string as outside."""
+    if "\\" not in text:
+        return text
+    return _ESCAPED.sub(lambda escape: chr(int(escape[1], 16)), text.replace("\\n", "\n"))
+
+
+def _by_sentence(text: str) -> str:
+    text = text.replace(". ", ".\n").replace("? ", "?\n").replace("! ", "!\n")
+    return text if text.isascii() else _WIDE_STOP.sub("\n", text)
+
+
+def _is_prose(phrase: str) -> bool:
+    """Templates share their headings, labels, tag names and keys."""
+    is_label = phrase[0] == "#" or (phrase[-1] == ":" and len(phrase) <= MAX_LABEL_LENGTH)
+    return not is_label and (" " in phrase.rstrip() or not phrase.isascii())
+
+
+def all_phrases(text: str, limit: int) -> set[int]:
+    """Every phrase in the first and last `limit` characters."""
+    text = _unescaped(ends_of(text, limit))
+    found = set(_PHRASE.findall(text))  # a store of format 1 holds phrases of several sentences
+    if (sentences := _by_sentence(text)) != text:
+        found.update(_PHRASE.findall(sentences))
+    return set(_hashes(found))
+
+
+def first_phrase(text: str) -> Phrases:
+    """The first phrase of any sort, if there is one. It also outlasts truncation."""
+    found = _PHRASE.search(_by_sentence(_unescaped(text[:OPENING_LENGTH])))
+    return _hashes([found[0]]) if found else ()
+
+
+def sample_phrases(text: str, count: int, limit: int = SAMPLED_LENGTH) -> Phrases:
+    """Up to `count` phrases of prose, spread over the first and last `limit` characters."""
+    prose = list(filter(_is_prose, _PHRASE_AND_COLON.findall(_by_sentence(_unescaped(ends_of(text, limit))))))
+    if len(prose) > count:
+        prose = [prose[at * len(prose) // count] for at in range(count)]
+    return tuple(dict.fromkeys(_hashes(prose)))
+
+
+def opening_hash(text: str) -> int:
+    """A hash of all up to the end of the first phrase of prose. Texts from one template share it."""
+    head = _by_sentence(text[:OPENING_LENGTH])
+    end = next((found.end() for found in _PHRASE_AND_COLON.finditer(head) if _is_prose(found[0])), len(head))
+    return phrase_hash(head[:end])

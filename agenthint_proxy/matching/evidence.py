@@ -1,0 +1,111 @@
+"""One request, held against the sessions. Each answer is worked out once, when a rule first needs it."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from operator import attrgetter
+
+from msgspec.structs import replace
+
+from agenthint_proxy.facts.history import (
+    DIGEST_SIZE,
+    FROM_AGENT,
+    SYSTEM,
+    TEXT,
+    digests_in,
+    kinds_of,
+    last_reply_start,
+)
+from agenthint_proxy.facts.request import Request
+from agenthint_proxy.matching.alignment import Alignment, align, latest_call
+from agenthint_proxy.matching.index import Candidates
+from agenthint_proxy.matching.keys import Key, last_exchange_key
+from agenthint_proxy.matching.quotes import Quote, RequestPhrases
+from agenthint_proxy.sessions.session import Call, Session
+
+RECENT_PIECES = 64 * DIGEST_SIZE
+MAX_ALIGNED = 24
+MAX_QUOTED = 64
+LIVE_MS = 600_000  # the same words on another day are more likely the same question again
+
+
+class Evidence:
+    def __init__(self, request: Request, candidates: Candidates, now: float) -> None:
+        self.declared, self.wording, self.candidates = request.declared, request.wording, candidates
+        self.prompt, self.now = request.prompt, now
+        self._instructions = self.prompt.system, self.prompt.tools
+        if self._ends_in_prefill():
+            history, latest = self.prompt.history[:-DIGEST_SIZE], self.prompt.latest[:-1]
+            self.prompt = replace(self.prompt, history=history, latest=latest)
+        self.history, self.replied = self.prompt.history, self.prompt.replied
+        self.phrases = RequestPhrases(self.prompt)
+        self._alignments: dict[str, Alignment] = {}
+
+    def _ends_in_prefill(self) -> bool:
+        """Words put in the model's mouth at the end of a request are the start of its reply, not history."""
+        ending = self.prompt.history[-2 * DIGEST_SIZE :]
+        kinds = kinds_of(ending)
+        return kinds[1:] == TEXT and kinds[0] in FROM_AGENT and not self.find(ending[DIGEST_SIZE:])
+
+    def find(self, key: Key) -> list[Session]:
+        """The sessions under a key, those with the request's instructions first."""
+        return self.candidates.by_keys((key,), self._instructions).get(key, [])
+
+    def find_all(self, keys: Iterable[Key]) -> list[Session]:
+        """The sessions under any of the keys, those of the most telling keys first."""
+        found = sorted(self.candidates.by_keys(list(keys), self._instructions).values(), key=len)
+        return list({session.id: session for sessions in found for session in sessions}.values())
+
+    def has_same_system(self, session: Session) -> bool:
+        return latest_call(session).system == self.prompt.system
+
+    def is_same_agent(self, call: Call) -> bool:
+        return call.system == self.prompt.system or call.tools == self.prompt.tools != 0
+
+    def is_live(self, session: Session) -> bool:
+        return self.now - session.last_seen < LIVE_MS
+
+    def opens_like(self, session: Session) -> bool:
+        """It has a message that begins as the session's first one did."""
+        return session.fingerprints.opening in self.phrases.openings
+
+    def continues_side_call_of(self, session: Session) -> bool:
+        exchange = session.fingerprints.side_exchange
+        return bool(exchange) and exchange in self.history
+
+    def alignment(self, session: Session) -> Alignment:
+        if session.id not in self._alignments:
+            self._alignments[session.id] = align(session, self.history)
+        return self._alignments[session.id]
+
+    @cached_property
+    def last_reply(self) -> bytes:
+        return self.history[last_reply_start(self.history) : self.replied]
+
+    @cached_property
+    def last_exchange(self) -> bytes:
+        """The last reply, after the piece that it answered."""
+        return self.history[: self.replied][-len(self.last_reply) - DIGEST_SIZE :]
+
+    @cached_property
+    def has_system_prompt(self) -> bool:
+        return any(kind == SYSTEM and text for kind, text in self.prompt.source.opening())
+
+    @cached_property
+    def relatives(self) -> list[Alignment]:
+        """The sessions that were sent one of this history's replies, closest first."""
+        if not self.replied:
+            return []
+        history, recent = self.history[: self.replied], max(0, self.replied - RECENT_PIECES)
+        found = self.find(last_exchange_key(self.last_exchange))
+        found += self.find_all(digests_in(history[recent:])[::-1]) or self.find_all(
+            digests_in(history[:recent])
+        )
+        sessions = list({session.id: session for session in found}.values())[:MAX_ALIGNED]
+        return sorted(map(self.alignment, sessions), key=attrgetter("shared", "continues"), reverse=True)
+
+    @cached_property
+    def quotes(self) -> list[Quote]:
+        """The sessions whose words or ids the request's text holds, the most quoted first."""
+        sessions = self.find_all([*self.phrases.ids, *self.phrases.anywhere])[:MAX_QUOTED]
+        sessions.sort(key=attrgetter("last_seen"), reverse=True)
+        return sorted(map(self.phrases.quote_of, sessions), key=attrgetter("weight"), reverse=True)

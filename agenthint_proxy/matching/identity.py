@@ -1,0 +1,276 @@
+"""Whose call it is. The first rule in `RULES` that has an answer decides."""
+
+from collections.abc import Callable
+
+from agenthint_proxy.facts.history import (
+    DIGEST_SIZE,
+    FROM_MODEL,
+    HUMAN,
+    TEXT,
+    UNIQUE_CALL,
+    digests_in,
+    history_of,
+    kinds_of,
+    last_reply_end,
+)
+from agenthint_proxy.facts.request import Housekeeping
+from agenthint_proxy.matching import keys
+from agenthint_proxy.matching.alignment import Alignment, Relation, latest_call, reply_starts
+from agenthint_proxy.matching.evidence import Evidence
+from agenthint_proxy.matching.quotes import holds_reply
+from agenthint_proxy.matching.steps import (
+    Match,
+    holds_awaited_summary,
+    returns_from_detour,
+    step_within,
+    summary_returned,
+)
+from agenthint_proxy.sessions.decision import Step
+from agenthint_proxy.sessions.lifecycle import State
+from agenthint_proxy.sessions.session import Session
+
+ADDED_PIECES = 16  # how much an agent may add to a request whose reply it did not get, or dropped
+UNSEEN_REPLIES = 3
+HANDOFF_TOOLS = ("transfer_to_", "handoff")
+
+
+def _by_exact_key(evidence: Evidence, key: int) -> list[Session]:
+    """Once the model has spoken, the system prompt may change. Before that it is all there is."""
+    found = evidence.find(key)
+    has_spoken = evidence.replied or evidence.prompt.previous
+    return list(filter(evidence.has_same_system, found)) or (found if has_spoken else [])
+
+
+def _is_under_way(evidence: Evidence, session: Session) -> bool:
+    """Its latest request held the model's own words, and not just a greeting or examples."""
+    call = latest_call(session)
+    return bool(evidence.replied) and (call.index > 1 or UNIQUE_CALL in kinds_of(call.history))
+
+
+def same_request(evidence: Evidence) -> Match | None:
+    """A request that failed, again."""
+    for session in _by_exact_key(evidence, keys.failed_key(evidence.prompt.previous, evidence.history)):
+        # Every run of a task opens with the same request, long after the one that failed has given up.
+        is_waiting = session.status.state is not State.FINALIZE and evidence.is_live(session)
+        if is_waiting or evidence.replied or evidence.prompt.previous:
+            return Match(Step.RETRY, session)
+    return None
+
+
+def previous_response_id(evidence: Evidence) -> Match | None:
+    """The provider holds the history, under an id that it gave to a session."""
+    previous = evidence.prompt.previous
+    for session in evidence.find(previous) if previous else ():
+        call = latest_call(session)
+        again = call.previous == previous and not call.is_open
+        if call.response == previous or (again and (call.failed or call.history == evidence.history)):
+            return step_within(evidence, session)
+    return None
+
+
+def reply_returned(evidence: Evidence) -> Match | None:
+    """The ordinary next call: a session's last request, the model's reply to it, and something new."""
+    found = evidence.replied and evidence.find(keys.answered_key(evidence.history[: evidence.replied]))
+    return Match(Step.NEXT, found[0]) if found else None
+
+
+def shared_history(evidence: Evidence) -> Match | None:
+    """The next call of an agent that edits its history."""
+    relatives = evidence.relatives
+    most_ids = max([each.unique_ids for each in relatives], default=0)
+    ranked = []
+    for each in relatives:
+        if not each.continues or each.unique_ids < most_ids:
+            continue
+        summarised = each.relation is Relation.REWRITES and holds_awaited_summary(evidence, each.session)
+        # Another run of the task may be a step ahead, with the same words and so one more of them.
+        close = each.shared == relatives[0].shared or (
+            each.at_last_exchange and 2 * each.shared > relatives[0].shared
+        )
+        if summarised or (close and _is_tied(evidence, each)):
+            ranked.append(((summarised, each.at_last_exchange, evidence.has_same_system(each.session)), each))
+    return step_within(evidence, max(ranked, key=lambda pair: pair[0])[1].session) if ranked else None
+
+
+def _is_tied(evidence: Evidence, alignment: Alignment) -> bool:
+    """Replies repeat and so do some providers' call ids, so one of them alone ties nothing."""
+    session, history = alignment.session, evidence.history
+    call, kept = latest_call(session), session.fingerprints
+    if alignment.unique_ids > 1 or (call.partial and alignment.shared > 1):
+        return True
+    if alignment.relation is Relation.REWRITES:
+        if alignment.shared == 1:  # a window that keeps only the last tool call
+            return bool(alignment.unique_ids) and history[0] in FROM_MODEL
+        return bool(alignment.unique_ids) or alignment.shared > 2 or evidence.has_same_system(session)
+    if alignment.shares_user_text and (
+        alignment.unique_ids
+        or alignment.at_last_exchange
+        or call.history.startswith(history[: evidence.replied - len(evidence.last_reply)])
+        or _is_under_way(evidence, session)
+    ):
+        return True
+    if (
+        len(
+            {
+                digest
+                for digest in digests_in(history)
+                if digest[:1] == UNIQUE_CALL and digest in kept.reply_digests
+            }
+        )
+        > 1
+    ):
+        return True  # what a handoff had left out is back
+    # A question has come back without its reminder.
+    return not evidence.phrases.by_user.isdisjoint(kept.questions)
+
+
+def request_returned(evidence: Evidence) -> Match | None:
+    """A session's last request again, or with more added and no reply between."""
+    history = memoryview(evidence.history)
+    shortest = max(evidence.replied, len(history) - ADDED_PIECES * DIGEST_SIZE, DIGEST_SIZE)
+    for end in range(len(history), shortest - 1, -DIGEST_SIZE):
+        repeats = end == len(history)
+        for session in _by_exact_key(evidence, keys.request_key(history[:end])):
+            call = latest_call(session)
+            if call.is_open and not (repeats and evidence.declared.retry):
+                continue
+            # Other runs of the task, and tasks with the same brief, open in the same way.
+            if _is_under_way(evidence, session) or (not repeats and _is_asked_again(evidence, session)):
+                return step_within(evidence, session)
+    return None
+
+
+def _is_asked_again(evidence: Evidence, session: Session) -> bool:
+    """The reply was of no use: it did not arrive, or the agent itself complains of it."""
+    kind, text = evidence.prompt.latest[-1] if evidence.prompt.latest else (HUMAN, "")
+    from_agent = kind != HUMAN or evidence.wording.is_agents_note(text)
+    return evidence.is_live(session) and (from_agent or not latest_call(session).reply)
+
+
+def detour_ended(evidence: Evidence) -> Match | None:
+    """A session goes on from before its latest call, which was a side call after all."""
+    for each in evidence.relatives:
+        if returns_from_detour(evidence, each.session):
+            return Match(Step.NEXT, each.session, takes_back=True)
+    return None
+
+
+def summary_came_back(evidence: Evidence) -> Match | None:
+    """The model's summary of a session, wherever the request holds it."""
+    found: list[Match] = []
+    for quote in evidence.quotes:
+        session, call = quote.session, latest_call(quote.session)
+        if not call.is_open and (evidence.is_same_agent(call) or evidence.is_same_agent(call.before or call)):
+            found += filter(None, [summary_returned(evidence, session)])
+
+    def strength(match: Match) -> tuple[int, int]:
+        """Runs of one task may get the same summary. What was kept beside it tells them apart."""
+        assert match.session is not None
+        return len(evidence.phrases.anywhere.intersection(match.summary)), evidence.alignment(
+            match.session
+        ).shared
+
+    return max(found, key=strength, default=None)
+
+
+def handoff(evidence: Evidence) -> Match | None:
+    """A session has asked to be handed over, and this retells its history or repeats its question."""
+    quotes = [quote for quote in evidence.quotes if is_handing_over(quote.session) and any(quote.weight)]
+    waiting = [quote.session for quote in quotes if quote.weight == quotes[0].weight]
+    if len(waiting) != 1 or evidence.has_same_system(waiting[0]):
+        return None
+    return Match(Step.REWRITE, waiting[0]) if evidence.wording.housekeeping < Housekeeping.CERTAIN else None
+
+
+def is_handing_over(session: Session) -> bool:
+    return any(tool.name.startswith(HANDOFF_TOOLS) for tool in session.status.tools)
+
+
+def reply_edited(evidence: Evidence) -> Match | None:
+    """A session's latest reply under the same opening: trimmed, added to, or retold as text."""
+    if not evidence.replied or evidence.find(evidence.last_reply[-DIGEST_SIZE:]):
+        return None
+    said = next((piece for piece in reversed(evidence.prompt.latest) if piece[0] == TEXT), (TEXT, ""))
+    found = []
+    for quote in evidence.quotes:
+        session, call = quote.session, latest_call(quote.session)
+        if evidence.has_same_system(session) and (
+            evidence.history.startswith(call.history) or evidence.opens_like(session)
+        ):
+            by_id = any(digest in call.reply for digest in evidence.phrases.ids)
+            if by_id or holds_reply(evidence.phrases.of(said), session.fingerprints.last_reply):
+                found.append(
+                    (by_id or history_of([(TEXT, said[1][: call.reply_length])]) == call.reply, session)
+                )
+    return step_within(evidence, max(found, key=lambda pair: pair[0])[1]) if found else None
+
+
+def history_as_text(evidence: Evidence) -> Match | None:
+    """An agent that writes its whole history into one message, which now holds the latest reply."""
+    for quote in () if evidence.replied else evidence.quotes:
+        session, call = quote.session, latest_call(quote.session)
+        if (
+            (call.system, call.tools) == (evidence.prompt.system, evidence.prompt.tools)
+            and evidence.opens_like(session)
+            and not last_reply_end(call.history)
+            and evidence.history != call.history
+            and holds_reply(evidence.phrases.by_user, session.fingerprints.last_reply)
+            and quote.questions >= len(session.fingerprints.questions[:2])
+        ):
+            return Match(Step.NEXT, session)
+    return None
+
+
+def forked_history(evidence: Evidence) -> Match | None:
+    """An earlier point of a session, with a reply that the model sent to it."""
+    if evidence.prompt.partial:
+        parents = evidence.find(evidence.prompt.previous) if evidence.prompt.previous else []
+        return Match(Step.FIRST, parent=parents[0]) if parents else None
+    for each in evidence.relatives:
+        from_model = set(digests_in(each.session.fingerprints.reply_digests))
+        # The next piece may be another choice of the reply at which the two part.
+        inherited = digests_in(evidence.history[: (each.common + bool(each.common)) * DIGEST_SIZE])
+        if not from_model.isdisjoint(inherited):
+            return Match(Step.FIRST, parent=each.session, inherited=each.common)
+        if each.unique_ids and each.shared > 1 and each.shares_user_text:
+            return Match(Step.FIRST, parent=each.session)
+    return None
+
+
+def reply_replaced(evidence: Evidence) -> Match | None:
+    """A session's last request, then a reply that is nobody's: changed on the way, or never read."""
+    starts = reply_starts(evidence.history)
+    for start in dict.fromkeys([*starts[::-1][:UNSEEN_REPLIES], *starts[:1]]):
+        for session in evidence.find(keys.request_key(evidence.history[:start])):
+            # A first request is shared by every run of a task, so it needs more to go on.
+            is_first = start == starts[0]
+            fits = not is_first or (
+                evidence.has_same_system(session) and (len(starts) == 1 or session.may_lag)
+            )
+            if fits and not latest_call(session).is_open:
+                return Match(Step.NEXT, session)
+    return None
+
+
+RULES: dict[str, Callable[[Evidence], Match | None]] = {
+    "same_request": same_request,
+    "previous_response_id": previous_response_id,
+    "reply_returned": reply_returned,
+    "shared_history": shared_history,
+    "request_returned": request_returned,
+    "detour_ended": detour_ended,
+    "history_as_text": history_as_text,
+    "summary_returned": summary_came_back,
+    "handoff": handoff,
+    "reply_edited": reply_edited,
+    "forked_history": forked_history,
+    "reply_replaced": reply_replaced,
+}
+NEED_NO_HISTORY = ("same_request", "previous_response_id", "forked_history")
+
+
+def recognise(evidence: Evidence) -> tuple[str, Match]:
+    for name in NEED_NO_HISTORY if evidence.prompt.partial else RULES:
+        if match := RULES[name](evidence):
+            return name, match
+    return "new_history", Match(Step.FIRST)

@@ -1,0 +1,111 @@
+"""Finds the sessions that a request may belong to, by key and never by a scan."""
+
+from collections.abc import Callable, Collection
+from itertools import islice
+from typing import Protocol
+
+from agenthint_proxy.matching.keys import Key, keys_of
+from agenthint_proxy.sessions.session import Session
+
+NEWEST = 8
+
+Instructions = tuple[int, int]
+"""The digests of a request's system prompt and of its tools."""
+
+
+class Candidates(Protocol):
+    """All that matching asks of a store. Every session that it returns by key has made a call."""
+
+    def by_id(self, session_id: str) -> Session | None: ...
+
+    def by_keys(self, keys: Collection[Key], instructions: Instructions) -> dict[Key, list[Session]]:
+        """The sessions under each of the keys that has any.
+
+        Of many under one key, it gives the newest few that have these instructions, then the newest few
+        with this system prompt, and then the newest few of all. So an agent finds its own session first,
+        however many other agents have said the same.
+        """
+
+
+class _Crowd:
+    """The ids of several sessions under one key: all together, by system prompt, and by that and tools."""
+
+    def __init__(self) -> None:
+        self.everyone: dict[str, None] = {}
+        self._groups: dict[tuple[int, ...], dict[str, None]] = {(): self.everyone}
+
+    def add(self, session_id: str, instructions: Instructions) -> None:
+        for group in _groups_of(instructions):
+            self._groups.setdefault(group, {})[session_id] = None
+
+    def remove(self, session_id: str, instructions: Instructions) -> None:
+        for group in _groups_of(instructions):
+            del self._groups[group][session_id]
+            if not self._groups[group]:
+                del self._groups[group]
+
+    def newest(self, instructions: Instructions) -> dict[str, None]:
+        groups = [self._groups.get(group, {}) for group in _groups_of(instructions)]
+        return dict.fromkeys([each for ids in groups for each in islice(reversed(ids), NEWEST)])
+
+
+def _groups_of(instructions: Instructions) -> tuple[tuple[int, ...], ...]:
+    return instructions, instructions[:1], ()
+
+
+class Index:
+    """The candidates among the sessions in memory. It follows them as a listener of the registry."""
+
+    def __init__(self, by_id: Callable[[str], Session | None]) -> None:
+        self._by_id = by_id
+        self._entries: dict[Key, str | _Crowd] = {}  # nearly every key has one session
+        self._filed: dict[str, tuple[Instructions, tuple[Key, ...]]] = {}
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def by_id(self, session_id: str) -> Session | None:
+        return self._by_id(session_id)
+
+    def by_keys(self, keys: Collection[Key], instructions: Instructions) -> dict[Key, list[Session]]:
+        found = {}
+        for key in filter(self._entries.__contains__, keys):
+            entry = self._entries[key]
+            ids = entry.newest(instructions) if isinstance(entry, _Crowd) else (entry,)
+            found[key] = [session for session in map(self._by_id, ids) if session]
+        return found
+
+    def follow(self, old: Session | None, new: Session | None) -> None:
+        if old and new and old.call is new.call and old.fingerprints is new.fingerprints:
+            return
+        session = new or old
+        assert session is not None
+        keys = keys_of(new) if new else set()
+        instructions = (new.call.system, new.call.tools) if new and new.call else (0, 0)
+        old_instructions, old_keys = self._filed.pop(session.id, (instructions, ()))
+        kept = keys.intersection(old_keys) if instructions == old_instructions else set()
+        for key in set(old_keys) - kept:
+            self._remove(key, session.id, old_instructions)
+        for key in keys - kept:
+            self._add(key, session.id, instructions)
+        if keys:
+            self._filed[session.id] = instructions, tuple(keys)
+
+    def _add(self, key: Key, session_id: str, instructions: Instructions) -> None:
+        entry = self._entries.setdefault(key, session_id)
+        if entry is session_id:
+            return
+        if isinstance(entry, str):
+            first, entry = entry, _Crowd()
+            entry.add(first, self._filed[first][0])
+            self._entries[key] = entry
+        entry.add(session_id, instructions)
+
+    def _remove(self, key: Key, session_id: str, instructions: Instructions) -> None:
+        entry = self._entries[key]
+        if isinstance(entry, str):
+            del self._entries[key]
+            return
+        entry.remove(session_id, instructions)
+        if len(entry.everyone) == 1:
+            self._entries[key] = next(iter(entry.everyone))

@@ -1,0 +1,56 @@
+"""Where a new session comes from: a fork of another, or a sub-agent that another has started."""
+
+from agenthint_proxy.matching.alignment import latest_call
+from agenthint_proxy.matching.evidence import Evidence
+from agenthint_proxy.matching.quotes import Quote
+from agenthint_proxy.matching.steps import Match
+from agenthint_proxy.sessions.session import FORK, SPAWN, Lineage, Session
+
+SAME_AGENT_PHRASES = 2  # a person may well type the command that another session has just run
+
+
+def delegators(evidence: Evidence) -> list[Session]:
+    """The sessions whose recent tool calls a first request repeats most."""
+    if evidence.replied or evidence.prompt.partial:
+        return []
+    counts = [(task_phrases(evidence, quote), quote.session) for quote in evidence.quotes]
+    most = max([count for count, _ in counts], default=0)
+    return [session for count, session in counts if count and count == most]
+
+
+def task_phrases(evidence: Evidence, quote: Quote) -> int:
+    """How many phrases of the request the session's model has written as a task for another."""
+    session, call, prompt = quote.session, latest_call(quote.session), evidence.prompt
+    if not evidence.is_live(session):
+        return 0
+    # A model often repeats its own task in a tool call, and other runs have that task too.
+    repeated = evidence.phrases.by_user.intersection(session.fingerprints.arguments)
+    passes_on_its_question = call.tools != prompt.tools and not repeated.isdisjoint(
+        session.fingerprints.questions[:1]
+    )
+    if evidence.opens_like(session) and not passes_on_its_question:
+        return 0
+    count = len(repeated)
+    is_same_agent = (call.system, call.tools) == (prompt.system, prompt.tools)
+    return 0 if is_same_agent and count < SAME_AGENT_PHRASES else count
+
+
+def lineage_of(evidence: Evidence, match: Match, may_trust_declared: bool) -> Lineage:
+    """For a session's first call. What is declared, by a header or an earlier event, comes first."""
+    declared, prompt, origin = evidence.declared, evidence.prompt, match.parent
+    known = match.session.lineage if match.session else Lineage()
+    parent_id, relation = known.parent_id, known.relation
+    if may_trust_declared and declared.parent_id and declared.parent_id != declared.session_id:
+        parent_id, relation = declared.parent_id, declared.relation or relation
+    elif origin and not parent_id:
+        parent_id, relation = origin.id, FORK
+    elif not parent_id and len(found := delegators(evidence)) == 1:
+        parent_id, relation = found[0].id, SPAWN
+    if not parent_id:
+        return Lineage()
+    fork_point = known.fork_point
+    if origin and origin.id == parent_id and match.inherited:
+        fork_point = prompt.source.messages_holding(match.inherited)
+    return Lineage(
+        parent_id, relation or (FORK if evidence.replied or prompt.previous else SPAWN), fork_point
+    )

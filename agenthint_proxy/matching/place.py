@@ -1,0 +1,41 @@
+"""From a request and the candidates to a decision."""
+
+from agenthint_proxy.facts.request import Request
+from agenthint_proxy.matching import identity, side_calls, turns
+from agenthint_proxy.matching.alignment import calls_since
+from agenthint_proxy.matching.declared import by_declared_id
+from agenthint_proxy.matching.evidence import Evidence
+from agenthint_proxy.matching.index import Candidates
+from agenthint_proxy.matching.lineage import lineage_of
+from agenthint_proxy.sessions.decision import Decision, MainCall, Step
+
+
+def place(request: Request, candidates: Candidates, now: float) -> Decision:
+    """It changes nothing, so it can be asked again when a commit finds that a session has moved on."""
+    evidence, declared_id = Evidence(request, candidates, now), request.declared.session_id
+    if declared_id and (match := by_declared_id(evidence, declared_id)):
+        rule = request.declared.evidence
+    else:
+        (rule, match), declared_id = identity.recognise(evidence), None
+    if side_call := side_calls.recognise(evidence, match):
+        return side_call
+
+    session, calls_made = match.session, 1
+    if session and match.step is not Step.FIRST:
+        lineage = session.lineage
+        if session.may_lag and session.call and not match.takes_back:
+            calls_made = max(1, calls_since(session.call, evidence.history))
+    else:
+        lineage = lineage_of(evidence, match, may_trust_declared=declared_id == request.declared.session_id)
+    opens_turn = match.step is not Step.RETRY and turns.opens_turn(evidence, match, lineage)
+    return MainCall(
+        rule,
+        match.step,
+        session,
+        evidence.prompt,
+        declared_id,
+        lineage,
+        opens_turn,
+        match.takes_back,
+        calls_made,
+    )

@@ -1,0 +1,110 @@
+"""What a request's text holds, as hashes: the phrases and tool-call ids by which it may quote a session."""
+
+import re
+from functools import cached_property
+
+from msgspec import Struct
+
+from agenthint_proxy.facts.history import (
+    HUMAN,
+    RESULT,
+    SYSTEM,
+    TEXT,
+    UNIQUE_CALL,
+    UNIQUE_ID_LENGTH,
+    Piece,
+    digests_in,
+    ends_of,
+    history_of,
+)
+from agenthint_proxy.facts.phrases import Phrases, all_phrases, opening_hash
+from agenthint_proxy.facts.request import Prompt
+from agenthint_proxy.sessions.session import Session
+
+SEARCHED = 16_000  # characters at each end of a text
+BUDGET = 100_000  # and in all
+MAX_TEXTS = 64
+MAX_IDS = 64
+REPLY_SHARE = 1 / 3  # of a reply's phrases; agents cut the model's notes to itself out of a summary
+
+_LIKE_AN_ID = re.compile(rf"[\w-]{{{UNIQUE_ID_LENGTH},}}", re.ASCII)
+
+
+class Quote(Struct, frozen=True, gc=False):
+    """How much of one session a request quotes."""
+
+    session: Session
+    ids: int
+    """Of its tool calls. Unlike a phrase, an id has one owner."""
+    questions: int
+    """Phrases of what was said to the model, and not passed on by it."""
+    exchanges: int
+    """Its replies and tool results."""
+    arguments: int
+    """Phrases of its recent tool calls."""
+
+    @property
+    def weight(self) -> tuple[int, int]:
+        return self.ids, self.questions + self.exchanges + self.arguments
+
+
+def holds_reply(phrases: set[int], reply: Phrases) -> bool:
+    return bool(reply) and len(phrases.intersection(reply)) >= REPLY_SHARE * len(reply)
+
+
+class RequestPhrases:
+    """Reads the text on first use, and within a budget. An ordinary next call never needs it."""
+
+    def __init__(self, prompt: Prompt) -> None:
+        self._prompt = prompt
+
+    @cached_property
+    def _searched(self) -> dict[Piece, set[int]]:
+        """What was said comes first, then the system prompt, then the results in the opening."""
+        opening = self._prompt.source.opening()
+        said = [piece for piece in self._prompt.latest[::-1] + opening if piece[0] in (HUMAN, TEXT)]
+        others = [piece for kind in (SYSTEM, RESULT) for piece in opening if piece[0] == kind]
+        searched: dict[Piece, set[int]] = {}
+        budget = BUDGET
+        for piece in said[:MAX_TEXTS] + others[:MAX_TEXTS]:
+            if budget > 0 and piece not in searched:
+                searched[piece] = all_phrases(piece[1], SEARCHED)
+                budget -= min(len(piece[1]), 2 * SEARCHED)
+        return searched
+
+    def of(self, piece: Piece) -> set[int]:
+        return self._searched.get(piece, set())
+
+    def _of_kinds(self, kinds: bytes) -> set[int]:
+        return set().union(*[phrases for (kind, _), phrases in self._searched.items() if kind in kinds])
+
+    @cached_property
+    def by_user(self) -> set[int]:
+        return self._of_kinds(HUMAN)
+
+    @cached_property
+    def anywhere(self) -> set[int]:
+        return self._of_kinds(HUMAN + TEXT + SYSTEM + RESULT)
+
+    @cached_property
+    def ids(self) -> list[bytes]:
+        """The digest that each word would have, if it were the id of a tool call."""
+        words = [word for _, text in self._searched for word in _LIKE_AN_ID.findall(ends_of(text, SEARCHED))]
+        return digests_in(history_of([(UNIQUE_CALL, word) for word in dict.fromkeys(words[-MAX_IDS:])]))
+
+    @cached_property
+    def openings(self) -> list[int]:
+        """How each of its first texts in the user's role begins."""
+        pieces = self._prompt.source.opening()[:MAX_TEXTS]
+        return [opening_hash(text) for kind, text in pieces if kind == HUMAN]
+
+    def quote_of(self, session: Session) -> Quote:
+        kept, phrases = session.fingerprints, self.anywhere
+        arguments = phrases.intersection(kept.arguments)
+        return Quote(
+            session,
+            sum([digest in kept.reply_digests for digest in self.ids]),
+            len(phrases.intersection(kept.questions) - arguments),
+            len(phrases.intersection(kept.exchanges)) or holds_reply(phrases, kept.last_reply),
+            len(arguments),
+        )

@@ -1,0 +1,92 @@
+"""What kind of call a request is, for a session that is known to be the right one."""
+
+from msgspec import Struct
+
+from agenthint_proxy.facts.history import DIGEST_SIZE
+from agenthint_proxy.facts.phrases import Phrases
+from agenthint_proxy.matching.alignment import Relation, latest_call
+from agenthint_proxy.matching.evidence import Evidence
+from agenthint_proxy.matching.quotes import holds_reply
+from agenthint_proxy.sessions.decision import Step
+from agenthint_proxy.sessions.session import Session
+
+SUMMARY_PHRASES = 2  # one shared phrase identifies nothing, unless the summary had no more
+
+
+class Match(Struct, frozen=True):
+    """An identity rule's answer."""
+
+    step: Step
+    session: Session | None = None
+    takes_back: bool = False
+    """The session's latest call has turned out to be a side call."""
+    summary: Phrases = ()
+    """Of the summary that came back in this request."""
+    parent: Session | None = None
+    """The session that a new one is a fork of."""
+    inherited: int = 0
+    """Pieces of history shared with that parent."""
+
+
+def step_within(evidence: Evidence, session: Session) -> Match:
+    prompt, call = evidence.prompt, latest_call(session)
+    if prompt.history == call.history and prompt.previous == call.previous:
+        if returns_from_detour(evidence, session):
+            return Match(Step.NEXT, session, takes_back=True)
+        return Match(Step.RETRY if call.failed or evidence.declared.retry else Step.NEXT, session)
+    if prompt.partial or (call.reply and prompt.history.startswith(call.history + call.reply)):
+        return Match(Step.NEXT, session)
+    if call.partial:  # there is no earlier history to compare with
+        return summary_returned(evidence, session) or Match(Step.NEXT, session)
+
+    alignment = evidence.alignment(session)
+    extends = alignment.relation is Relation.EXTENDS
+    # With nothing lost, words that come back are a quotation (a commit message, say) and no summary.
+    if extends and not call.failed and (alignment.common or evidence.opens_like(session)):
+        return Match(Step.NEXT, session)
+    if summary := summary_returned(evidence, session):
+        return summary
+    if not extends and returns_from_detour(evidence, session):
+        return Match(Step.NEXT, session, takes_back=True)
+    rewritten = alignment.relation in (Relation.REWRITES, Relation.REPLACES) and not call.is_open
+    return Match(Step.REWRITE if rewritten else Step.NEXT, session)
+
+
+def holds_awaited_summary(evidence: Evidence, session: Session) -> bool:
+    """The reply to one of the session's side calls has come back, in place of the history."""
+    summaries = session.fingerprints.summaries
+    return (
+        bool(summaries)
+        and len(evidence.phrases.anywhere.intersection(summaries)) >= min(SUMMARY_PHRASES, len(summaries))
+        and not evidence.history.startswith(latest_call(session).history)
+        and not evidence.continues_side_call_of(session)
+    )
+
+
+def summary_returned(evidence: Evidence, session: Session) -> Match | None:
+    kept, call, history = session.fingerprints, latest_call(session), evidence.history
+    if holds_awaited_summary(evidence, session):
+        return Match(Step.REWRITE, session, summary=kept.summaries)
+    # The latest reply has come back, and not as the conversation's next message: it was the summary.
+    if call.before is None or not evidence.is_same_agent(call.before):
+        return None
+    if history.startswith(call.history) or call.history[-DIGEST_SIZE:] + call.reply in history:
+        return None
+    # A new chat may well have the last one's answer in its system prompt, so that takes more.
+    phrases = evidence.phrases.anywhere if call.reads_like_an_order else evidence.phrases.by_user
+    if holds_reply(phrases, kept.last_reply):
+        return Match(Step.REWRITE, session, takes_back=True, summary=kept.last_reply)
+    return None
+
+
+def returns_from_detour(evidence: Evidence, session: Session) -> bool:
+    """The request goes on as if the session's latest call had not been made, and the agent had made it."""
+    call, prompt = latest_call(session), evidence.prompt
+    before = call.before
+    if before and prompt.history == call.history:  # a guardrail was sent just ahead of the call
+        return bool(before.tools and prompt.tools) and not call.tools and call.system != prompt.system
+    if before is None or before.tools != prompt.tools:
+        return False
+    other_instructions = before.tools != call.tools or call.system != before.system == prompt.system
+    went_on = any(prompt.history.startswith(before.history + reply) for reply in before.replies)
+    return went_on and (other_instructions or call.reads_like_an_order)

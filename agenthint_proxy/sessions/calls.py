@@ -1,0 +1,209 @@
+"""How a main call changes its session: once when the request is placed, and once when the reply ends."""
+
+from msgspec.structs import replace
+
+from agenthint_proxy.facts.history import (
+    HUMAN,
+    TEXT,
+    digests_in,
+    last_reply_end,
+    last_reply_start,
+)
+from agenthint_proxy.facts.ids import random_id, tool_call_id_from, tool_name_from
+from agenthint_proxy.facts.phrases import opening_hash
+from agenthint_proxy.facts.reply import Ending, Outcome, Reply
+from agenthint_proxy.facts.request import Prompt, Request
+from agenthint_proxy.prediction.statistics import TOOL_ACTION
+from agenthint_proxy.sessions import samples
+from agenthint_proxy.sessions.change import Change
+from agenthint_proxy.sessions.decision import MainCall, Step
+from agenthint_proxy.sessions.fingerprints import Fingerprints
+from agenthint_proxy.sessions.lifecycle import Compaction, CompactionSignal, Signal, State, Turn, TurnSignal
+from agenthint_proxy.sessions.session import SPAWN, Call, Priority, Session
+from agenthint_proxy.sessions.status import Reason
+
+MAX_DETOUR_CALLS = 8
+SUMMARY_PATIENCE = 8  # calls; some agents summarise in the background while they go on
+
+_DECLARED_PRIORITIES = {Turn.STARTED: Priority.OPENING, Turn.ANSWERED: Priority.ANSWERED}
+
+
+def begin(decision: MainCall, request: Request, signature: int | None, now: float) -> Change:
+    """`signature` stands for the model and the tools' names, where the dialect needs to know them."""
+    if decision.session:
+        change = Change(decision.session, now)
+    else:
+        change = Change.of_new_session(decision.declared_id or random_id(), request.declared.agent_type, now)
+    if decision.takes_back:
+        _take_back(change)
+    if change.session.call is None:
+        _introduce(change, decision, request)
+
+    if decision.step is Step.RETRY:
+        change.set_call(outcome=Outcome.OPEN, reply=b"", other_replies=(), response=b"", started=now)
+    else:
+        _advance(change, decision, request, signature, now)
+    session = change.session
+    change.set_call(epoch=session.epoch, request_number=session.version)
+    change.signal_turn(TurnSignal.OVER)
+    change.set(
+        status=replace(session.status.cleared(Signal.CALL, now), waited=0),
+        open_requests=session.open_requests + 1,
+        side_calls=0,
+        may_lag=False,
+    )
+    return change
+
+
+def _take_back(change: Change) -> None:
+    session, call = change.session, change.session.call
+    assert call is not None
+    change.unlearned += call.samples + call.next_samples
+    if call.before is None:  # the id's first call was a helper's, and the conversation only starts now
+        change.set(call=None, call_index=0, fingerprints=Fingerprints())
+        return
+    change.set(call=call.before, call_index=call.before.index, side_calls=session.side_calls + 1)
+    if session.epoch > call.before.epoch:  # an epoch is never taken back, so let it serve
+        change.signal_compaction(CompactionSignal.ALREADY_COUNTED)
+
+
+def _introduce(change: Change, decision: MainCall, request: Request) -> None:
+    pieces = decision.prompt.source.opening()
+    question = next((text for kind, text in pieces if kind == HUMAN), None)
+    fingerprints = replace(change.session.fingerprints, opening=opening_hash(question) if question else 0)
+    change.set(
+        agent_type=request.declared.agent_type,
+        lineage=decision.lineage,
+        fingerprints=fingerprints.with_pieces(pieces[:-1]),
+    )
+
+
+def _advance(change: Change, decision: MainCall, request: Request, signature: int | None, now: float) -> None:
+    session, last, prompt, declared = change.session, change.session.call, decision.prompt, request.declared
+    new_window = bool(last and last.window and declared.window and last.window != declared.window)
+    rewritten = decision.step is Step.REWRITE or new_window
+    prefix_lost = rewritten or session.compaction in (Compaction.COUNTED, Compaction.COUNTED_EARLY)
+    change.signal_compaction(CompactionSignal.REWRITTEN_CALL if rewritten else CompactionSignal.PLAIN_CALL)
+    if change.session.epoch > session.epoch:  # any call that the store missed may have been a rewrite too
+        change.set(epoch=session.epoch + decision.calls_made)
+
+    opens_turn = decision.opens_turn or session.turn is Turn.STARTED
+    fresh = not (prompt.replied or prompt.partial or session.call_index)
+    call = Call(
+        history=prompt.history,
+        index=session.call_index + decision.calls_made,
+        epoch=change.session.epoch,
+        partial=prompt.partial,
+        previous=prompt.previous,
+        system=prompt.system,
+        tools=prompt.tools,
+        limits_tool_choice=prompt.limits_tool_choice,
+        max_tokens=prompt.max_tokens,
+        signature=signature,
+        turn_id=declared.turn_id,
+        window=declared.window,
+        reads_like_an_order=request.wording.reads_like_an_order,
+        priority=_DECLARED_PRIORITIES.get(
+            session.turn, Priority.OPENING if opens_turn else Priority.CONTINUING
+        ),
+        turn_started=now,
+        started=now,
+        fresh=fresh,
+        same_prefix=fresh or bool(session.lineage.parent_id),
+    )
+    if last:
+        call = replace(
+            _linked(change, last, call, prompt, opens_turn),
+            fresh=last.fresh and last.outcome is Outcome.FAILED and not prompt.replied,
+            same_prefix=not prefix_lost and signature == last.signature,
+        )
+    change.set(call=call, call_index=call.index, fingerprints=_remembered(session, prompt, prefix_lost))
+
+
+def _linked(change: Change, last: Call, call: Call, prompt: Prompt, opens_turn: bool) -> Call:
+    """The call, given its place in the turn and the gap before it."""
+    if not opens_turn and not (last.ended_turn and change.session.lineage.relation == SPAWN):
+        call = replace(call, position=last.position + 1, turn_started=last.turn_started)
+        if last.ended_turn:
+            samples.of_next_actions(change, State.RUNNING.value)
+            last = change.session.call or last
+    if last.outcome is Outcome.COMPLETE:
+        gap = max(0, call.started - last.ended)
+        call = replace(call, gap=gap, samples=samples.of_gap(change, last, gap, not opens_turn, call.started))
+
+    # A request that ends in user text may yet prove to be a side call, and so may its tool loop.
+    if prompt.ends_in_user_text:
+        return replace(call, before=replace(last, before=None, samples=()))
+    before = last.before
+    if before is None or call.index > before.index + MAX_DETOUR_CALLS:
+        return call
+    if last.reads_like_an_order or before.system != call.system == last.system:
+        taught = call.samples + last.samples + last.next_samples
+        return replace(call, before=before, samples=taught, reads_like_an_order=last.reads_like_an_order)
+    return call
+
+
+def _remembered(session: Session, prompt: Prompt, prefix_lost: bool) -> Fingerprints:
+    fingerprints = session.fingerprints.with_pieces(prompt.latest[-1:])
+    if fingerprints.summaries and (
+        prefix_lost or session.call_index >= fingerprints.summarised_at + SUMMARY_PATIENCE
+    ):
+        fingerprints = replace(fingerprints, summaries=())
+    history, last = prompt.history, session.call
+    returned = history[last_reply_start(history) : last_reply_end(history)]
+    if last and returned not in last.replies:
+        # Some agents rewrite the ids of tool calls. From now on, their spelling is the one that comes back.
+        known = fingerprints.reply_digests
+        respelled = [digest for digest in digests_in(returned) if digest[:1] != TEXT and digest not in known]
+        return fingerprints.with_digests(b"".join(respelled))
+    return fingerprints
+
+
+def finish(session: Session, request_number: int, reply: Reply, now: float) -> Change:
+    change = Change(session, now)
+    change.set(open_requests=session.open_requests - 1)
+    call = session.call
+    if call is None or call.request_number != request_number:
+        return change
+
+    references = (reply.references,) if reply.references else ()
+    change.set_call(
+        outcome=reply.outcome,
+        ended=now,
+        reply=reply.digests,
+        other_replies=references + reply.other_choices,
+        reply_length=len(reply.text),
+        response=reply.response,
+    )
+    # A reply that goes on in the background has an id too, and the next call will name it.
+    fingerprints = session.fingerprints.with_response_id(reply.response)
+    if reply.outcome is not Outcome.COMPLETE:
+        change.set(fingerprints=fingerprints)
+        return change
+    change.set(fingerprints=fingerprints.with_reply(reply))
+    if reply.compacts:
+        change.signal_compaction(CompactionSignal.IN_REPLY)
+    samples.of_reply(change, call, reply.usage.output, now)
+    _await_what_follows(change, reply, now)
+    return change
+
+
+def _await_what_follows(change: Change, reply: Reply, now: float) -> None:
+    """Tool calls open a tool wait, whatever the finish reason. Most other replies end the turn."""
+    status = change.session.status
+    tools = [(tool_call_id_from(tool.call_id), tool_name_from(tool.name)) for tool in reply.tool_calls]
+    # Some agents start a tool, or even finish it, before the reply has ended.
+    known = {*status.ended_tools, *[tool.call_id for tool in status.tools]} - {""}
+    for call_id, name in tools:
+        if call_id not in known:
+            status = status.with_tool(call_id, name, now)
+
+    if reply.ending is Ending.ASKS_APPROVAL:
+        change.set(status=status.asking(Reason.APPROVAL, now))
+        samples.of_next_actions(change, State.PAUSE.value)
+    elif tools or status.tools or reply.ending is Ending.GOES_ON:
+        change.set(status=status.working(now))
+        samples.of_next_actions(change, *[TOOL_ACTION + name for _, name in tools])
+    else:
+        change.set(status=status.after(Signal.WAIT, now))
+        samples.of_turn_end(change, now)

@@ -1,0 +1,46 @@
+"""The next version of a session, while it is being made."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from agenthint_proxy.prediction.statistics import Sample
+from agenthint_proxy.sessions.lifecycle import COMPACTIONS, STAYS, TURNS, CompactionSignal, TurnSignal
+from agenthint_proxy.sessions.session import Session
+from agenthint_proxy.sessions.status import Status
+
+
+class Change:
+    """Nobody sees any of it until `Registry.commit` takes all of it, so a failure halfway leaves no trace."""
+
+    __slots__ = ("gaps", "is_from_agent", "learned", "session", "unlearned")
+
+    def __init__(self, session: Session, heard_at: float | None = None) -> None:
+        """`heard_at` is given when the agent caused the change, and not a timer."""
+        self.session = session if heard_at is None else replace(session, last_seen=heard_at, dormant=False)
+        self.is_from_agent = heard_at is not None
+        self.learned: list[Sample] = []
+        self.unlearned: list[Sample] = []
+        self.gaps: list[tuple[float | None, float]] = []
+        """For the adaptive TTL: a gap in seconds, after the gap before it."""
+
+    @classmethod
+    def of_new_session(cls, session_id: str, agent_type: str, now: float) -> "Change":
+        return cls(Session(session_id, agent_type, Status(now), now))
+
+    def set(self, **members: Any) -> None:
+        self.session = replace(self.session, **members)
+
+    def set_call(self, **members: Any) -> None:
+        assert self.session.call is not None
+        self.set(call=replace(self.session.call, **members))
+
+    def signal_turn(self, signal: TurnSignal) -> None:
+        self.set(turn=TURNS[signal].get(self.session.turn, self.session.turn))
+
+    def signal_compaction(self, signal: CompactionSignal) -> bool:
+        """Whether that changed anything."""
+        before = self.session.compaction
+        after, rise = COMPACTIONS[signal].get(before, (before, STAYS))
+        self.set(compaction=after, epoch=self.session.epoch + rise)
+        return after is not before

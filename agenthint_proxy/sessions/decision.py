@@ -1,0 +1,51 @@
+"""What matching decides about a request, and `calls.py` applies."""
+
+import enum
+
+from msgspec import Struct
+
+from agenthint_proxy.facts.request import Prompt
+from agenthint_proxy.sessions.session import Lineage, Session
+
+
+class Step(enum.Enum):
+    FIRST = enum.auto()
+    NEXT = enum.auto()
+    REWRITE = enum.auto()  # the next call, on a rewritten history
+    RETRY = enum.auto()
+
+
+class MainCall(Struct, frozen=True):
+    evidence: str
+    """The name of the rule that decided."""
+    step: Step
+    session: Session | None
+    """As matching read it. None when a session must be made."""
+    prompt: Prompt
+    """The request's, less any prefilled reply."""
+    declared_id: str | None = None
+    """For a session that must be made. Without one it gets a random id."""
+    lineage: Lineage = Lineage()
+    """For a session's first call."""
+    opens_turn: bool = False
+    takes_back: bool = False
+    """The session's latest call has turned out to be a side call."""
+    calls_made: int = 1
+    """More than this one when the history shows calls that the store missed."""
+
+
+class SideCall(Struct, frozen=True):
+    evidence: str
+    subjects: tuple[Session, ...] = ()
+    """The sessions that it may serve. It has an owner only when there is exactly one."""
+    declared_id: str | None = None
+    """For a side call that comes before its session's first call."""
+    summary_phrases_needed: int | None = None
+    """How many new phrases its reply needs to be awaited as a summary. None when it cannot be one."""
+    quoted_phrases: frozenset[int] = frozenset()
+    """The phrases of its own request. They come back in any case, so in its reply they prove nothing."""
+    last_piece: bytes | None = None
+    """Of its history, when it has instructions of its own, and so may go on apart from its owner."""
+
+
+Decision = MainCall | SideCall

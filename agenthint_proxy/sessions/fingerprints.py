@@ -1,0 +1,96 @@
+"""What is kept of a conversation's words, so that it is known when they come back. Only hashes."""
+
+from typing import Self
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from agenthint_proxy.facts.history import DIGEST_SIZE, HUMAN, RESULT, TEXT, Piece
+from agenthint_proxy.facts.ids import tool_call_id_from
+from agenthint_proxy.facts.phrases import OPENING_LENGTH, Phrases, first_phrase, phrase_hash, sample_phrases
+from agenthint_proxy.facts.reply import Reply
+
+MAX_REPLY_DIGESTS = 4096 * DIGEST_SIZE
+MAX_RESPONSE_IDS = 256
+PHRASES_PER_QUESTION, PHRASES_PER_REPLY, PHRASES_PER_TOOL_CALL = 2, 6, 4
+FIRST_PHRASES, LAST_PHRASES = 2, 6  # a transcript may be cut at either end
+MAX_TOOL_CALLS = 16
+EARLIER_ARGUMENT_PHRASES = 8  # a sub-agent in the background may start after its parent has gone on
+MAX_SUMMARY_PHRASES = 24
+
+
+def _added(kept: Phrases, new: Phrases) -> Phrases:
+    phrases = (*kept, *[phrase for phrase in new if phrase not in kept])
+    return phrases[:FIRST_PHRASES] + phrases[FIRST_PHRASES:][-LAST_PHRASES:]
+
+
+def question_phrases(text: str) -> Phrases:
+    return sample_phrases(text, PHRASES_PER_QUESTION, OPENING_LENGTH)
+
+
+class Fingerprints(Struct, frozen=True, gc=False):
+    reply_digests: bytes = b""
+    """Every piece that the model has sent to this session."""
+    response_ids: tuple[bytes, ...] = ()
+    tool_call_ids: Phrases = ()
+    """Of its latest reply that had tool calls."""
+
+    opening: int = 0
+    """How its first question begins; see `opening_hash`."""
+    questions: Phrases = ()
+    """From its first and latest texts in the user's role."""
+    exchanges: Phrases = ()
+    """One from each of its first and latest replies and tool results."""
+    last_reply: Phrases = ()
+    """From its latest reply, which may come back edited, or prove to have been a summary."""
+    arguments: Phrases = ()
+    """From the arguments of its recent tool calls, any of which may be a sub-agent's task."""
+
+    summaries: Phrases = ()
+    """From the replies to its side calls, any of which may come back as a summary."""
+    summarised_at: int = 0
+    """The call index at the latest of those."""
+    side_exchange: bytes = b""
+    """The last piece and the reply of its latest side call under other instructions, which may go on."""
+
+    def with_pieces(self, pieces: list[Piece]) -> Self:
+        questions, exchanges = self.questions, self.exchanges
+        for kind, text in pieces:
+            if kind == HUMAN:
+                questions = _added(questions, question_phrases(text))
+            elif kind in (RESULT, TEXT):
+                exchanges = _added(exchanges, first_phrase(text))
+        return replace(self, questions=questions, exchanges=exchanges, last_reply=())
+
+    def with_digests(self, digests: bytes) -> Self:
+        joined = self.reply_digests + digests
+        return replace(self, reply_digests=joined[-MAX_REPLY_DIGESTS:])
+
+    def with_response_id(self, response: bytes) -> Self:
+        if not response:
+            return self
+        return replace(self, response_ids=(*self.response_ids, response)[-MAX_RESPONSE_IDS:])
+
+    def with_reply(self, reply: Reply) -> Self:
+        kept = self.with_digests(b"".join([reply.digests, reply.references, *reply.other_choices]))
+        exchanges = _added(self.exchanges, first_phrase(reply.text))
+        if not reply.tool_calls:
+            return replace(
+                kept, exchanges=exchanges, last_reply=sample_phrases(reply.text, PHRASES_PER_REPLY)
+            )
+        calls = reply.tool_calls[:MAX_TOOL_CALLS]
+        arguments = [
+            phrase for call in calls for phrase in sample_phrases(call.arguments, PHRASES_PER_TOOL_CALL)
+        ]
+        return replace(
+            kept,
+            exchanges=exchanges,
+            tool_call_ids=tuple(
+                [phrase_hash(tool_call_id_from(call.call_id)) for call in calls if call.call_id]
+            ),
+            arguments=(*self.arguments[-EARLIER_ARGUMENT_PHRASES:], *arguments),
+        )
+
+    def with_summary(self, phrases: Phrases, call_index: int) -> Self:
+        summaries = (*self.summaries, *phrases)[-MAX_SUMMARY_PHRASES:]
+        return replace(self, summaries=summaries, summarised_at=call_index)

@@ -1,0 +1,49 @@
+"""How silence changes a session."""
+
+import math
+from typing import NamedTuple
+
+from agenthint_proxy.sessions.change import Change
+from agenthint_proxy.sessions.lifecycle import Signal, State
+from agenthint_proxy.sessions.session import Session
+
+
+class Delays(NamedTuple):
+    """In milliseconds. Infinity is never."""
+
+    pause: float
+    """An agent that makes no call has stopped: it was interrupted, has given up, or has only been opened."""
+    tool_pause: float
+    """So, most likely, has one that stays in a tool of which no event has been heard."""
+    suspend: float
+    finalize: float
+    forget: float
+
+
+class Timer(NamedTuple):
+    due: float
+    signal: Signal | None
+    """None when the session is to be forgotten."""
+
+
+def next_timer(session: Session, delays: Delays) -> Timer:
+    status, quiet_since = session.status, session.last_seen
+    if status.state is State.FINALIZE:
+        return Timer(math.inf if session.open_requests else quiet_since + delays.forget, None)
+    timer = Timer(math.inf, None)
+    if status.state is State.PAUSE:
+        timer = Timer(status.wait_began + delays.suspend, Signal.OVERDUE)
+    if session.open_requests:
+        return timer
+    if status.state is State.RUNNING:
+        timer = Timer(quiet_since + delays.pause, Signal.WAIT)
+    elif status.state is State.TOOL and not any(tool.declared for tool in status.tools):
+        timer = Timer(quiet_since + delays.tool_pause, Signal.WAIT)
+    end = quiet_since + min(delays.finalize, delays.forget)
+    return timer if timer.due < end else Timer(end, Signal.END)
+
+
+def signalled(session: Session, signal: Signal, at: float) -> Change:
+    change, status = Change(session), session.status
+    change.set(status=status.cleared(signal, at) if signal is Signal.END else status.after(signal, at))
+    return change
