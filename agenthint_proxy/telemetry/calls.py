@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from agenthint_proxy.cache.explanation import Explanation
 from agenthint_proxy.facts.reply import Outcome, Usage
 from agenthint_proxy.sessions.session import Session
 
@@ -19,6 +20,9 @@ class CallRecord(Struct, gc=False):
     call_index: int
     epoch: int
     started: float
+    upstream: str = "default"
+    model: str | None = None
+    cache: Explanation | None = None
     hint: str | None = None
     outcome: Outcome = Outcome.OPEN
     status: int | None = None
