@@ -73,13 +73,18 @@ async def start(stack, provider, http, config_file):
     """Starts a proxy in this process, on a clock that the test moves. No fault may go unnoticed."""
     clock, worlds = Clock(), []
 
-    async def start_one(upstream=None, faults_expected=False, **config):
-        loaded = loading.load(config_file(config), {"upstream": upstream or f"{provider.url}/v1", "port": 0})
+    async def start_one(upstream=None, faults_expected=False, clock=clock, state_dir=None, **config):
+        flags = {
+            "upstream": upstream or f"{provider.url}/v1",
+            "port": 0,
+            "stateDir": state_dir and str(state_dir),
+        }
+        loaded = loading.load(config_file(config), flags)
         proxy = Proxy(loaded, Log(), clock)
         running = await stack.enter_async_context(contextlib.AsyncExitStack())
         await running.enter_async_context(proxy.serving())
         world = World(proxy.url, provider, http, proxy, clock)
-        world.stop = running.aclose
+        world.stop, world.store_path = running.aclose, loaded.state_dir / "state.sqlite3"
         worlds.extend([] if faults_expected else [world])
         return world
 
