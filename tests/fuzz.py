@@ -15,7 +15,7 @@ import atheris
 with atheris.instrument_imports(include=["agenthint_proxy"]):
     from agenthint_proxy.agents.declarations import read_request
     from agenthint_proxy.apis import APIS
-    from agenthint_proxy.apis.base import Unreadable
+    from agenthint_proxy.apis.errors import Unreadable
     from agenthint_proxy.apis.prompts import PromptReader
     from agenthint_proxy.config.keys import Config
     from agenthint_proxy.control.events import read_event, session_for

@@ -3,15 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from msgspec import Raw, Struct
 
+from agenthint_proxy.apis.decoding import Decoder
 from agenthint_proxy.facts.history import Piece
 from agenthint_proxy.facts.reply import Ending, ToolCall, Usage
-
-if TYPE_CHECKING:
-    from agenthint_proxy.apis.decoding import Decoder
 
 MAX_TOOL_CALLS = 1024
 # The finish reasons with which a provider gives up on a reply, though its status was 200.
@@ -27,15 +25,6 @@ _FAILURES = (
 )
 
 Message = TypeVar("Message")
-
-
-class Unreadable(Exception):
-    """A body that cannot be followed. The message is a fixed cause, never a part of the body."""
-
-
-class TooLarge(Unreadable):
-    def __init__(self) -> None:
-        super().__init__("too_large")
 
 
 class Envelope(Struct, gc=False):
@@ -95,7 +84,7 @@ class Api(Generic[Message]):
     name: str
     suffix: str
     open: Callable[[bytes], Envelope]
-    message: "Decoder[Message]"
+    message: Decoder[Message]
     pieces: Callable[[list[Message]], list[Piece]]
     assembler: type[Assembler]
 

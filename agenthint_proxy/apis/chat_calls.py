@@ -7,7 +7,8 @@ and repeat the name in every fragment.
 
 from msgspec import Struct
 
-from agenthint_proxy.apis.base import MAX_TOOL_CALLS, TooLarge
+from agenthint_proxy.apis.base import MAX_TOOL_CALLS
+from agenthint_proxy.apis.errors import TooLarge
 from agenthint_proxy.facts.reply import ToolCall
 
 

@@ -8,7 +8,7 @@ from typing import Protocol
 
 import brotli
 
-from agenthint_proxy.apis.base import TooLarge, Unreadable
+from agenthint_proxy.apis.errors import TooLarge, Unreadable
 from agenthint_proxy.apis.pacing import SLICE_BYTES, leave_loop, pace
 from agenthint_proxy.config.keys import LARGE_BYTES
 

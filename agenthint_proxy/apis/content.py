@@ -8,7 +8,7 @@ import orjson
 from msgspec import Raw, Struct
 from xxhash import xxh3_64_hexdigest
 
-from agenthint_proxy.apis.base import TooLarge
+from agenthint_proxy.apis.errors import TooLarge
 from agenthint_proxy.apis.pacing import pace
 from agenthint_proxy.apis.user_text import kind_of_user_text
 from agenthint_proxy.facts.history import (

@@ -5,7 +5,7 @@ from typing import Generic, TypeVar
 import msgspec
 from msgspec import Raw
 
-from agenthint_proxy.apis.base import TooLarge, Unreadable
+from agenthint_proxy.apis.errors import TooLarge, Unreadable
 from agenthint_proxy.apis.pacing import SLICE_BYTES, pace
 from agenthint_proxy.apis.repairs import repaired
 from agenthint_proxy.apis.stepwise import StepwiseDecoding, check_size

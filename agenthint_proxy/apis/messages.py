@@ -11,12 +11,12 @@ from agenthint_proxy.apis.base import (
     Assembler,
     Envelope,
     Output,
-    TooLarge,
     is_failure,
     limits_tools,
 )
 from agenthint_proxy.apis.content import Content, Part
 from agenthint_proxy.apis.decoding import Decoder
+from agenthint_proxy.apis.errors import TooLarge
 from agenthint_proxy.apis.usage import AnthropicUsage
 from agenthint_proxy.facts.history import Piece
 from agenthint_proxy.facts.reply import Ending, ToolCall

@@ -20,10 +20,11 @@ from msgspec import Raw, Struct
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 from agenthint_proxy.apis import content
-from agenthint_proxy.apis.base import Api, Envelope, TooLarge, Unreadable
+from agenthint_proxy.apis.base import Api, Envelope
 from agenthint_proxy.apis.bookmarks import WORTH_SKIPPING, Bookmark, Bookmarks, Digested
 from agenthint_proxy.apis.content import Content
 from agenthint_proxy.apis.decoding import Decoder
+from agenthint_proxy.apis.errors import TooLarge, Unreadable
 from agenthint_proxy.apis.pacing import leave_loop, pace
 from agenthint_proxy.apis.recent import Recent
 from agenthint_proxy.apis.stepwise import count_marks

@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Iterator
 
-from agenthint_proxy.apis.base import TooLarge
+from agenthint_proxy.apis.errors import TooLarge
 from agenthint_proxy.apis.pacing import pace
 
 SLICE_BYTES = 1 << 16

@@ -11,8 +11,9 @@ from typing import Any
 
 import msgspec
 
-from agenthint_proxy.apis.base import Api, Assembler, TooLarge
+from agenthint_proxy.apis.base import Api, Assembler
 from agenthint_proxy.apis.codings import inflater_for
+from agenthint_proxy.apis.errors import TooLarge
 from agenthint_proxy.apis.pacing import pace
 from agenthint_proxy.apis.sse import EventSplitter
 from agenthint_proxy.apis.stepwise import MAX_BUILT_BYTES

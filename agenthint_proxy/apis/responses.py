@@ -7,9 +7,10 @@ import msgspec
 from msgspec import Raw, Struct
 
 from agenthint_proxy.apis import content
-from agenthint_proxy.apis.base import MAX_TOOL_CALLS, Api, Assembler, Envelope, Output, TooLarge, limits_tools
+from agenthint_proxy.apis.base import MAX_TOOL_CALLS, Api, Assembler, Envelope, Output, limits_tools
 from agenthint_proxy.apis.content import Content
 from agenthint_proxy.apis.decoding import Decoder
+from agenthint_proxy.apis.errors import TooLarge
 from agenthint_proxy.apis.usage import openai_usage
 from agenthint_proxy.facts.history import HUMAN, TEXT, Piece
 from agenthint_proxy.facts.reply import Ending, ToolCall

@@ -2,7 +2,7 @@
 
 import re
 
-from agenthint_proxy.apis.base import TooLarge
+from agenthint_proxy.apis.errors import TooLarge
 from agenthint_proxy.apis.pacing import pace
 
 MAX_LINES = 50_000  # in one event, beside those that come with its end

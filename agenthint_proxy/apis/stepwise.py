@@ -15,7 +15,7 @@ from typing import Any, Union, get_args, get_origin
 import msgspec
 from msgspec import Raw, Struct
 
-from agenthint_proxy.apis.base import TooLarge
+from agenthint_proxy.apis.errors import TooLarge
 from agenthint_proxy.apis.pacing import SLICE_BYTES, leave_loop, pace
 from agenthint_proxy.config.keys import KIB, LARGE_BYTES, MIB
 

@@ -2,8 +2,8 @@
 
 from agenthint_proxy.agents import BY_NAME, hooks
 from agenthint_proxy.agents.base import Agent
-from agenthint_proxy.apis.base import Unreadable
 from agenthint_proxy.apis.decoding import Decoder
+from agenthint_proxy.apis.errors import Unreadable
 from agenthint_proxy.apis.pacing import Worker
 from agenthint_proxy.apis.recent import Recent
 from agenthint_proxy.facts.event import Event

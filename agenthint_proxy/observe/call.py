@@ -2,7 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from agenthint_proxy.apis.base import Api, TooLarge, Unreadable
+from agenthint_proxy.apis.base import Api
+from agenthint_proxy.apis.errors import TooLarge, Unreadable
 from agenthint_proxy.apis.pacing import Worker
 from agenthint_proxy.apis.replies import SMALL_BYTES, ReplyReader
 from agenthint_proxy.config.keys import Limits

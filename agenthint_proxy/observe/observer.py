@@ -6,8 +6,9 @@ from typing import Any
 from agenthint_proxy.agents.base import Headers
 from agenthint_proxy.agents.declarations import read_declarations, read_request
 from agenthint_proxy.apis import APIS
-from agenthint_proxy.apis.base import Api, Unreadable
+from agenthint_proxy.apis.base import Api
 from agenthint_proxy.apis.codings import inflater_for
+from agenthint_proxy.apis.errors import Unreadable
 from agenthint_proxy.apis.pacing import Worker
 from agenthint_proxy.apis.prompts import PromptReader
 from agenthint_proxy.config.keys import Config, Limits

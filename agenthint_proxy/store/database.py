@@ -134,7 +134,7 @@ class Database:
                 db.execute("INSERT INTO retention VALUES (?, ?, ?)", (age_ms, count, now_ms))
             for chosen_age_ms, chosen_count in db.execute("SELECT age_ms, count FROM retention").fetchall():
                 age_ms, count = max(age_ms, chosen_age_ms), max(count, chosen_count)
-            db.execute("DELETE FROM sessions WHERE seen_ms < ?", (now_ms - age_ms,))
+            db.execute("DELETE FROM sessions WHERE seen_ms <= ?", (now_ms - age_ms,))
             db.execute(
                 "DELETE FROM sessions WHERE rowid IN"
                 " (SELECT rowid FROM sessions ORDER BY seen_ms DESC LIMIT -1 OFFSET ?)",

@@ -174,9 +174,9 @@ class StoreWriter:
     async def _start_afresh(self) -> None:
         self._failures += 1
         self._log("warning", "the store was deleted or replaced; writing this proxy's sessions to it again")
-        await self._in_thread(self._close_database)
         self._unsaved.update(session.id for session in self._registry.newest_first())
         self._statistics_unsaved, self._pruned_at = True, -math.inf
+        await self._in_thread(self._close_database)
 
     async def _write_page(self) -> None:
         ids = [self._unsaved.pop() for _ in range(min(PAGE, len(self._unsaved)))]

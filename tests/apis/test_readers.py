@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from msgspec import structs
 
 from agenthint_proxy.apis import api_at
-from agenthint_proxy.apis.base import Unreadable
+from agenthint_proxy.apis.errors import Unreadable
 from agenthint_proxy.apis.prompts import PromptReader
 from agenthint_proxy.apis.replies import ReplyReader
 from agenthint_proxy.apis.sse import EventSplitter

@@ -61,7 +61,7 @@ async def test_a_damaged_row_costs_that_session_only(start, damage):
     world = await start()
     store = await store_health(world, lambda store: not store["restoring"])
     assert (store["ok"], store["restored"], store["damaged"]) == (True, 4, 1)
-    sent = [await world.send(headers={"X-Agent-Session": name}) for name in NAMES]
+    sent = [await world.talk(headers={"X-Agent-Session": name}).ask("Anew") for name in NAMES]
     assert [each.counters[0] for each in sent] == [5, 5, 1, 5, 5]
     await world.stop()
     assert query(path, "SELECT call_index FROM sessions WHERE id = 's2'") == [(1,)]

@@ -1,4 +1,4 @@
-"""A store that a released version wrote opens whole. Add a dump for each new format; never change an old one."""
+"""A released store opens whole. Add a dump for each new format, and never change an old one."""
 
 import contextlib
 import re
