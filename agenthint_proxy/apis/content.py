@@ -9,7 +9,7 @@ from msgspec import Raw, Struct
 from xxhash import xxh3_64_hexdigest
 
 from agenthint_proxy.apis.errors import TooLarge
-from agenthint_proxy.apis.pacing import pace
+from agenthint_proxy.apis.pacing import SLICE_BYTES, pace
 from agenthint_proxy.apis.user_text import kind_of_user_text
 from agenthint_proxy.facts.history import (
     CALL,
@@ -67,7 +67,8 @@ def text_of(content: Content) -> str:
 
 
 def _without(text: str, opening: str, closing: str) -> str:
-    pace()
+    if len(text) > SLICE_BYTES:
+        pace()
     if "<" not in text or opening not in text:  # the first test is far quicker, and usually enough
         return text.strip()
     first, *rest = text.split(opening, MAX_REMINDERS)

@@ -60,14 +60,20 @@ class Worker:
 
     def __init__(self) -> None:
         self._large, self._small = asyncio.Lock(), asyncio.Lock()
+        self._rest_until = 0.0
 
     async def run(self, work: Callable[[], Result], size: int, compressed: bool = False) -> Result:
         """On the loop if it proves short. `work` must be safe to give up and start again."""
         if size <= LARGE_BYTES:
+            while (began := time.perf_counter()) < self._rest_until:
+                await asyncio.sleep(self._rest_until - began)
             try:
                 return _paced(work, on_loop=True)
             except _TooLongForLoop:
                 pass
+            finally:  # or the tries of many requests would add up to one long pause
+                if (taken := time.perf_counter() - began) > WORK_S:
+                    self._rest_until = began + taken * (1 + REST_SHARE)
         return await self.run_in_thread(work, size, compressed)
 
     async def run_in_thread(self, work: Callable[[], Result], size: int, compressed: bool = False) -> Result:

@@ -91,20 +91,29 @@ def _clipped(pieces: list[Piece]) -> list[Piece]:
     return [(kind, ends_of(text, KEPT_CHARACTERS // 2 // len(pieces) + 1)) for kind, text in pieces]
 
 
-def _parse(api: Api[Any], messages: list[Raw], opening: bool, slow: bool) -> tuple[list[Piece], Digested]:
+def _parse(api: Api[Any], messages: list[Raw], opening: bool) -> tuple[list[Piece], Digested]:
     """System text is no part of the history. That which opens the request is digested, to be split off."""
     parsed: list[Piece] = []
-    digests, counts = [], array("I")
-    for message in map(api.message, messages) if slow else api.message.all(messages):
+    counts = []
+    for message in api.message.all(messages):
         pieces = api.pieces([message])
-        history = [piece for piece in pieces if piece[0] != SYSTEM]
-        opening = opening and not history
-        counts.append(len(history))
-        if slow:
-            pace()
-        digests.append(history_of(pieces if opening else history))
-        parsed += _clipped(pieces) if slow else pieces
-    return parsed, Digested(b"".join(digests), counts.tobytes())
+        counts.append(len(pieces) if pieces and pieces[0][0] != SYSTEM else 0)
+        parsed += pieces
+    pace()
+    digested = _without_system(parsed, opening) if 0 in counts else parsed
+    return parsed, Digested(history_of(digested), array("I", counts).tobytes())
+
+
+def _parse_slowly(api: Api[Any], messages: list[Raw], opening: bool) -> tuple[list[Piece], Digested]:
+    """The same, with no more than one message whole in memory."""
+    parsed: list[Piece] = []
+    digests = counts = b""
+    for message in messages:
+        pieces, digested = _parse(api, [message], opening and not any(counts))
+        pieces = _clipped(pieces)
+        parsed, digests, counts = parsed + pieces, digests + digested.digests, counts + digested.counts
+        pace()
+    return parsed, Digested(digests, counts, slow=True)
 
 
 def _without_system(pieces: list[Piece], opening: bool) -> list[Piece]:
@@ -139,7 +148,8 @@ class RequestText:
 
     def _pieces(self, start: int, stop: int) -> list[Piece]:
         messages = self._messages[start:stop]
-        return _parse(self._api, messages, opening=False, slow=sum(map(len, messages)) > MIB)[0]
+        parse = _parse_slowly if sum(map(len, messages)) > MIB else _parse
+        return parse(self._api, messages, opening=False)[0]
 
     def opening(self) -> list[Piece]:
         if self._opening is None:
@@ -247,11 +257,10 @@ class PromptReader:
         return self._api.open(body), None
 
     def _digest(self, messages: list[Raw], opening: bool) -> tuple[list[Piece], Digested]:
-        if slow := _is_slow(messages):
-            leave_loop()
-        parsed, digested = _parse(self._api, messages, opening, slow)
-        digested.slow = slow
-        return parsed, digested
+        if not _is_slow(messages):
+            return _parse(self._api, messages, opening)
+        leave_loop()
+        return _parse_slowly(self._api, messages, opening)
 
     def _digest_settled(self, body: bytes, bookmark: Bookmark | None, messages: list[Raw]) -> Digested:
         if not messages:
@@ -264,7 +273,6 @@ class PromptReader:
             if (block := self._blocks.get(key)) is None:
                 block = self._digest(messages[at : at + BLOCK], opening)[1]
                 self._blocks.put(key, block, block.size)
-                pace()
             else:
                 repeats |= opening
             self._check_pieces(size := size + len(block.digests))

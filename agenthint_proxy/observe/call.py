@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from agenthint_proxy.apis.base import Api
 from agenthint_proxy.apis.errors import TooLarge, Unreadable
 from agenthint_proxy.apis.pacing import Worker
-from agenthint_proxy.apis.replies import SMALL_BYTES, ReplyReader
+from agenthint_proxy.apis.replies import QUICK_BYTES, SMALL_BYTES, ReplyReader
 from agenthint_proxy.config.keys import Limits
 from agenthint_proxy.facts.ids import header_value
 from agenthint_proxy.facts.reply import Outcome, Reply
@@ -63,6 +63,8 @@ class CallObservation:
             if (reader := self._reader) is None or not (reader.take(chunk) or is_last):
                 return False
             self.has_news, self._has_last_chunk = True, is_last
+            if reader.held_bytes <= QUICK_BYTES:  # nearly always
+                return False
             self._reserve(reader)
             return reader.is_slow_to_parse or (
                 reader.is_slow_to_finish and (is_last or reader.may_close(chunk))

@@ -31,4 +31,4 @@ class Reservation:
         return True
 
     def release(self) -> None:
-        self.resize(0)
+        self._budget.held, self._size = self._budget.held - self._size, 0

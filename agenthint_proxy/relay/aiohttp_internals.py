@@ -9,6 +9,7 @@ from aiohttp import web
 from aiohttp.abc import AbstractStreamWriter
 from multidict import CIMultiDict
 
+from agenthint_proxy.config.keys import LARGE_BYTES
 from agenthint_proxy.net.refusal import Refusal
 from agenthint_proxy.relay.upload import Upload
 
@@ -70,7 +71,12 @@ class UploadPayload(aiohttp.Payload):
         if self._consumed:  # aiohttp repeats a PUT when a pooled connection turns out to be closed
             raise ConnectionResetError
         self._consumed = True
-        async for piece in self._value.pieces():
+        upload = self._value
+        if upload.is_whole and len(upload.held) <= LARGE_BYTES:  # nearly every call
+            await writer.write(upload.held)
+            upload.release()
+            return
+        async for piece in upload.pieces():
             if piece:
                 await writer.write(piece)
                 del piece
@@ -93,6 +99,18 @@ class ReplyBody:
             self._closed.remove_done_callback(_was_reset)  # a pooled connection needs it only once
             self._closed.add_done_callback(_was_reset)
             self._closed.add_done_callback(self._fail)
+
+    async def read(self, wait: bool) -> bytes:
+        """All that has arrived. aiohttp would hand over each HTTP chunk by itself, at several calls each."""
+        content = self._reply.content
+        arrived = getattr(content, "_buffer", None)  # a reply without a body has none
+        while wait and not arrived and not content.is_eof() and content.exception() is None:
+            await content._wait("read")  # noqa: SLF001
+        if arrived and len(arrived) > 1:
+            joined = b"".join(arrived)
+            arrived.clear()
+            arrived.append(joined)
+        return content.read_nowait()
 
     def _fail(self, _: object = None) -> None:
         if not self._reply.content.is_eof():

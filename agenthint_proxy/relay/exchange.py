@@ -49,7 +49,9 @@ class Exchange:
             interruption = None
             return response
         except Refusal as refusal:
-            interruption, refusal.headers = Outcome.FAILED, self._own_headers()
+            interruption = Outcome.FAILED
+            if self._observation and self._observation.session_id:
+                refusal.headers = {SESSION_HEADER: self._observation.session_id}
             raise
         except UpstreamBrokeOff:
             interruption = Outcome.FAILED
@@ -116,12 +118,9 @@ class Exchange:
         for name in LOCATIONS:
             if name in headers:
                 headers[name] = self._routes.location_for_client(headers[name], self._route)
-        headers.update(self._own_headers())
+        if self._observation and self._observation.session_id:
+            headers[SESSION_HEADER] = self._observation.session_id
         return headers
-
-    def _own_headers(self) -> dict[str, str]:
-        session_id = self._observation.session_id if self._observation else None
-        return {SESSION_HEADER: session_id} if session_id else {}
 
     def _cut_client_off(self) -> None:
         """Close without the last chunk. A tidy ending would pass a broken reply off as whole."""

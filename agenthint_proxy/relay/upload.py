@@ -38,18 +38,21 @@ class Upload:
         """Read on until the body is whole. False when it is larger, or the budget has no room for it."""
         if self.is_whole or not self._may_hold(self._announced, at_most):
             return self.is_whole
-        first = self.held or await self._next_chunk()
-        fits = self._may_hold(self._size, at_most)
+        chunks, fits = [self.held] if self.held else [], True
+        while fits and not self._content.at_eof() and self._size <= LARGE_BYTES:
+            chunks.append(await self._next_chunk())
+            fits = self._size <= self._announced or self._may_hold(self._size, at_most)
+        self.held = b"".join(chunks)
         if fits and not self._content.at_eof():
-            # One buffer, where joining the chunks would need twice the memory.
-            buffer = io.BytesIO(bytes(self._announced))
-            buffer.write(first)
+            chunks.clear()
+            buffer = io.BytesIO(self.held)  # it grows in place, where a join needs twice the memory
+            self.held = b""
+            buffer.seek(0, io.SEEK_END)
             while fits and not self._content.at_eof():
                 buffer.write(await self._next_chunk())
                 fits = self._may_hold(self._size, at_most)
-            buffer.truncate()
-            first = buffer.getvalue()
-        self.held, self.is_whole = first, fits
+            self.held = buffer.getvalue()
+        self.is_whole = fits
         return fits
 
     def _may_hold(self, size: int, at_most: int) -> bool:
@@ -61,12 +64,10 @@ class Upload:
 
     async def pieces(self) -> AsyncIterator[bytes]:
         """The body, once: what is held, and then the rest as it arrives."""
-        if len(self.held) > LARGE_BYTES:  # one write would copy it whole, and hold up every other stream
-            for start in range(0, len(self.held), SLICE_BYTES):
-                yield self.held[start : start + SLICE_BYTES]
-                await asyncio.sleep(0)
-        elif self.held:
-            yield self.held
+        # One write would copy a large body whole, and hold up every other stream.
+        for start in range(0, len(self.held), SLICE_BYTES):
+            yield self.held[start : start + SLICE_BYTES]
+            await asyncio.sleep(0)
         self.release()
         while not self._content.at_eof():
             yield await self._next_chunk()

@@ -29,7 +29,7 @@ class UpstreamReply:
     async def read(self, wait: bool = True) -> bytes:
         """All that has arrived. Raises UpstreamBrokeOff."""
         try:
-            chunk = await self._content.readany() if wait else self._content.read_nowait()
+            chunk = await self._body.read(wait)
         except _ERRORS:
             raise UpstreamBrokeOff from None
         if self._content.at_eof():

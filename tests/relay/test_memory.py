@@ -170,9 +170,10 @@ async def test_large_hook_payloads_take_turns_and_small_ones_do_not_wait(world):
         await asyncio.wait(
             [asyncio.create_task(writer.drain()) for _, writer in uploads], return_when="FIRST_COMPLETED"
         )
-        async with world.post(payload("small", 10), "/agenthint/hooks/codex", JSON) as response:
-            assert response.status == 200
-        assert held() < 20 * MB
+        for _ in range(50):
+            async with world.post(payload("small", 10), "/agenthint/hooks/codex", JSON) as response:
+                assert response.status == 200
+        assert held() < 24 * MB
     for _, writer in uploads:
         writer.write(b"}")
     for reader, writer in uploads:
