@@ -7,6 +7,7 @@ import gzip
 import json
 import tracemalloc
 
+import psutil
 import pytest
 from aiohttp import web
 
@@ -156,24 +157,22 @@ async def test_a_long_stream_counts_by_what_is_kept_of_it(start):
     assert (await world.last_call())["outcome"] == "complete"
 
 
-async def test_large_hook_payloads_take_turns_and_small_ones_do_not_wait(world):
+async def test_large_hook_payloads_take_turns_and_small_ones_do_not_wait(serve):
     def payload(session, size):
         return json.dumps(
             {"hook_event_name": "SessionStart", "session_id": session, "x": "x" * size}
         ).encode()
 
-    large = [payload(f"large-{number}", 8 * MB) for number in range(8)]
+    world, large = await serve(), [payload(f"large-{number}", 15 * MB) for number in range(8)]
+    memory = psutil.Process(world.process.pid).memory_info
+    idle = memory().rss
     uploads = [await announce(world, len(each), b"/agenthint/hooks/codex") for each in large]
-    with traced() as held:
-        for (_, writer), each in zip(uploads, large, strict=True):
-            writer.write(each[:-1])
-        await asyncio.wait(
-            [asyncio.create_task(writer.drain()) for _, writer in uploads], return_when="FIRST_COMPLETED"
-        )
-        for _ in range(50):
-            async with world.post(payload("small", 10), "/agenthint/hooks/codex", JSON) as response:
-                assert response.status == 200
-        assert held() < 24 * MB
+    for (_, writer), each in zip(uploads, large, strict=True):
+        writer.write(each[:-1])
+    for _ in range(100):  # meanwhile the proxy takes all that it will of the large ones
+        async with world.post(payload("small", 10), "/agenthint/hooks/codex", JSON) as response:
+            assert response.status == 200
+    assert memory().rss - idle < 80 * MB
     for _, writer in uploads:
         writer.write(b"}")
     for reader, writer in uploads:
