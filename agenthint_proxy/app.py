@@ -80,6 +80,7 @@ class Proxy:
             if not control:
                 self.counters.relay_errors[refusal.code] += 1
                 self.counters.last_relay_error = str(refusal)
+                self.counters.last_relay_error_at = self.tracker.clock()
                 self.log("debug" if refusal.status == 426 else "warning", str(refusal), status=refusal.status)
         if self._draining:
             response.force_close()

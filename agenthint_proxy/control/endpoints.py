@@ -34,6 +34,13 @@ def _json(document: object) -> web.Response:
     return web.Response(body=orjson.dumps(document), content_type="application/json", headers=_HEADERS)
 
 
+def _whole_number(request: web.BaseRequest, name: str, default: int) -> int:
+    given = request.query.get(name, str(default))
+    if not re.fullmatch("[0-9]{1,9}", given):
+        raise Refusal(400, f"bad_{name}", f"{name} must be a whole number")
+    return int(given)
+
+
 @cache
 def _page() -> tuple[str, str]:
     """The page, and a policy under which only its own script runs and nothing is fetched from outside."""
@@ -54,6 +61,7 @@ class Control:
         self._endpoints = {
             "": ("GET", self._overview),
             "healthz": ("GET", self._health),
+            "sessions": ("GET", self._session),
             "sessions/": ("GET", self._session),
             "metrics": ("GET", self._metrics),
             "ui": ("GET", self._ui),
@@ -76,16 +84,16 @@ class Control:
     async def _overview(self, request: web.BaseRequest, _: str) -> web.Response:
         if request.headers.get("Accept", "").startswith("text/html"):
             return web.Response(status=302, headers={"Location": f"{PREFIX}/ui", **_HEADERS})
-        limit = request.query.get("limit", str(SESSIONS_SHOWN))
-        if not re.fullmatch("[0-9]{1,9}", limit):
-            raise Refusal(400, "bad_limit", "limit must be a whole number")
-        return _json(self._status.overview(min(int(limit), MAX_SESSIONS_SHOWN), request.query.get("id", "")))
+        limit = min(_whole_number(request, "limit", SESSIONS_SHOWN), MAX_SESSIONS_SHOWN)
+        skip = _whole_number(request, "offset", 0)
+        return _json(self._status.overview(limit, request.query.get("id", ""), skip))
 
     async def _health(self, request: web.BaseRequest, _: str) -> web.Response:
         return _json({"status": "ok"})
 
     async def _session(self, request: web.BaseRequest, session_id: str) -> web.Response:
-        session = self._registry.find(session_id_from(session_id))
+        # A browser cannot put every id in a path: it resolves "." and "..", however they are escaped.
+        session = self._registry.find(session_id_from(session_id or request.query.get("id", "")))
         if session is None:
             raise Refusal(404, "unknown_session", "no session has this id")
         return _json(self._status.session(session))

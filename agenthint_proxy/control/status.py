@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 import msgspec
@@ -34,10 +33,11 @@ class Status:
     reporting: Callable[[], Document]
     store: Callable[[], Document]
 
-    def overview(self, limit: int = SESSIONS_SHOWN, containing: str = "") -> Document:
+    def overview(self, limit: int = SESSIONS_SHOWN, containing: str = "", skip: int = 0) -> Document:
         config, counters, registry = self.settings.config, self.counters, self.tracker.registry
         states, offset = registry.states(), self.tracker.clock.unix_offset
-        chosen = (session for session in registry.newest_first() if containing in session.id)
+        wanted = containing.casefold()
+        found = [session for session in registry.newest_first() if wanted in session.id.casefold()]
         latest = next(registry.newest_first(), None)
         return {
             "version": __version__,
@@ -50,11 +50,14 @@ class Status:
             "router": config.router,
             "now_ms": int(self.tracker.clock() + offset),
             "injected": counters.injected,
+            "unanswered": counters.unanswered_hints,
             "skipped": counters.skips.total(),
             "last_skip": counters.last_skip,
             "skips": counters.skips,
             "relay_errors": counters.relay_errors,
             "last_relay_error": counters.last_relay_error,
+            "last_relay_error_ms": counters.last_relay_error_at
+            and int(counters.last_relay_error_at + offset),
             "faults": dict(self.log.faults),
             "last_fault": self.log.last_fault,
             "tokens": {
@@ -70,14 +73,18 @@ class Status:
             "prediction_inputs": self._prediction_inputs(latest) if latest else None,
             "session_count": len(registry),
             "states": {state.value: states[state] for state in State},
-            "sessions": [_summary(session, offset) for session in islice(chosen, limit)],
+            "found_count": len(found),
+            "sessions": [_summary(session, offset) for session in found[skip : skip + limit]],
         }
 
     def session(self, session: Session) -> Document:
-        offset = self.tracker.clock.unix_offset
+        offset, sessions = self.tracker.clock.unix_offset, self.tracker.registry.newest_first()
+        children = [each for each in sessions if each.lineage.parent_id == session.id]
         return _summary(session, offset) | {
             "now_ms": int(self.tracker.clock() + offset),
             "prediction_inputs": self._prediction_inputs(session),
+            "child_count": len(children),
+            "children": [_summary(child, offset) for child in children[:SESSIONS_SHOWN]],
             "calls": [_call(record, offset) for record in self.tracker.recent_calls.of(session.id)],
         }
 
@@ -117,6 +124,7 @@ def _summary(session: Session, unix_offset: float) -> Document:
         "parent_session_id": session.lineage.parent_id,
         "relation": session.lineage.relation,
         "fork_point": session.lineage.fork_point,
+        "last_outcome": session.call and session.call.outcome,
         "last_seen_ms": int(session.last_seen + unix_offset),
     }
 

@@ -152,6 +152,8 @@ class CallObservation:
     def _count(self, reply: Reply) -> None:
         counters, record, usage = self._shared.counters, self._attempt.record, reply.usage
         counters.calls[self._api.name, record.kind, reply.outcome] += 1
+        if record.hint and record.status is None and reply.outcome is Outcome.FAILED:
+            counters.unanswered_hints += 1
         counters.input_tokens += usage.input or 0
         counters.output_tokens += usage.output or 0
         if usage.cached is not None:

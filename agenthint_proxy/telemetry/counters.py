@@ -9,6 +9,7 @@ FIRST_TOKEN_BOUNDS_S = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
 class Counters:
     def __init__(self) -> None:
         self.injected = 0
+        self.unanswered_hints = 0
         self.last_hint: str | None = None
         self.skips: Counter[str] = Counter()
         self.last_skip: str | None = None
@@ -16,6 +17,7 @@ class Counters:
         """By API, kind and outcome."""
         self.relay_errors: Counter[str] = Counter()
         self.last_relay_error: str | None = None
+        self.last_relay_error_at: float | None = None
         self.input_tokens = self.output_tokens = self.cached_tokens = 0
         self.input_tokens_with_cache_report = 0
         self.first_token_counts = [0] * (len(FIRST_TOKEN_BOUNDS_S) + 1)

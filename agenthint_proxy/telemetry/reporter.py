@@ -70,6 +70,7 @@ class Reporter:
             "failed": self._failed,
             "dropped": self._dropped,
             "last_error": self._last_error,
+            "failing": self._is_failing,
         }
 
     async def wait_for_room(self) -> None:
