@@ -38,6 +38,7 @@ async def test_reporting_is_off_by_default(world):
         "failed": 0,
         "dropped": 0,
         "last_error": None,
+        "failing": False,
     }
 
 
