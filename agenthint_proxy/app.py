@@ -13,13 +13,12 @@ from agenthint_proxy.control.endpoints import Control, is_control
 from agenthint_proxy.control.status import Status
 from agenthint_proxy.facts.clock import Clock
 from agenthint_proxy.hint.composer import Composer
-from agenthint_proxy.net.outbound import BAD_ENVIRONMENT, proxy_for
+from agenthint_proxy.net.outbound import proxy_for
 from agenthint_proxy.net.refusal import Refusal
 from agenthint_proxy.observe.observer import Observer
 from agenthint_proxy.observe.tracker import Tracker
 from agenthint_proxy.relay.listener import Listener
-from agenthint_proxy.relay.relay import Relay
-from agenthint_proxy.relay.routes import Routes
+from agenthint_proxy.relay.relays import Relays
 from agenthint_proxy.store.writer import StoreWriter
 from agenthint_proxy.telemetry.counters import Counters
 from agenthint_proxy.telemetry.logs import Log
@@ -36,17 +35,14 @@ class Proxy:
 
     def __init__(self, settings: Settings, log: Log, clock: Clock | None = None) -> None:
         self.config = config = settings.config
-        if config.upstream is None:
+        if not config.by_upstream():
             raise ConfigError("no upstream: give --upstream URL, such as --upstream http://localhost:8000/v1")
-        self.log, self.counters, self.routes = log, Counters(), Routes(config.upstream)
+        self.log, self.counters = log, Counters()
         clock = clock or Clock()
         self.tracker = tracker = Tracker(config, clock)
         composer = Composer(config, tracker.statistics, clock)
         observer = Observer(config, tracker, composer, self.counters, log)
-        try:
-            self.relay = Relay(self.routes, config.limits, observer)
-        except (OSError, ValueError):
-            raise ConfigError(BAD_ENVIRONMENT) from None
+        self.relays = Relays(config, observer)
         self._reporter = Reporter(config, clock, log)
         self._store = StoreWriter(
             settings.state_dir, config, tracker.registry, tracker.statistics, clock, log
@@ -54,8 +50,7 @@ class Proxy:
         self._access = Access(config.allowed_hosts)
         self.status = Status(
             settings,
-            self.routes.describe(),
-            composer.strict_status,
+            self.relays,
             tracker,
             self.counters,
             log,
@@ -74,14 +69,15 @@ class Proxy:
                 self._access.check_host(request)
             if not control:
                 self._access.check_relayed(request)
-            response = await (self._control if control else self.relay).handle(request)
+            response = await (self._control if control else self.relays.choose(request)).handle(request)
         except Refusal as refusal:
             response = refusal.response()
             if not control:
                 self.counters.relay_errors[refusal.code] += 1
                 self.counters.last_relay_error = str(refusal)
                 self.counters.last_relay_error_at = self.tracker.clock()
-                self.log("debug" if refusal.status == 426 else "warning", str(refusal), status=refusal.status)
+                is_routine = refusal.status == 426 or refusal.is_upstreams_fault  # its health logs those
+                self.log("debug" if is_routine else "warning", str(refusal), status=refusal.status)
         if self._draining:
             response.force_close()
         return response
@@ -90,7 +86,7 @@ class Proxy:
     async def serving(self) -> AsyncIterator[None]:
         """Serve until the block ends. Open calls may then finish, and all that is pending is flushed."""
         async with contextlib.AsyncExitStack() as stack:
-            stack.push_async_callback(self.relay.close)
+            stack.push_async_callback(self.relays.close)
             stack.push_async_callback(self._store.close)
             jobs = [self._store.run(), self._run_timers()]
             if self.config.reporting.enabled:
@@ -104,10 +100,13 @@ class Proxy:
 
             listener = await Listener.open(self._handle, self.config, self.log)
             stack.push_async_callback(self._drain, listener)
-            upstream, self.url = self.routes.upstream, listener.url
-            for hop, name in ((upstream, "the upstream"), (proxy_for(upstream), "HTTP(S)_PROXY")):
-                if hop and await listener.is_reached_by(hop):
-                    raise ConfigError(f"{name} leads back to this proxy, so calls would go round in a loop")
+            self.url = listener.url
+            for upstream in (relay.routes.upstream for relay in self.relays):
+                for hop, name in ((upstream, "the upstream"), (proxy_for(upstream), "HTTP(S)_PROXY")):
+                    if hop and await listener.is_reached_by(hop):
+                        raise ConfigError(
+                            f"{name} leads back to this proxy, so calls would go round in a loop"
+                        )
             yield
 
     async def _run_timers(self) -> None:
@@ -129,7 +128,7 @@ class Proxy:
 
     async def _drain(self, listener: Listener) -> None:
         self._draining = True
-        await listener.close(lambda: self.relay.open_requests, self.config.limits.shutdown_grace_ms / 1000)
+        await listener.close(lambda: self.relays.open_requests, self.config.limits.shutdown_grace_ms / 1000)
 
     async def end_sessions(self) -> int:
         """Finalize the sessions that this process has served, and say how many there were."""

@@ -16,7 +16,8 @@ ENV PYTHONDONTWRITEBYTECODE=1
 USER 10001:10001
 VOLUME /var/lib/agenthint
 EXPOSE 8787
-HEALTHCHECK --interval=10s --timeout=3s --start-period=5s CMD ["agenthint-proxy", "status", "--check"]
+# Not --check, which follows the upstream: restarting the proxy would not mend a provider.
+HEALTHCHECK --interval=10s --timeout=3s --start-period=5s CMD ["agenthint-proxy", "status", "--alive"]
 # In exec form the proxy is process 1 and gets SIGTERM itself.
 ENTRYPOINT ["agenthint-proxy"]
 CMD ["serve"]

@@ -25,7 +25,7 @@ spec:
             - {name: AGENTHINT_HOST, value: "127.0.0.1"}
           startupProbe:
             exec: &answers
-              command: [agenthint-proxy, status, --check]
+              command: [agenthint-proxy, status, --alive]
             periodSeconds: 1
             timeoutSeconds: 5
             failureThreshold: 30

@@ -1,6 +1,7 @@
 """The options that `serve` and `run` share."""
 
 import contextlib
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -31,10 +32,10 @@ state_dir_option = click.option(
 _PROXY_OPTIONS = (
     click.option(
         "--upstream",
-        metavar="URL",
+        metavar="[NAME=]URL",
         multiple=True,
-        callback=_at_most_once,
-        help="The provider's base URL, which /v1 stands for. [$AGENTHINT_UPSTREAM]",
+        help="The provider's base URL, which /v1 stands for. With a name it is at /u/NAME/v1, and there "
+        "may be several. [$AGENTHINT_UPSTREAM]",
     ),
     click.option(
         "--host", metavar="ADDRESS", help="Where to listen; 127.0.0.1 by default. [$AGENTHINT_HOST]"
@@ -65,9 +66,24 @@ def exit_on_config_error() -> Iterator[None]:
         raise Problem(str(error)) from None
 
 
+def _upstream_keys(values: tuple[str, ...]) -> dict[str, object]:
+    urls: dict[str | None, str] = {}
+    for value in values:
+        name, url = (
+            named.groups() if (named := re.fullmatch(r"(?s)([^:/?=]*)=(.*)", value)) else (None, value)
+        )
+        if name in urls:
+            what = "without a name" if name is None else f"with the name {name!r}"
+            raise Problem(f"--upstream is given twice {what}; give each its own, as in --upstream NAME=URL")
+        urls[name] = url
+    unnamed = urls.pop(None, None)
+    return {"upstream": unnamed, "upstreams": {name: {"url": url} for name, url in urls.items()}}
+
+
 def load_settings(
-    config: str | None, default_upstream: str | None = None, **flags: object
+    config: str | None, upstream: tuple[str, ...] = (), default_upstream: str | None = None, **flags: object
 ) -> loading.Settings:
+    flags |= _upstream_keys(upstream)
     keys = {"state_dir": "stateDir", "log_level": "logLevel"}
     with exit_on_config_error():
         return loading.load(

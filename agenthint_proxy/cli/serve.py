@@ -34,7 +34,9 @@ async def _serve(settings: Settings, log: Log) -> None:
     proxy = Proxy(settings, log)
     async with proxy.serving():
         log("info", f"listening on {proxy.url}", version=__version__, page=f"{proxy.url}/agenthint/ui")
-        log("info", f"forwarding {proxy.url}/v1 to {proxy.routes.describe()}")
-        log("info", f"export OPENAI_BASE_URL={proxy.url}/v1")
+        upstreams = [relay.describe() for relay in proxy.relays]
+        for each in upstreams:
+            log("info", f"forwarding {proxy.url}{each['path']} to {each['url']}", upstream=each["name"])
+        log("info", f"export OPENAI_BASE_URL={proxy.url}{upstreams[0]['path']}")
         await stop.wait()
-        log("info", "stopping; signal again to exit at once", open_calls=proxy.relay.open_requests)
+        log("info", "stopping; signal again to exit at once", open_calls=proxy.relays.open_requests)

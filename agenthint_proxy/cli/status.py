@@ -25,17 +25,22 @@ Examples:
 @click.option("--json", "as_json", is_flag=True, help="Print JSON; with --watch, one line a second.")
 @click.option("--watch", is_flag=True, help="Keep it up to date until Ctrl-C.")
 @click.option("--session", metavar="ID", help="Show one session's recent calls.")
-@click.option(
-    "--check", is_flag=True, help="For health checks: print nothing, and exit 0 if the proxy answers."
-)
+@click.option("--check", is_flag=True, help="Only exit: 0 if the proxy answers and no upstream is failing.")
+@click.option("--alive", is_flag=True, help="Only exit: 0 if the proxy answers. For liveness probes.")
 @address_options
 def command(
-    as_json: bool, watch: bool, check: bool, session: str | None, url: str | None, port: int | None
+    as_json: bool,
+    watch: bool,
+    check: bool,
+    alive: bool,
+    session: str | None,
+    url: str | None,
+    port: int | None,
 ) -> None:
     """Show a running proxy's counters and sessions. This makes no model request."""
     origin = proxy_url(url, port)
-    if check:
-        ask(origin, "/healthz")
+    if check or alive:
+        ask(origin, "/healthz?upstreams" if check else "/healthz")
         return
     path = f"/sessions/{quote(session, safe='', errors='surrogateescape')}" if session else ""
     with contextlib.suppress(KeyboardInterrupt):

@@ -54,6 +54,15 @@ def _counts(counts: dict[str, int]) -> str:
     return ", ".join(f"{count} {name}" for name, count in counts.items() if count)
 
 
+def _upstream(upstream: Document, now_ms: int) -> tuple[str, str, bool]:
+    text = f"forwarding {upstream['path']} to {upstream['url']}: {upstream['calls']} calls"
+    if failure := upstream["last_failure"]:
+        ago = duration(now_ms - failure["at_ms"])
+        text += f", {upstream['failed']} failed, the last {ago} ago ({failure['cause']})"
+    state = "" if upstream["ok"] else "FAILING, "
+    return f"upstream {upstream['name']}", state + text, upstream["failed_in_a_row"] > 0
+
+
 def overview(status: Document) -> Group:
     reporting, store = status["reporting"], status["store"]
     reports = _counts({name: reporting[name] for name in ("sent", "queued", "failed", "dropped")})
@@ -61,7 +70,8 @@ def overview(status: Document) -> Group:
     hints = f"{status['injected']} injected, {status['skipped']} skipped{skips}"
     facts = Table.grid(padding=(0, 2))
     for name, value, is_trouble in (
-        ("agenthint-proxy", f"{status['version']}, forwarding to {status['upstream']}", False),
+        ("agenthint-proxy", status["version"], False),
+        *(_upstream(each, status["now_ms"]) for each in status["upstreams"]),
         ("configuration", status["config_error"] or status["config_source"], status["config_error"]),
         ("hints", hints if status["enabled"] else "off", False),
         ("cached input", _share(status["tokens"]), False),

@@ -18,10 +18,12 @@ from yarl import URL
 
 from agenthint_proxy.config.environment import DEFAULT_PORT
 from agenthint_proxy.config.routers import PRESETS
+from agenthint_proxy.facts.request import UNNAMED_UPSTREAM
 
 KIB, MIB = 1 << 10, 1 << 20
 LARGE_BYTES = 4 * MIB  # a larger body is handled in threads and slices, so that other streams keep flowing
 HOUR_MS = 3_600_000
+MAX_UPSTREAMS = 256
 
 
 def _whole(value: object) -> object:
@@ -52,6 +54,22 @@ def _matching(pattern: str, meaning: str) -> AfterValidator:
     return AfterValidator(check)
 
 
+def _known_router(value: str | None) -> str | None:
+    if value is not None and value not in PRESETS:
+        raise ValueError(f"must be one of {', '.join(PRESETS)}; for another router set routerHeaders")
+    return value
+
+
+def _upstream_name(value: str) -> str:
+    if value == UNNAMED_UPSTREAM:
+        raise ValueError("this name stands for the unnamed upstream; give its URL without a name")
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", value):
+        raise ValueError(
+            "a name is 1 to 64 letters, digits, '_', '.' or '-', and starts with one of the first two"
+        )
+    return value
+
+
 Count = Annotated[int, Field(ge=0, le=2**53 - 1), BeforeValidator(_whole)]
 Positive = Annotated[int, Field(ge=1, le=2**53 - 1), BeforeValidator(_whole)]
 Port = Annotated[int, Field(ge=0, le=65535), BeforeValidator(_whole)]
@@ -66,6 +84,10 @@ Folder = Annotated[
 VariableName = Annotated[str, _matching(r"[A-Za-z_][A-Za-z0-9_]*", "the name of an environment variable")]
 HeaderName = Annotated[str, _matching(r"[A-Za-z0-9_.-]+", "the name of an HTTP header")]
 HostName = Annotated[str, _matching(r"[A-Za-z0-9_.-]+", "a host name, without scheme, port or wildcard")]
+Url = Annotated[str, AfterValidator(_http_url)]
+RouterName = Annotated[
+    str | None, AfterValidator(_known_router), Field(json_schema_extra={"enum": [*PRESETS, None]})
+]
 Policy = Literal["mean", "p50", "p90", "max"]
 
 
@@ -122,25 +144,46 @@ class RouterHeaders(Section):
     priority_order: Literal["higherFirst", "lowerFirst"] = "higherFirst"
 
 
-class Config(Section):
+class UpstreamKeys(Section):
+    """The keys that each upstream may set for itself."""
+
+    enabled: bool = True
+    dialect: Literal["pi", "v1"] = "pi"
+    router: RouterName = None
+    router_priority: bool = False
+    router_headers: RouterHeaders = RouterHeaders()
+    router_token_env: VariableName | None = None
+    strict_priority: bool = True
+    strict_priority_env: VariableName = "AGENTHINT_STRICT_PRIORITY"
+    strict_priority_token_env: VariableName | None = None
+
+
+SECRET_KEYS = ("router_token_env", "strict_priority_token_env")
+
+
+class NamedUpstream(UpstreamKeys):
+    """A key that is left out has the value of the top level, unless it names a secret."""
+
+    url: Url
+
+
+class Config(UpstreamKeys):
     """Configuration of agenthint-proxy. Every key is optional; docs/configuration.md explains each."""
 
     json_schema: str | None = Field(None, alias="$schema")
 
-    upstream: Annotated[str, AfterValidator(_http_url)] | None = None
+    upstream: Url | None = None
+    upstreams: dict[Annotated[str, AfterValidator(_upstream_name)], NamedUpstream] = Field(
+        {}, max_length=MAX_UPSTREAMS
+    )
     host: Text = "127.0.0.1"
     port: Port = DEFAULT_PORT
     state_dir: Folder | None = None
     allowed_hosts: list[HostName] = []
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
-    enabled: bool = True
-    dialect: Literal["pi", "v1"] = "pi"
     agent_type: Text | None = None
     attended: bool = True
-    router: str | None = Field(None, json_schema_extra={"enum": [*PRESETS, None]})
-    router_priority: bool = False
-    router_headers: RouterHeaders = RouterHeaders()
 
     pause_after_ms: Count = 30_000
     tool_pause_after_ms: Count = 180_000
@@ -158,9 +201,6 @@ class Config(Section):
     prediction_window: Positive = 20
     prediction_policy: Policy | None = "p90"
     prediction_min_samples: Positive = 3
-    strict_priority: bool = True
-    strict_priority_env: VariableName = "AGENTHINT_STRICT_PRIORITY"
-    strict_priority_token_env: VariableName | None = None
 
     reporting: Reporting = Reporting()
     limits: Limits = Limits()
@@ -170,12 +210,13 @@ class Config(Section):
     def _null_means_defaults(cls, value: Any) -> Any:
         return {} if value is None else value
 
-    @field_validator("router")
-    @classmethod
-    def _known_router(cls, value: str | None) -> str | None:
-        if value is not None and value not in PRESETS:
-            raise ValueError(f"must be one of {', '.join(PRESETS)}; for another router set routerHeaders")
-        return value
+    def by_upstream(self) -> dict[str, Self]:
+        """For each upstream, the configuration that it would have as the only one."""
+        configs = {UNNAMED_UPSTREAM: self} if self.upstream else {}
+        for name, entry in self.upstreams.items():
+            own = {key: getattr(entry, key) for key in (*entry.model_fields_set, *SECRET_KEYS)}
+            configs[name] = self.model_copy(update={"upstream": own.pop("url"), **own})
+        return configs
 
 
 if __name__ == "__main__":  # writes config.schema.json

@@ -12,7 +12,7 @@ import platformdirs
 from pydantic import BaseModel, ValidationError
 
 from agenthint_proxy.config.environment import variable
-from agenthint_proxy.config.keys import MIB, Config
+from agenthint_proxy.config.keys import MIB, Config, NamedUpstream
 
 if TYPE_CHECKING:
     from pydantic_core import ErrorDetails
@@ -55,7 +55,7 @@ def load(
     if path == "":  # as from --config "$UNSET"
         raise ConfigError("--config: the file's name is empty")
     path = path or variable("AGENTHINT_CONFIG")
-    values = (_from_file(path) if path else {}) | _from_flags_and_variables(flags or {})
+    values = _merged(_from_file(path) if path else {}, _from_flags_and_variables(flags or {}))
     if values.get("upstream") is None:
         values["upstream"] = default_upstream
     return Settings(_validate(values), path or "defaults")
@@ -69,6 +69,15 @@ def listening_address(port: int | None) -> tuple[str, int]:
     given = _from_flags_and_variables({"port": port})
     config = _validate(given) if given.keys() >= {"host", "port"} else load(flags=given).config
     return config.host.strip("[]"), config.port
+
+
+def _merged(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
+    """Objects are merged too, so that `--upstream NAME=URL` leaves the file's other upstreams and keys."""
+    merged = dict(below)
+    for key, value in above.items():
+        both_objects = isinstance(value, dict) and isinstance(below.get(key), dict)
+        merged[key] = _merged(below[key], value) if both_objects else value
+    return merged
 
 
 def _from_flags_and_variables(flags: Mapping[str, object]) -> dict[str, object]:
@@ -131,14 +140,20 @@ def _validate(values: Mapping[str, object]) -> Config:
 
 
 def _explain(error: "ErrorDetails") -> str:
-    key = _printable(".".join(map(str, error["loc"])))
-    if error["type"] == "model_type":
-        return f"{key}: must be a JSON object"
+    place = [str(part) for part in error["loc"]]
+    if place[-1] == "[key]":  # what stands for a name may be a URL, with a key in it
+        place[-2:] = [] if "/" in place[-2] else place[-2:-1]
+    key, is_in_upstream = _printable(".".join(place)), place[0] == "upstreams" and len(place) > 1
+    if error["type"] in ("model_type", "dict_type"):
+        example = ', such as {"url": "http://localhost:8000/v1"}' if is_in_upstream and not place[2:] else ""
+        return f"{key}: must be a JSON object{example}"
+    if error["type"] == "missing":
+        return f"{key}: is required"
     if error["type"] != "extra_forbidden":
         return f"{key}: {error['msg'].removeprefix('Value error, ').replace('Input should', 'must')}"
-    known = {path.rpartition(".")[2].lower(): path for path in _key_paths(Config)}
-    known |= {path.lower(): path for path in _key_paths(Config)}
-    near = difflib.get_close_matches(key.lower(), known, n=1)
+    paths = _key_paths(NamedUpstream if is_in_upstream else Config)
+    known = {path.rpartition(".")[2].lower(): path for path in paths} | {path.lower(): path for path in paths}
+    near = difflib.get_close_matches(".".join(place[2 * is_in_upstream :]).lower(), known, n=1)
     return f"{key}: unknown key" + (f", did you mean {known[near[0]]}?" if near else "")
 
 

@@ -30,6 +30,8 @@ class _Collector(Collector):
         reporting, store, states = status.reporting(), status.store(), status.tracker.registry.states()
         tokens = {"input": counters.input_tokens, "output": counters.output_tokens}
         reports = {result: reporting[result] for result in ("sent", "failed", "dropped")}
+        healths = [relay.health for relay in status.relays]
+        results = {(each.name, result): n for each in healths for result, n in each.results.items()}
         for name, meaning, labels, values in (
             ("calls", "Model requests that were placed", ["api", "kind", "outcome"], counters.calls),
             ("skips", "Model requests relayed without a hint", ["cause"], counters.skips),
@@ -41,6 +43,7 @@ class _Collector(Collector):
             ),
             ("faults", "Internal failures that were kept from a call", ["stage"], dict(status.log.faults)),
             ("tokens", "Tokens, as the provider reports them", ["direction"], tokens),
+            ("upstream_calls", "Model calls, by how they ended", ["upstream", "result"], results),
             ("reports", "Lifecycle reports", ["result"], reports),
         ):
             yield _labelled(CounterMetricFamily(f"agenthint_{name}", meaning, labels=labels), values)
@@ -61,6 +64,10 @@ class _Collector(Collector):
             "agenthint_enabled", "1 while hints are being added", status.settings.config.enabled
         )
         yield GaugeMetricFamily("agenthint_reports_queued", "Reports waiting to be sent", reporting["queued"])
+        yield _labelled(
+            GaugeMetricFamily("agenthint_upstream_ok", "0 while its calls keep failing", labels=["upstream"]),
+            {each.name: each.ok for each in healths},
+        )
         by_state = {state: states[state] for state in State}
         yield _labelled(
             GaugeMetricFamily("agenthint_sessions", "Sessions in memory", labels=["state"]), by_state

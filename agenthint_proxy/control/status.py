@@ -11,6 +11,7 @@ from agenthint_proxy.config.loading import Settings
 from agenthint_proxy.hint import encoding, pi
 from agenthint_proxy.observe.tracker import Tracker
 from agenthint_proxy.prediction.statistics import LATENCY, POOLED
+from agenthint_proxy.relay.relays import Relays
 from agenthint_proxy.sessions.lifecycle import State
 from agenthint_proxy.sessions.session import Session
 from agenthint_proxy.telemetry.calls import CallRecord
@@ -25,8 +26,7 @@ Document = dict[str, Any]
 @dataclass
 class Status:
     settings: Settings
-    upstream: str
-    strict_priority: str
+    relays: Relays
     tracker: Tracker
     counters: Counters
     log: Log
@@ -39,12 +39,14 @@ class Status:
         wanted = containing.casefold()
         found = [session for session in registry.newest_first() if wanted in session.id.casefold()]
         latest = next(registry.newest_first(), None)
+        upstreams = [relay.describe() for relay in self.relays]
         return {
             "version": __version__,
             "enabled": config.enabled,
             "config_source": self.settings.source,
             "config_error": self.settings.error,
-            "upstream": self.upstream,
+            "upstream": upstreams[0]["url"] if config.upstream else None,
+            "upstreams": upstreams,
             "header": encoding.HEADER,
             "dialect": config.dialect,
             "router": config.router,
@@ -66,7 +68,7 @@ class Status:
                 "cached": counters.cached_tokens,
                 "cached_share": _share(counters.cached_tokens, counters.input_tokens_with_cache_report),
             },
-            "strict_priority": self.strict_priority,
+            "strict_priority": upstreams[0]["strict_priority"],
             "reporting": self.reporting(),
             "store": self.store(),
             "last": counters.last_hint and encoding.decode(counters.last_hint),

@@ -7,6 +7,8 @@ from msgspec import Struct
 
 from agenthint_proxy.facts.history import HUMAN, Piece, last_reply_end
 
+UNNAMED_UPSTREAM = "default"
+
 
 class PromptText(Protocol):
     """A request's text, for the few decisions that digests cannot make. Gone once the call is placed."""
@@ -76,6 +78,8 @@ class Declarations(Struct, gc=False):
     side: bool = False
     attended: bool = True
     """False when the client says that no person waits on it."""
+    upstream: str = UNNAMED_UPSTREAM
+    """The name of the upstream that its path leads to."""
 
 
 class Housekeeping(enum.IntEnum):

@@ -44,6 +44,8 @@ def _router(config: Config) -> Router:
 
 
 class Composer:
+    """Writes for one upstream, whose own configuration it is given."""
+
     def __init__(self, config: Config, statistics: StatisticsByAgent, clock: Clock) -> None:
         self._config, self._statistics, self._clock = config, statistics, clock
         self.dialect, self._router = DIALECTS[config.dialect], _router(config)

@@ -11,6 +11,10 @@ class Refusal(Exception):
         super().__init__(message)
         self.status, self.code, self.headers = status, code, headers
 
+    @property
+    def is_upstreams_fault(self) -> bool:
+        return self.code.startswith("upstream_")
+
     def response(self) -> web.Response:
         kind = "proxy_error" if self.status >= 500 else "invalid_request_error"
         error = {"message": f"agenthint-proxy: {self}", "type": kind, "code": self.code}

@@ -164,6 +164,7 @@ class CallObservation:
                 "debug",
                 "call",
                 session=self.session_id,
+                upstream=record.upstream,
                 call_index=record.call_index,
                 epoch=record.epoch,
                 kind=record.kind,

@@ -1,7 +1,8 @@
 """Stands between the relay and everything that reads traffic. No failure here reaches a call."""
 
 import asyncio
-from typing import Any
+import copy
+from typing import Any, Self
 
 from agenthint_proxy.agents.base import Headers
 from agenthint_proxy.agents.declarations import read_declarations, read_request
@@ -12,7 +13,7 @@ from agenthint_proxy.apis.errors import Unreadable
 from agenthint_proxy.apis.pacing import Worker
 from agenthint_proxy.apis.prompts import PromptReader
 from agenthint_proxy.config.keys import Config, Limits
-from agenthint_proxy.facts.request import Prompt, Request
+from agenthint_proxy.facts.request import UNNAMED_UPSTREAM, Prompt, Request
 from agenthint_proxy.hint.composer import Composer
 from agenthint_proxy.hint.encoding import HEADER
 from agenthint_proxy.observe.call import CallObservation, Shared
@@ -32,8 +33,15 @@ class Observer:
         self.limits: Limits = config.limits
         self.budget, self.worker = MemoryBudget(config.limits.max_held_bytes), Worker()
         self._shared = Shared(tracker, counters, log, config.limits, self.budget, self.worker)
-        self._config, self._composer = config, composer
+        self.upstream, self.config, self.composer = UNNAMED_UPSTREAM, config, composer
         self._prompts = {api.name: PromptReader(api, config.limits.max_messages) for api in APIS}
+
+    def for_upstream(self, name: str, config: Config) -> Self:
+        """An observer that writes this upstream's headers. Sessions, memory and counters stay shared."""
+        observer = copy.copy(self)
+        observer.upstream, observer.config, observer.limits = name, config, config.limits
+        observer.composer = Composer(config, self.tracker.statistics, self.tracker.clock)
+        return observer
 
     async def observe(
         self, api: Api[Any], headers: Headers, body: bytes, path_session: str | None
@@ -45,7 +53,8 @@ class Observer:
                 raise Unreadable("header_present")
             prompt = await self._read(api, body, headers.get("Content-Encoding", ""))
             request = read_request(headers, path_session, prompt)
-            request.declared.agent_type = self._config.agent_type or request.declared.agent_type
+            request.declared.agent_type = self.config.agent_type or request.declared.agent_type
+            request.declared.upstream = self.upstream
             stage = "session_lookup"
             if self.tracker.repeats_open_call(prompt):  # a retry can overtake the news that its client left
                 await asyncio.sleep(DISCONNECT_S)
@@ -57,8 +66,9 @@ class Observer:
             return self.skip_unread(headers, path_session, cause), None
         if attempt is None:
             return self.skip_unread(headers, path_session, "restoring"), None
+        attempt.record.upstream = self.upstream
         added, observation = {}, CallObservation(self._shared, api, attempt, prompt.in_thread)
-        if self._config.enabled:
+        if self.config.enabled:
             try:
                 added = self._compose(attempt, request)
             except Exception as error:
@@ -70,9 +80,9 @@ class Observer:
         """Count a call that gets no hint. Returns the router's session header, if its id is declared."""
         self._skip(cause)
         try:
-            if self._config.enabled and HEADER not in headers:
+            if self.config.enabled and HEADER not in headers:
                 session_id = read_declarations(headers, path_session).session_id
-                return self._composer.session_header(session_id) if session_id else {}
+                return self.composer.session_header(session_id) if session_id else {}
         except Exception as error:
             self.log.fault("hint_building", error)
         return {}
@@ -88,9 +98,9 @@ class Observer:
         if attempt.session is None:
             self._skip("side_call")
             return {}
-        hint = self._composer.facts(attempt.session, attempt.call, request)
-        headers = self._composer.other_headers(hint)
-        if (value := self._composer.value(hint)) is None:
+        hint = self.composer.facts(attempt.session, attempt.call, request)
+        headers = self.composer.other_headers(hint)
+        if (value := self.composer.value(hint)) is None:
             self._skip("over_size" if attempt.call else "side_call")
         else:
             counters = self.counters
@@ -99,5 +109,5 @@ class Observer:
         return headers
 
     def _skip(self, cause: str) -> None:
-        if self._config.enabled:  # being switched off is not a skip
+        if self.config.enabled:  # being switched off is not a skip
             self.counters.skip(cause)

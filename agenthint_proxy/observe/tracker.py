@@ -54,7 +54,9 @@ def _delays(config: Config) -> Delays:
 class Tracker:
     def __init__(self, config: Config, clock: Clock) -> None:
         self.clock, self._agent_type = clock, config.agent_type or "agent"
-        self._needs_signature = DIALECTS[config.dialect].watches_signature
+        self._needs_signature = any(
+            DIALECTS[each.dialect].watches_signature for each in (config, *config.upstreams.values())
+        )
         self.statistics = StatisticsByAgent(
             config.prediction_window, config.prediction_policy or "p90", config.prediction_min_samples
         )

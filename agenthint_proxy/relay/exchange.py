@@ -36,6 +36,12 @@ class Exchange:
         self._upload = Upload(request, limits.max_request_bytes, limits.upload_idle_ms, reservation)
         self._reply: UpstreamReply | None = None
         self._observation: CallObservation | None = None
+        self.is_model_call, self.was_cut = self._api is not None, False
+
+    @property
+    def status(self) -> int | None:
+        """The upstream's, once it has answered."""
+        return self._reply.status if self._reply else None
 
     async def run(self, headers: CIMultiDict[str]) -> web.StreamResponse:
         """`headers` are those for the upstream. Raises Refusal while nothing has been sent to the client."""
@@ -127,7 +133,7 @@ class Exchange:
         if transport := self._request.transport:
             transport.close()
         self._observer.counters.relay_errors["upstream_cut"] += 1
-        self._observer.log("warning", "the upstream broke off a reply")
+        self.was_cut = True
 
     def _end(self, interruption: Outcome | None) -> None:
         self._upload.release()

@@ -45,7 +45,11 @@ def _climbs_out(path: str) -> bool:
 
 
 class Routes:
-    def __init__(self, upstream: str) -> None:
+    """The paths of one upstream."""
+
+    def __init__(self, upstream: str, prefix: str = "") -> None:
+        self.prefix = prefix
+        """What comes before its /v1: /u/NAME, or nothing."""
         self.upstream, self.credentials = outbound.without_credentials(URL(upstream))
         self.authority = self.upstream.host_port_subcomponent
         self._origin = str(self.upstream.origin())
@@ -59,7 +63,20 @@ class Routes:
     def route(self, target: str) -> Route:
         """`target` is the request line's, still escaped."""
         if not target.startswith("/"):
-            return self._absolute(target)
+            return self._absolute(URL(target, encoded=True))
+        return self._relative(target.removeprefix(self.prefix))
+
+    def fit(self, url: URL) -> int:
+        """How closely a forward proxy's request names this upstream. 0 for another origin."""
+        ours = self.upstream
+        if (url.scheme, url.host, url.port) != (ours.scheme, ours.host, ours.port):
+            return 0
+        return 2 + len(self._base) if self._is_under_base(url.raw_path) else 1
+
+    def _is_under_base(self, path: str) -> bool:
+        return f"{path}/".startswith(f"{self._base}/")
+
+    def _relative(self, target: str) -> Route:
         path, _, query = target.partition("?")
         session_id = None
         if prefix := _SESSION_PREFIX.match(path):
@@ -68,20 +85,9 @@ class Routes:
             path = path[len("/v1") :]
         return Route(self._url(path, query), path, session_id, prefix[0] if prefix else "")
 
-    def _absolute(self, target: str) -> Route:
-        try:
-            url = URL(target, encoded=True)
-            ours = (url.scheme, url.host, url.port) == (
-                self.upstream.scheme,
-                self.upstream.host,
-                self.upstream.port,
-            )
-        except ValueError:
-            ours = False
-        if not ours:
-            raise not_a_forward_proxy()
-        if not f"{url.raw_path}/".startswith(f"{self._base}/"):
-            return self.route(url.raw_path_qs)
+    def _absolute(self, url: URL) -> Route:
+        if not self._is_under_base(url.raw_path):
+            return self._relative(url.raw_path_qs)
         path = url.raw_path.removeprefix(self._base)
         return Route(self._url(path, url.raw_query_string), path)
 
@@ -98,10 +104,10 @@ class Routes:
         # The configured query may hold a key, and is added again when the client comes back.
         ours = self._query.split("&")
         query = "&".join(pair for pair in target.query.split("&") if pair not in ours)
-        if not f"{target.path}/".startswith(f"{self._base}/") or target.path.startswith("//"):
+        if not self._is_under_base(target.path) or target.path.startswith("//"):
             return target._replace(query=query).geturl()  # no path of the proxy leads there
         path = f"/v1{target.path.removeprefix(self._base)}" if self._base else target.path
-        prefix = route.session_prefix if f"{path}/".startswith("/v1/") else ""
+        prefix = self.prefix + (route.session_prefix if f"{path}/".startswith("/v1/") else "")
         return target._replace(scheme="", netloc="", path=prefix + path, query=query).geturl()
 
     def _url(self, path: str, query: str) -> URL:

@@ -77,7 +77,7 @@ async def test_on_a_terminal_the_log_is_for_people(stack):
             ["--upstream", "http://127.0.0.2:{free}", "--port", "{free}", "--host", "0.0.0.0"],
             "leads back to this proxy",
         ),
-        (["--upstream", "http://me:secret@h", "--upstream", "http://i"], "--upstream is given 2 times"),
+        (["--upstream", "http://me:secret@h", "--upstream", "http://i"], "--upstream is given twice"),
         (["--upstream", "http://h", "--config", "a.json", "--config", "b.json"], "--config is given 2 times"),
         (["--upstream", "http://h", "--config", ""], "the file's name is empty"),
         (["--config", "missing.json"], "missing.json: cannot be read"),

@@ -50,7 +50,7 @@ async def test_a_bad_edit_fails_neither_a_hook_nor_a_containers_health_check(wor
     broken = {"AGENTHINT_CONFIG": config_file(b"{")}
     assert (await run_command("event", "turn_end", "--quiet", env=broken)).returncode == 0
     image = {"AGENTHINT_HOST": "0.0.0.0", "AGENTHINT_PORT": world.url.rpartition(":")[2]}
-    assert (await run_command("status", "--check", env=broken | image)).returncode == 0
+    assert (await run_command("status", "--alive", env=broken | image)).returncode == 0
 
 
 async def test_run_reads_its_file_once_so_it_may_be_a_pipe(provider):

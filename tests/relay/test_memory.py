@@ -81,7 +81,7 @@ async def test_by_default_uploads_that_are_open_together_are_not_all_held(world)
     assert (await world.send(body_of(2 * MB))).counters == (1, 0)
     for _, writer in uploads:
         writer.close()
-    await until(lambda: world.proxy.relay.open_requests == 0)
+    await until(lambda: world.proxy.relays.open_requests == 0)
     assert (await world.send(image_request("chat", 30 * MB))).counters == (1, 0)
 
 

@@ -227,9 +227,9 @@ async def test_a_client_that_leaves_in_mid_upload_ends_the_upstream_request(star
     world = await start(limits={"maxInspectBytes": 1000})
     _, writer = await world.connect()
     writer.write(b"POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99999\r\n\r\n{")
-    await until(lambda: world.proxy.relay.open_requests == 1)
+    await until(lambda: world.proxy.relays.open_requests == 1)
     writer.close()
-    await until(lambda: world.proxy.relay.open_requests == 0)
+    await until(lambda: world.proxy.relays.open_requests == 0)
     assert not world.provider.received
 
 
