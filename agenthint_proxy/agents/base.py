@@ -42,7 +42,7 @@ class Agent:
     hooks: Mapping[str, str | None] = field(default_factory=dict)
     """Its native hooks that say something of the lifecycle, and the event that each stands for.
 
-    `Hook:variant` overrides `Hook` for payloads with that source, reason or notification type.
+    `Hook:variant` overrides `Hook` for payloads with that source, reason, trigger or notification type.
     """
     question_tools: tuple[str, ...] = ()
     """Tools whose permission request is a question to the person, and no approval."""

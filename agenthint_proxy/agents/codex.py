@@ -11,6 +11,7 @@ from agenthint_proxy.agents.recipes import Recipe, as_json, hook_settings
 from agenthint_proxy.facts.request import Declarations
 
 NAME = "codex"
+HEADLESS = "codex_exec"
 SIDE_KINDS = ("compaction", "prewarm", "memory")
 SIDE_SOURCES = ("thread_title", "system", "memory_consolidation")  # "system" writes recaps
 HOOKS = COMMON_HOOKS | {
@@ -43,6 +44,7 @@ def _read_headers(headers: Headers, declared: Declarations) -> None:
     declared.window = headers.get("x-codex-window-id")
     declared.turn_id = turn.turn_id
     declared.side = turn.request_kind in SIDE_KINDS
+    declared.end_hook_is_final = headers.get("originator", HEADLESS) == HEADLESS
     if creator := headers.get("x-codex-parent-thread-id") or turn.parent_thread_id:
         declared.parent_id, declared.relation = creator, "spawn"
     elif turn.forked_from_thread_id:

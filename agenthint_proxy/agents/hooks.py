@@ -14,6 +14,7 @@ COMMON_HOOKS: dict[str, str | None] = {
     "PermissionRequest": "human_wait_start",
     "PostToolUse": "tool_end",
     "PreCompact": "compaction_start",
+    "PreCompact:auto": None,  # no hook says that it has failed, and the turn's next calls would be demoted
     "PostCompact": "compaction_end",
     "Stop": "turn_end",
     "SessionEnd": "session_end",
@@ -28,6 +29,7 @@ class Payload(Struct):
     agent_id: str | None = None
     source: str | None = None
     reason: str | None = None
+    trigger: str | None = None
     notification_type: str | None = None
     tool_name: str | None = None
     tool_call_id: str | None = None  # the provider's id, where tool_use_id is the agent's own
@@ -38,7 +40,7 @@ class Payload(Struct):
 def event_of(payload: Payload, agent: Agent) -> Event | None:
     """None for a hook that says nothing of the lifecycle."""
     hook = payload.hook_event_name
-    variant = payload.source or payload.reason or payload.notification_type
+    variant = payload.source or payload.reason or payload.trigger or payload.notification_type
     name = agent.hooks.get(f"{hook}:{variant}", agent.hooks.get(hook))
     if not name or not payload.session_id or (hook.startswith("Subagent") and not payload.agent_id):
         return None

@@ -40,6 +40,8 @@ class Hooks:
         if event is None:
             return
         if session := self._session(agent, event):
+            if event.name == "session_end" and session.call and not session.call.end_hook_is_final:
+                event.name = "turn_end"
             # Qwen Code also submits a "prompt" when it returns tool results, and then the turn has not ended.
             if event.name != "turn_start" or _may_start_turn(agent, session):
                 self._tracker.declare(session, event)

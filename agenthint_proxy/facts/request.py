@@ -69,6 +69,8 @@ class Declarations(Struct, gc=False):
     """The id comes from an agent that may give it to its sub-agents too."""
     parent_id: str | None = None
     relation: str | None = None
+    possible_parent_id: str | None = None
+    """The id reads as if derived from this one, which may be chance."""
     turn_id: str | None = None
     from_person: bool | None = None
     """Whether the agent says that a person's input caused this call; None when it does not say."""
@@ -76,6 +78,8 @@ class Declarations(Struct, gc=False):
     """Changes when the agent rewrites the history."""
     retry: bool = False
     side: bool = False
+    end_hook_is_final: bool = True
+    """False where the agent's hook for a session's end also fires when a person resumes the session."""
     attended: bool = True
     """False when the client says that no person waits on it."""
     upstream: str = UNNAMED_UPSTREAM

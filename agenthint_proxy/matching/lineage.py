@@ -35,6 +35,11 @@ def task_phrases(evidence: Evidence, quote: Quote) -> int:
     return 0 if is_same_agent and count < SAME_AGENT_PHRASES else count
 
 
+def _is_in_a_tool(evidence: Evidence, session_id: str | None) -> bool:
+    session = evidence.candidates.by_id(session_id) if session_id else None
+    return bool(session and session.status.tools)
+
+
 def lineage_of(evidence: Evidence, match: Match, may_trust_declared: bool) -> Lineage:
     """For a session's first call. What is declared, by a header or an earlier event, comes first."""
     declared, prompt, origin = evidence.declared, evidence.prompt, match.parent
@@ -42,6 +47,8 @@ def lineage_of(evidence: Evidence, match: Match, may_trust_declared: bool) -> Li
     parent_id, relation = known.parent_id, known.relation
     if may_trust_declared and declared.parent_id and declared.parent_id != declared.session_id:
         parent_id, relation = declared.parent_id, declared.relation or relation
+    elif not parent_id and _is_in_a_tool(evidence, declared.possible_parent_id):
+        parent_id, relation = declared.possible_parent_id, SPAWN
     elif origin and not parent_id:
         parent_id, relation = origin.id, FORK
     elif not parent_id and len(found := delegators(evidence)) == 1:

@@ -102,6 +102,7 @@ def _advance(change: Change, decision: MainCall, request: Request, signature: in
         signature=signature,
         turn_id=declared.turn_id,
         window=declared.window,
+        end_hook_is_final=declared.end_hook_is_final,
         reads_like_an_order=request.wording.reads_like_an_order,
         priority=_DECLARED_PRIORITIES.get(
             session.turn, Priority.OPENING if opens_turn else Priority.CONTINUING

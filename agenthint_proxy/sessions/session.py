@@ -37,6 +37,7 @@ class Call(Struct, frozen=True, gc=False):
     signature: int | None = None
     turn_id: str | None = None
     window: str | None = None
+    end_hook_is_final: bool = True
     reads_like_an_order: bool = False
     """Its last message is long or speaks of housekeeping, so the agent may have written it."""
 

@@ -49,6 +49,7 @@ class StoredCall(Struct, omit_defaults=True):
     signature: int | None = None
     turn_id: str | None = None
     window: str | None = None
+    end_hook_is_final: bool = True
     reads_like_an_order: bool = False
     priority: Priority = Priority.CONTINUING
     position: Count = 1

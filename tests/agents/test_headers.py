@@ -56,3 +56,25 @@ async def test_claude_codes_main_class_keeps_the_id_through_a_rewind_to_the_star
     await world.talk(headers=headers).ask("Fix it", calls())
     again = await world.talk(headers=headers, system="You plan.", tools=("read",)).ask("Plan it first")
     assert again.id == "s"
+
+
+@pytest.mark.parametrize(
+    ("other_id", "its_reply", "parent"),
+    [("chat", calls("agent-scout"), "chat"), ("chat", Said("Done."), None), ("other", calls(), None)],
+)
+async def test_a_mastra_thread_has_a_parent_only_if_that_is_waiting_on_a_tool(
+    world, other_id, its_reply, parent
+):
+    await world.talk(headers={"x-thread-id": other_id}).ask("Fix it", its_reply)
+    headers = {"x-thread-id": "chat-0b9e4c1a-7d52-4f38-9a6e-3c1f5d8e2b47"}
+    first = await world.talk(headers=headers, system="You explore.", tools=("grep",)).ask("Look around")
+    assert (first.id, first.parent) == (headers["x-thread-id"], parent)
+
+
+async def test_copilot_says_which_calls_a_person_caused(world):
+    talk = world.talk(headers={"x-initiator": "user"})
+    levels = [(await talk.ask("Fix the parser")).level]
+    for initiator, text in (("agent", "Now check the lexer too"), ("user", "Observation: it is slow")):
+        talk.headers = {"x-initiator": initiator}
+        levels.append((await talk.ask(text)).level)
+    assert levels == [3, 2, 3]

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.wire import Said, Tool
+from tests.support.wire import Said, Tool, calls
 from tests.support.world import JSON
 
 ASKS = Said(tools=(Tool("Bash", id="toolu_1"),))
@@ -123,3 +123,22 @@ async def test_a_compaction_that_two_hooks_report_counts_once(world, agent, call
         await talk.ask("What happened so far")
     await hook(world, agent, "SessionStart", source="compact")
     assert (await talk.ask("Go on")).counters == (2 + calls_between, 1)
+
+
+async def test_the_conversation_goes_on_after_a_compaction_that_failed_unreported(world):
+    talk = world.talk(headers={"X-Claude-Code-Session-Id": "s"})
+    await talk.ask("Fix it", calls())
+    await hook(world, "claude-code", "PreCompact", trigger="auto")
+    assert [(await talk.call(calls())).counters, (await talk.call()).counters] == [(2, 0), (3, 0)]
+
+
+@pytest.mark.parametrize(
+    ("originator", "state"), [("codex_exec", ("finalize", None)), ("codex-tui", ("pause", "human_input"))]
+)
+async def test_codexs_end_is_final_only_where_it_cannot_mean_a_resume(start, originator, state):
+    before = await start()
+    await before.talk(headers={"thread-id": "s", "originator": originator}).ask("Fix it")
+    await before.stop()
+    world = await start()
+    await hook(world, "codex", "SessionEnd", reason="other")
+    assert await world.state("s") == state
