@@ -198,6 +198,27 @@ async def test_qwen_code_sends_no_id_and_its_hooks_find_the_session(set_up, prov
     assert qwen.states()[:4] == ["running", "await_tool", "running", "human_input"]
 
 
+async def test_a_sub_agent_of_qwen_code_ends_and_its_parent_goes_on(set_up, provider, collector):
+    qwen = await set_up("qwen-code", "qwen")
+    task = runs("agent", description="Look", prompt="Inspect the files.", run_in_background=False)
+    provider.answers += [
+        task,
+        runs("run_shell_command", command="ls"),
+        Said("Inspected."),
+        Said("It looked."),
+    ]
+    await qwen.run("qwen", "--yolo", "-p", "Send a scout")
+    assert told(provider)[:4] == [(0, 1, 0, 3), (1, 1, 0, 2), (1, 2, 0, 2), (0, 2, 0, 2)]
+
+    def ended():
+        reports = [json.loads(each.body) for each in collector.received]
+        return [
+            each["session"]["session_id"] for each in reports if each["agent_status"]["state"] == "finalize"
+        ]
+
+    assert (await until(ended))[0] == provider.received[1].id
+
+
 async def test_qwen_code_does_not_paste_the_token_into_its_hook_command(set_up):
     qwen = await set_up("qwen-code", "qwen")
     spy = qwen.home / "curl"
