@@ -20,6 +20,7 @@ from agenthint_proxy.observe.tracker import Tracker
 from agenthint_proxy.relay.listener import Listener
 from agenthint_proxy.relay.relays import Relays
 from agenthint_proxy.store.writer import StoreWriter
+from agenthint_proxy.telemetry.call_log import CallLog
 from agenthint_proxy.telemetry.counters import Counters
 from agenthint_proxy.telemetry.logs import Log
 from agenthint_proxy.telemetry.reporter import Reporter
@@ -47,6 +48,7 @@ class Proxy:
         self._store = StoreWriter(
             settings.state_dir, config, tracker.registry, tracker.statistics, clock, log
         )
+        self.calls = CallLog(self._store.calls, tracker.recent_calls, clock, log)
         self._access = Access(config.allowed_hosts)
         self.status = Status(
             settings,
@@ -56,6 +58,7 @@ class Proxy:
             log,
             self._reporter.health,
             self._store.health,
+            self.calls,
         )
         self._control = Control(self.status, self._access, config.limits)
         self._draining = False
@@ -88,7 +91,8 @@ class Proxy:
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(self.relays.close)
             stack.push_async_callback(self._store.close)
-            jobs = [self._store.run(), self._run_timers()]
+            stack.push_async_callback(self.calls.flush)
+            jobs = [self._store.run(), self.calls.run(), self._run_timers()]
             if self.config.reporting.enabled:
                 self.tracker.registry.listeners.append(self._reporter.follow)
                 jobs.append(self._reporter.run())

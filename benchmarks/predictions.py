@@ -74,7 +74,7 @@ async def replay(sessions, rule):
                 {"type": "function_call", "call_id": f"{name}-{n}", "name": tool}
                 for n, tool in enumerate(call["tools"])
             ]
-            observation.reply_started(200, "")
+            observation.reply_started(200, {})
             observation.take(
                 json.dumps({"output": output, "usage": {"output_tokens": call["output_tokens"]}}).encode()
             )

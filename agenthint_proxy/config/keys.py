@@ -127,6 +127,7 @@ class Limits(Section):
     max_control_bytes: Positive = 256 * KIB
     max_hook_bytes: Positive = 16 * MIB
     max_sessions: Positive = 10_000
+    max_calls: Positive = 200_000
     upload_idle_ms: Positive = 60_000
     client_keep_alive_ms: Positive = 120_000
     connect_timeout_ms: Positive = 10_000

@@ -20,6 +20,8 @@ from agenthint_proxy.control.hooks import Hooks
 from agenthint_proxy.control.status import SESSIONS_SHOWN, Status
 from agenthint_proxy.facts.ids import session_id_from
 from agenthint_proxy.net.refusal import Refusal
+from agenthint_proxy.telemetry.call_storage import PAGE, BadCursor, Unavailable, duration_ms
+from agenthint_proxy.telemetry.calls import document
 
 PREFIX = "/agenthint"
 MAX_SESSIONS_SHOWN = 1000
@@ -30,8 +32,8 @@ def is_control(target: str) -> bool:
     return target.startswith(PREFIX) and target[len(PREFIX) : len(PREFIX) + 1] in ("", "/", "?")
 
 
-def _json(document: object) -> web.Response:
-    return web.Response(body=orjson.dumps(document), content_type="application/json", headers=_HEADERS)
+def _json(content: object) -> web.Response:
+    return web.Response(body=orjson.dumps(content), content_type="application/json", headers=_HEADERS)
 
 
 def _whole_number(request: web.BaseRequest, name: str, default: int) -> int:
@@ -39,6 +41,14 @@ def _whole_number(request: web.BaseRequest, name: str, default: int) -> int:
     if not re.fullmatch("[0-9]{1,9}", given):
         raise Refusal(400, f"bad_{name}", f"{name} must be a whole number")
     return int(given)
+
+
+def _session_and_age(request: web.BaseRequest) -> tuple[str | None, float | None]:
+    session_id, since = request.query.get("session"), request.query.get("since")
+    try:
+        return session_id_from(session_id) if session_id else None, duration_ms(since) if since else None
+    except ValueError as error:
+        raise Refusal(400, "bad_since", f"since {error}") from None
 
 
 @cache
@@ -63,6 +73,8 @@ class Control:
             "healthz": ("GET", self._health),
             "sessions": ("GET", self._session),
             "sessions/": ("GET", self._session),
+            "calls": ("GET", self._calls),
+            "report": ("GET", self._report),
             "metrics": ("GET", self._metrics),
             "ui": ("GET", self._ui),
             "events": ("POST", self._event),
@@ -79,7 +91,12 @@ class Control:
         method, endpoint = self._endpoints[name + slash]
         if request.method.replace("HEAD", "GET") != method:
             raise Refusal(405, "method_not_allowed", f"this endpoint takes {method}", {"Allow": method})
-        return await endpoint(request, unquote(argument, errors="backslashreplace"))
+        try:
+            return await endpoint(request, unquote(argument, errors="backslashreplace"))
+        except BadCursor:
+            raise Refusal(400, "bad_after", "after must be the next of an earlier page") from None
+        except Unavailable as error:
+            raise Refusal(503, "store_unavailable", f"the call log cannot be read: {error}") from None
 
     async def _overview(self, request: web.BaseRequest, _: str) -> web.Response:
         if request.headers.get("Accept", "").startswith("text/html"):
@@ -98,7 +115,17 @@ class Control:
         session = self._registry.find(session_id_from(session_id or request.query.get("id", "")))
         if session is None:
             raise Refusal(404, "unknown_session", "no session has this id")
-        return _json(self._status.session(session))
+        return _json(await self._status.session(session))
+
+    async def _calls(self, request: web.BaseRequest, _: str) -> web.Response:
+        limit = min(_whole_number(request, "limit", PAGE), PAGE)
+        if not limit:
+            raise Refusal(400, "bad_limit", "limit must be 1 or more")
+        page = await self._status.calls.page(*_session_and_age(request), request.query.get("after"), limit)
+        return _json({"calls": [document(call) for call in page.calls], "next": page.next})
+
+    async def _report(self, request: web.BaseRequest, _: str) -> web.Response:
+        return _json(await self._status.calls.report(*_session_and_age(request)))
 
     async def _metrics(self, request: web.BaseRequest, _: str) -> web.Response:
         # Imported on first use, to keep start-up short, and in a thread, to keep streams flowing.

@@ -44,6 +44,7 @@ class _Collector(Collector):
             ("faults", "Internal failures that were kept from a call", ["stage"], dict(status.log.faults)),
             ("tokens", "Tokens, as the provider reports them", ["direction"], tokens),
             ("upstream_calls", "Model calls, by how they ended", ["upstream", "result"], results),
+            ("lost_tokens", "Input tokens that missed the prompt cache", ["cause"], counters.lost_tokens),
             ("reports", "Lifecycle reports", ["result"], reports),
         ):
             yield _labelled(CounterMetricFamily(f"agenthint_{name}", meaning, labels=labels), values)

@@ -4,8 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import msgspec
-
 from agenthint_proxy import __version__
 from agenthint_proxy.config.loading import Settings
 from agenthint_proxy.hint import encoding, pi
@@ -14,7 +12,8 @@ from agenthint_proxy.prediction.statistics import LATENCY, POOLED
 from agenthint_proxy.relay.relays import Relays
 from agenthint_proxy.sessions.lifecycle import State
 from agenthint_proxy.sessions.session import Session
-from agenthint_proxy.telemetry.calls import CallRecord
+from agenthint_proxy.telemetry.call_log import CallLog
+from agenthint_proxy.telemetry.calls import document, share
 from agenthint_proxy.telemetry.counters import Counters
 from agenthint_proxy.telemetry.logs import Log
 
@@ -32,6 +31,7 @@ class Status:
     log: Log
     reporting: Callable[[], Document]
     store: Callable[[], Document]
+    calls: CallLog
 
     def overview(self, limit: int = SESSIONS_SHOWN, containing: str = "", skip: int = 0) -> Document:
         config, counters, registry = self.settings.config, self.counters, self.tracker.registry
@@ -66,11 +66,12 @@ class Status:
                 "input": counters.input_tokens,
                 "output": counters.output_tokens,
                 "cached": counters.cached_tokens,
-                "cached_share": _share(counters.cached_tokens, counters.input_tokens_with_cache_report),
+                "cached_share": share(counters.cached_tokens, counters.input_tokens_with_cache_report),
             },
             "strict_priority": upstreams[0]["strict_priority"],
             "reporting": self.reporting(),
             "store": self.store(),
+            "call_log": self.calls.health(),
             "last": counters.last_hint and encoding.decode(counters.last_hint),
             "prediction_inputs": self._prediction_inputs(latest) if latest else None,
             "session_count": len(registry),
@@ -79,7 +80,9 @@ class Status:
             "sessions": [_summary(session, offset) for session in found[skip : skip + limit]],
         }
 
-    def session(self, session: Session) -> Document:
+    async def session(self, session: Session) -> Document:
+        calls = await self.calls.of_session(session.id)
+        session = self.tracker.registry.get(session.id) or session  # it may have moved on meanwhile
         offset, sessions = self.tracker.clock.unix_offset, self.tracker.registry.newest_first()
         children = [each for each in sessions if each.lineage.parent_id == session.id]
         return _summary(session, offset) | {
@@ -87,7 +90,7 @@ class Status:
             "prediction_inputs": self._prediction_inputs(session),
             "child_count": len(children),
             "children": [_summary(child, offset) for child in children[:SESSIONS_SHOWN]],
-            "calls": [_call(record, offset) for record in self.tracker.recent_calls.of(session.id)],
+            "calls": [document(call) for call in calls],
         }
 
     def _prediction_inputs(self, session: Session) -> Document:
@@ -106,14 +109,6 @@ class Status:
         }
 
 
-def _share(part: int | None, whole: int | None) -> float | None:
-    return round(min(1, part / whole), 4) if part is not None and whole else None
-
-
-def _rounded(ms: float | None, since: float = 0) -> int | None:
-    return None if ms is None else max(0, round(ms - since))
-
-
 def _summary(session: Session, unix_offset: float) -> Document:
     return {
         "session_id": session.id,
@@ -128,25 +123,4 @@ def _summary(session: Session, unix_offset: float) -> Document:
         "fork_point": session.lineage.fork_point,
         "last_outcome": session.call and session.call.outcome,
         "last_seen_ms": int(session.last_seen + unix_offset),
-    }
-
-
-def _call(record: CallRecord, unix_offset: float) -> Document:
-    usage = record.usage
-    return {
-        "call_index": record.call_index,
-        "epoch": record.epoch,
-        "kind": record.kind,
-        "evidence": record.evidence,
-        "outcome": record.outcome,
-        "status": record.status,
-        "started_ms": int(record.started + unix_offset),
-        "first_token_ms": _rounded(record.first_token, record.started),
-        "latency_ms": _rounded(record.ended, record.started),
-        "gap_ms": _rounded(record.gap),
-        "human_wait_ms": _rounded(record.human_wait),
-        "tools": record.tools,
-        "tokens": usage
-        and msgspec.structs.asdict(usage) | {"cached_share": _share(usage.cached, usage.input)},
-        "hint": record.hint and encoding.decode(record.hint),
     }

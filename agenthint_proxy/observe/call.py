@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from agenthint_proxy.agents.base import Headers
 from agenthint_proxy.apis.base import Api
 from agenthint_proxy.apis.errors import TooLarge, Unreadable
 from agenthint_proxy.apis.pacing import Worker
@@ -9,10 +10,18 @@ from agenthint_proxy.apis.replies import QUICK_BYTES, SMALL_BYTES, ReplyReader
 from agenthint_proxy.config.keys import Limits
 from agenthint_proxy.facts.ids import header_value
 from agenthint_proxy.facts.reply import Outcome, Reply
+from agenthint_proxy.observe.correlation import request_id_in
 from agenthint_proxy.observe.memory_budget import MemoryBudget, Reservation
 from agenthint_proxy.observe.tracker import Attempt, Tracker
+from agenthint_proxy.telemetry.calls import UNPLACED
 from agenthint_proxy.telemetry.counters import Counters
 from agenthint_proxy.telemetry.logs import Log
+
+_FAILURES = {
+    Outcome.FAILED: "the reply reported an error",
+    Outcome.INCOMPLETE: "the reply ended before it was finished",
+    Outcome.ABANDONED: "the client left",
+}
 
 
 class Shared(NamedTuple):
@@ -39,16 +48,16 @@ class CallObservation:
         self._reader: ReplyReader | None = None
         self._has_last_chunk = self._ended = False
 
-    def reply_started(self, status: int, content_encoding: str) -> None:
-        self._attempt.record.status = status
+    def reply_started(self, status: int, headers: Headers) -> None:
+        self._attempt.record.status, self._attempt.record.request_id = status, request_id_in(headers)
         if not 200 <= status < 300:
-            self.end(Outcome.FAILED)
+            self.end(Outcome.FAILED, f"the upstream answered HTTP {status}")
             return
         limits = self._shared.limits
         try:
             self._reader = ReplyReader(
                 self._api,
-                content_encoding,
+                headers.get("Content-Encoding", ""),
                 limits.max_event_bytes,
                 limits.max_inflated_bytes,
                 self._in_thread,
@@ -122,7 +131,7 @@ class CallObservation:
         if not isinstance(error, Unreadable):
             self._shared.log.fault("reply_reading", error)
 
-    def end(self, interruption: Outcome | None = None) -> None:
+    def end(self, interruption: Outcome | None = None, failure: str | None = None) -> None:
         """`interruption` is FAILED when the upstream broke off, ABANDONED when the client left."""
         if self.has_news:
             self.read()
@@ -138,16 +147,20 @@ class CallObservation:
                 reply.response = reader.response
         except Exception as error:
             self._stop_reading(error)
-        self._finish(reply)
+        self._finish(reply, failure)
 
-    def _finish(self, reply: Reply) -> None:
+    def _finish(self, reply: Reply, failure: str | None = None) -> None:
         self._ended, self._reader = True, None
         self._reservation.release()
+        record = self._attempt.record
+        record.failure = failure or _FAILURES.get(reply.outcome)
         try:
             self._shared.tracker.finish(self._attempt, reply)
-            self._count(reply)
+            if record.kind != UNPLACED:
+                self._count(reply)
         except Exception as error:
             self._shared.log.fault("session_lookup", error)
+        self._shared.tracker.recent_calls.finish(record)
 
     def _count(self, reply: Reply) -> None:
         counters, record, usage = self._shared.counters, self._attempt.record, reply.usage
@@ -159,6 +172,8 @@ class CallObservation:
         if usage.cached is not None:
             counters.cached_tokens += usage.cached
             counters.input_tokens_with_cache_report += usage.input or 0
+        if record.cache and record.cache.lost_tokens:
+            counters.lost_tokens[record.cache.cause] += record.cache.lost_tokens
         if self._shared.log.verbose:
             self._shared.log(
                 "debug",

@@ -17,6 +17,7 @@ from agenthint_proxy.facts.request import UNNAMED_UPSTREAM, Prompt, Request
 from agenthint_proxy.hint.composer import Composer
 from agenthint_proxy.hint.encoding import HEADER
 from agenthint_proxy.observe.call import CallObservation, Shared
+from agenthint_proxy.observe.correlation import trace_id_in
 from agenthint_proxy.observe.memory_budget import MemoryBudget
 from agenthint_proxy.observe.tracker import Attempt, Tracker
 from agenthint_proxy.telemetry.counters import Counters
@@ -63,11 +64,12 @@ class Observer:
             if not isinstance(error, Unreadable):
                 self.log.fault(stage, error)
             cause = str(error) if isinstance(error, Unreadable) else "internal_error"
-            return self.skip_unread(headers, path_session, cause), None
+            return self.skip_unread(api, headers, path_session, cause)
         if attempt is None:
-            return self.skip_unread(headers, path_session, "restoring"), None
+            return self.skip_unread(api, headers, path_session, "restoring")
         attempt.record.upstream = self.upstream
-        added, observation = {}, CallObservation(self._shared, api, attempt, prompt.in_thread)
+        added, observation = {}, self._follow(api, headers, attempt, prompt.in_thread)
+        attempt.record.agent_type = attempt.record.agent_type or request.declared.agent_type
         if self.config.enabled:
             try:
                 added = self._compose(attempt, request)
@@ -76,16 +78,25 @@ class Observer:
                 self._skip("internal_error")
         return added, observation
 
-    def skip_unread(self, headers: Headers, path_session: str | None, cause: str) -> dict[str, str]:
-        """Count a call that gets no hint. Returns the router's session header, if its id is declared."""
+    def skip_unread(
+        self, api: Api[Any], headers: Headers, path_session: str | None, cause: str
+    ) -> tuple[dict[str, str], CallObservation | None]:
+        """A call that gets no hint, but the router's session header if its id is declared."""
         self._skip(cause)
+        added, observation = {}, None
         try:
-            if self.config.enabled and HEADER not in headers:
-                session_id = read_declarations(headers, path_session).session_id
-                return self.composer.session_header(session_id) if session_id else {}
+            attempt, declared = self.tracker.begin_unplaced(cause), read_declarations(headers, path_session)
+            attempt.record.agent_type = self.config.agent_type or declared.agent_type
+            observation = self._follow(api, headers, attempt, in_thread=False)
+            if self.config.enabled and HEADER not in headers and declared.session_id:
+                added = self.composer.session_header(declared.session_id)
         except Exception as error:
             self.log.fault("hint_building", error)
-        return {}
+        return added, observation
+
+    def _follow(self, api: Api[Any], headers: Headers, attempt: Attempt, in_thread: bool) -> CallObservation:
+        attempt.record.api, attempt.record.trace_id = api.name, trace_id_in(headers)
+        return CallObservation(self._shared, api, attempt, in_thread)
 
     async def _read(self, api: Api[Any], body: bytes, coding: str) -> Prompt:
         def read() -> Prompt:

@@ -21,7 +21,8 @@ from agenthint_proxy.sessions.decision import Decision, MainCall, SideCall, Step
 from agenthint_proxy.sessions.registry import Registry
 from agenthint_proxy.sessions.session import Call, Session
 from agenthint_proxy.sessions.timers import Delays
-from agenthint_proxy.telemetry.calls import MAIN, RETRY, SIDE, CallRecord, RecentCalls
+from agenthint_proxy.telemetry.calls import MAIN, RETRY, SIDE, UNPLACED, CallRecord
+from agenthint_proxy.telemetry.recent_calls import RecentCalls
 
 TOOLS_RECORDED = 16
 PARENT_REFRESH_MS = 1000
@@ -32,7 +33,7 @@ class Attempt(Struct):
 
     record: CallRecord
     session: Session | None
-    """As it stood once the request was placed. None for a side call whose owner is not known."""
+    """As it stood once the request was placed. None when the session is not known."""
     side_call: SideCall | None = None
 
     @property
@@ -79,9 +80,14 @@ class Tracker:
             attempt = self._begin_side_call(decision, request, now)
         else:
             attempt = self._begin_main_call(decision, request, now)
-        if attempt.session:
-            self.recent_calls.add(attempt.session.id, attempt.record)
+        self.recent_calls.add(attempt.session, attempt.record)
         return attempt
+
+    def begin_unplaced(self, cause: str) -> Attempt:
+        """A call that belongs to no session, and is followed only for the log."""
+        record = CallRecord(UNPLACED, cause, None, None, self.clock())
+        self.recent_calls.add(None, record)
+        return Attempt(record, None)
 
     def _begin_main_call(self, decision: MainCall, request: Request, now: float) -> Attempt:
         signature = request.prompt.source.signature() if self._needs_signature else None
@@ -93,7 +99,7 @@ class Tracker:
         if before and before.call and decision.step is not Step.RETRY:
             waited_for_turn = call.position == 1 and before.call.ended_turn and decision.opens_turn
             human_wait = call.gap if waited_for_turn else before.status.time_waited(now)
-            self.recent_calls.close_gap(session.id, call.gap, human_wait)
+            self.recent_calls.close_gap(session.id, call.index - decision.calls_made, call.gap, human_wait)
         self._keep_parent_busy(session, now)
         kind = RETRY if decision.step is Step.RETRY else MAIN
         return Attempt(CallRecord(kind, decision.evidence, call.index, call.epoch, now), session)

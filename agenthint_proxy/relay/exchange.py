@@ -46,6 +46,7 @@ class Exchange:
     async def run(self, headers: CIMultiDict[str]) -> web.StreamResponse:
         """`headers` are those for the upstream. Raises Refusal while nothing has been sent to the client."""
         interruption: Outcome | None = Outcome.ABANDONED
+        failure = None
         try:
             await self._read_request(headers)
             self._reply = await self._upstream.send(
@@ -55,18 +56,18 @@ class Exchange:
             interruption = None
             return response
         except Refusal as refusal:
-            interruption = Outcome.FAILED
+            interruption, failure = Outcome.FAILED, str(refusal)
             if self._observation and self._observation.session_id:
                 refusal.headers = {SESSION_HEADER: self._observation.session_id}
             raise
         except UpstreamBrokeOff:
-            interruption = Outcome.FAILED
+            interruption, failure = Outcome.FAILED, "the upstream broke off its reply"
             self._cut_client_off()
             raise leave_without_writing() from None
         except ConnectionError:
             raise leave_without_writing() from None
         finally:
-            self._end(interruption)
+            self._end(interruption, failure)
 
     async def _read_request(self, headers: CIMultiDict[str]) -> None:
         upload, observer, sent, path_session = (
@@ -81,8 +82,8 @@ class Exchange:
         if await upload.hold(observer.limits.max_inspect_bytes):
             added, self._observation = await observer.observe(self._api, sent, upload.held, path_session)
         else:
-            added = observer.skip_unread(
-                sent, path_session, "memory_full" if upload.found_no_room else "too_large"
+            added, self._observation = observer.skip_unread(
+                self._api, sent, path_session, "memory_full" if upload.found_no_room else "too_large"
             )
         for name, value in added.items():
             headers.setdefault(name, value)
@@ -91,7 +92,7 @@ class Exchange:
         """Each chunk as it arrives. It is read afterwards, so that reading adds nothing to the wait."""
         request, observation, headers = self._request, self._observation, self._reply_headers(reply)
         if observation:
-            observation.reply_started(reply.status, headers.get("Content-Encoding", ""))
+            observation.reply_started(reply.status, headers)
 
         chunk = await reply.read(wait=False)  # what has already arrived goes out with the head
         if observation and observation.take(chunk, reply.has_ended):
@@ -135,9 +136,9 @@ class Exchange:
         self._observer.counters.relay_errors["upstream_cut"] += 1
         self.was_cut = True
 
-    def _end(self, interruption: Outcome | None) -> None:
+    def _end(self, interruption: Outcome | None, failure: str | None) -> None:
         self._upload.release()
         if self._reply:
             self._reply.close()
         if self._observation:
-            self._observation.end(interruption)
+            self._observation.end(interruption, failure)

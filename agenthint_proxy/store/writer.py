@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import math
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +14,18 @@ from agenthint_proxy.prediction.statistics import StatisticsByAgent
 from agenthint_proxy.sessions.registry import Registry
 from agenthint_proxy.sessions.session import Session
 from agenthint_proxy.store import format
-from agenthint_proxy.store.database import FILE_NAME, Database, ForeignFile, Retention, SessionRow
+from agenthint_proxy.store.calls import SqliteCalls
+from agenthint_proxy.store.database import (
+    FILE_NAME,
+    Database,
+    ForeignFile,
+    Retention,
+    SessionRow,
+    describe_failure,
+)
 from agenthint_proxy.store.proxies import Presence
 from agenthint_proxy.store.thread import StoreThread
+from agenthint_proxy.telemetry.call_storage import Unavailable
 from agenthint_proxy.telemetry.logs import Log, describe
 
 WRITE_DELAY_S = 0.05
@@ -26,6 +35,13 @@ FLUSH_S = 3.0
 STATISTICS_EVERY_MS = 500
 PRUNE_EVERY_MS = 60_000
 PAGE = 200  # rows read or encoded at a time, so that streams keep flowing
+
+
+def _retention(config: Config) -> Retention:
+    keys = {"age_ms": "forget_after_ms", "sessions": "max_sessions", "calls": "max_calls"}
+    given = config.model_fields_set | config.limits.model_fields_set
+    chosen = frozenset(name for name, key in keys.items() if key in given)
+    return Retention(config.forget_after_ms, config.limits.max_sessions, config.limits.max_calls, chosen)
 
 
 class StoreWriter:
@@ -40,14 +56,10 @@ class StoreWriter:
     ) -> None:
         self._folder, self._registry, self._statistics = folder, registry, statistics
         self._clock, self._log = clock, log
-        self._retention = Retention(
-            config.forget_after_ms,
-            config.limits.max_sessions,
-            is_chosen="forget_after_ms" in config.model_fields_set
-            or "max_sessions" in config.limits.model_fields_set,
-        )
+        self._retention = _retention(config)
         self._database: Database | None = None
         self._presence, self._in_thread = Presence(folder), StoreThread()
+        self.calls = SqliteCalls(folder, self._write_calls)
         self.ready = asyncio.Event()
         """The newest sessions have been read, or cannot be."""
         self._read = self._given_up = False
@@ -108,6 +120,17 @@ class StoreWriter:
                 with self._reporting_failure():
                     await self._in_thread(self._close_database)
         self._in_thread.stop()
+        self.calls.close()
+
+    async def _write_calls(self, write: Callable[[Database], int]) -> int:
+        def write_unless_gone() -> int:
+            if (database := self._open()).is_gone():
+                raise Unavailable(f"{FILE_NAME}: deleted or replaced")
+            return write(database)
+
+        if self._given_up:
+            raise Unavailable(self._error)
+        return await self._in_thread(write_unless_gone)
 
     def _open(self) -> Database:
         if self._database is None:
@@ -207,14 +230,13 @@ class StoreWriter:
             yield
             return
         except (sqlite3.OperationalError, OSError) as error:
-            cause = error.strerror if isinstance(error, OSError) else str(error)
+            message = describe_failure(error)
         except (ForeignFile, sqlite3.DatabaseError) as error:
-            self._given_up = True
-            cause = f"{error if isinstance(error, ForeignFile) else 'corrupt'}; move it away to start afresh"
+            self._given_up, message = True, describe_failure(error)
         except Exception as error:
-            cause = describe(error)
+            message = f"{FILE_NAME}: {describe(error)}"
             self._log.fault("store", error)
         self._failures += 1
-        if self._error != (message := f"{FILE_NAME}: {cause}"):
+        if self._error != message:
             self._error = message
             self._log("warning", "the store cannot be used; sessions are kept in memory", cause=message)

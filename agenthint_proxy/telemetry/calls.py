@@ -1,31 +1,41 @@
-"""The record of each recent request, as the status shows it."""
+"""The record of one model call. The log stores it by these names: add members with defaults, rename none."""
 
-from collections import deque
-from collections.abc import Sequence
+from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, to_builtins
+from msgspec.structs import asdict, replace
 
 from agenthint_proxy.cache.explanation import Explanation
 from agenthint_proxy.facts.reply import Outcome, Usage
-from agenthint_proxy.sessions.session import Session
+from agenthint_proxy.hint import encoding
 
-PER_SESSION = 100
-IN_ALL = 10_000
 MAIN, RETRY, SIDE = "main", "retry", "side"
+UNPLACED = "unplaced"  # its request was not read, and its evidence says why
 
 
-class CallRecord(Struct, gc=False):
+class CallRecord(Struct, gc=False, omit_defaults=True):
     kind: str
     evidence: str
-    call_index: int
-    epoch: int
+    call_index: int | None
+    epoch: int | None
     started: float
+    proxy: str = ""
+    """A random name of the process that served it."""
+    number: int = 0
+    """Its place among that process's calls."""
+    session_id: str | None = None
+    agent_type: str | None = None
     upstream: str = "default"
+    api: str = ""
     model: str | None = None
     cache: Explanation | None = None
     hint: str | None = None
     outcome: Outcome = Outcome.OPEN
     status: int | None = None
+    failure: str | None = None
+    """In our own words, because the provider's may quote the prompt."""
+    request_id: str | None = None
+    trace_id: str | None = None
     first_token: float | None = None
     ended: float | None = None
     usage: Usage | None = None
@@ -34,40 +44,58 @@ class CallRecord(Struct, gc=False):
     """The gap after it."""
     human_wait: float | None = None
 
+    @property
+    def id(self) -> str:
+        return f"{self.proxy}-{self.number}"
 
-class RecentCalls:
-    def __init__(self) -> None:
-        self._by_session: dict[str, list[CallRecord]] = {}
-        self._in_order: deque[tuple[list[CallRecord], CallRecord]] = deque()
+    def take_back(self) -> None:
+        """It has turned out to be a side call."""
+        self.kind, self.evidence, self.cache = SIDE, "seen_afterwards", None
 
-    def __len__(self) -> int:
-        """How many sessions have made a call."""
-        return len(self._by_session)
+    def in_unix_time(self, unix_offset: float) -> "CallRecord":
+        """A copy, which another thread may read."""
+        return replace(
+            self,
+            started=self.started + unix_offset,
+            first_token=self.first_token and self.first_token + unix_offset,
+            ended=self.ended and self.ended + unix_offset,
+        )
 
-    def of(self, session_id: str) -> Sequence[CallRecord]:
-        return self._by_session.get(session_id, ())
 
-    def add(self, session_id: str, record: CallRecord) -> None:
-        records = self._by_session.setdefault(session_id, [])
-        records.append(record)
-        del records[:-PER_SESSION]
-        self._in_order.append((records, record))
-        if len(self._in_order) > IN_ALL:
-            records, oldest = self._in_order.popleft()
-            if records and records[0] is oldest:
-                del records[0]
+def share(part: int | None, whole: int | None) -> float | None:
+    return round(min(1, part / whole), 4) if part is not None and whole else None
 
-    def take_back(self, session_id: str, from_index: int) -> None:
-        """The main calls from this index on have turned out to be side calls."""
-        for record in self.of(session_id):
-            if record.call_index >= from_index and record.kind != SIDE:
-                record.kind, record.evidence = SIDE, "seen_afterwards"
 
-    def close_gap(self, session_id: str, gap: float | None, human_wait: float | None) -> None:
-        """The next main call has come."""
-        if record := next((each for each in reversed(self.of(session_id)) if each.kind != SIDE), None):
-            record.gap, record.human_wait = gap, human_wait
+def _rounded(ms: float | None, since: float = 0) -> int | None:
+    return None if ms is None else max(0, round(ms - since))
 
-    def follow(self, old: Session | None, new: Session | None) -> None:
-        if old and not new:
-            self._by_session.pop(old.id, None)
+
+def document(call: CallRecord) -> dict[str, Any]:
+    """A call, in Unix time, as the endpoints and `export` give it."""
+    usage = call.usage
+    return {
+        "id": call.id,
+        "session_id": call.session_id,
+        "agent_type": call.agent_type,
+        "call_index": call.call_index,
+        "epoch": call.epoch,
+        "kind": call.kind,
+        "evidence": call.evidence,
+        "upstream": call.upstream,
+        "api": call.api,
+        "model": call.model,
+        "outcome": call.outcome,
+        "status": call.status,
+        "failure": call.failure,
+        "request_id": call.request_id,
+        "trace_id": call.trace_id,
+        "started_ms": int(call.started),
+        "first_token_ms": _rounded(call.first_token, call.started),
+        "latency_ms": _rounded(call.ended, call.started),
+        "gap_ms": _rounded(call.gap),
+        "human_wait_ms": _rounded(call.human_wait),
+        "tools": call.tools,
+        "tokens": usage and asdict(usage) | {"cached_share": share(usage.cached, usage.input)},
+        "cache": to_builtins(call.cache),
+        "hint": call.hint and encoding.decode(call.hint),
+    }

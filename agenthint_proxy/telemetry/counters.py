@@ -20,6 +20,8 @@ class Counters:
         self.last_relay_error_at: float | None = None
         self.input_tokens = self.output_tokens = self.cached_tokens = 0
         self.input_tokens_with_cache_report = 0
+        self.lost_tokens: Counter[str] = Counter()
+        """By cause."""
         self.first_token_counts = [0] * (len(FIRST_TOKEN_BOUNDS_S) + 1)
         self.first_token_sum_s = 0.0
 

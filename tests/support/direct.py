@@ -32,7 +32,7 @@ class Direct:
         added, observation = await self.observer.observe(api, CIMultiDict(headers or {}), data, None)
 
         def finish(answer):
-            observation.reply_started(answer if isinstance(answer, int) else 200, "")
+            observation.reply_started(answer if isinstance(answer, int) else 200, {})
             for chunk in (
                 () if isinstance(answer, int) else wire.reply_chunks(api.name, answer, body["stream"])
             ):

@@ -1,0 +1,129 @@
+"""A running proxy's call log: writes finished calls in batches, and answers questions about them."""
+
+import asyncio
+import contextlib
+import time
+from typing import Any
+
+from agenthint_proxy.facts.clock import Clock
+from agenthint_proxy.telemetry.call_storage import CallStorage, Page, Selection, Unavailable
+from agenthint_proxy.telemetry.calls import CallRecord
+from agenthint_proxy.telemetry.logs import Log, describe
+from agenthint_proxy.telemetry.recent_calls import RecentCalls
+from agenthint_proxy.telemetry.report import report_from
+
+WRITE_DELAY_S = 0.4  # calls gather for so long, because a write costs far more than a row
+BATCH = 500
+PER_SESSION = 100
+FLUSH_BEFORE_READING_S = 0.25
+LAST_FLUSH_S = READ_S = 2.0
+MANY_CALLS = 20_000
+REUSE_FACTOR = 30  # a report on many calls is reused for so many times as long as it took
+REPORTS_KEPT = 8
+
+
+class CallLog:
+    def __init__(self, storage: CallStorage, recent: RecentCalls, clock: Clock, log: Log) -> None:
+        self._storage, self._recent, self._clock, self._log = storage, recent, clock, log
+        self._has_news = asyncio.Event()
+        recent.on_news = self._has_news.set
+        self._writing: asyncio.Task[None] | None = None
+        self._reporting = asyncio.Lock()
+        self._large_reports: dict[object, tuple[float, dict[str, Any]]] = {}
+        self._started = clock()
+        self._written = self._damaged = 0
+        self._error: str | None = None
+
+    def health(self) -> dict[str, Any]:
+        return {
+            "written": self._written,
+            "waiting": len(self._recent.finished),
+            "dropped": self._recent.dropped + self._damaged,
+            "error": self._error,
+        }
+
+    async def run(self) -> None:
+        while await self._has_news.wait():
+            await asyncio.sleep(WRITE_DELAY_S)
+            self._has_news.clear()
+            await self.flush(None)
+            if self._error:
+                self._has_news.set()
+
+    async def flush(self, timeout_s: float | None = LAST_FLUSH_S) -> None:
+        """Try to write all that waits. A write goes on when its caller gives up."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(timeout_s):
+                if self._writing:
+                    await asyncio.shield(self._writing)
+                if not self._writing and (self._recent.finished or self._recent.amendments):
+                    self._writing = asyncio.create_task(self._write_waiting())
+                if self._writing:
+                    await asyncio.shield(self._writing)
+
+    async def _write_waiting(self) -> None:
+        try:
+            for _ in range(0, len(self._recent.finished) or 1, BATCH):
+                with self._recent.writing(BATCH) as (amendments, records):
+                    written = await self._storage.write(amendments, self._in_unix_time(records))
+                self._written += written
+                self._damaged += len(records) - written
+            self._error = None
+        except Unavailable as error:
+            if self._error != str(error):
+                self._log("warning", "the call log cannot be written; calls wait in memory", cause=str(error))
+            self._error = str(error)
+        except Exception as error:
+            self._log.fault("call_log", error)
+            self._error = describe(error)
+        finally:
+            self._writing = None
+
+    def _in_unix_time(self, records: list[CallRecord]) -> list[CallRecord]:
+        offset = self._clock.unix_offset
+        return [record.in_unix_time(offset) for record in records]
+
+    async def page(self, session_id: str | None, age_ms: float | None, after: str | None, limit: int) -> Page:
+        await self.flush(FLUSH_BEFORE_READING_S)
+        return await self._storage.page(self._selection(session_id, age_ms), after, limit)
+
+    async def of_session(self, session_id: str) -> list[CallRecord]:
+        """Its last calls in the order of their start, open ones included. Without the storage, fewer."""
+        await self.flush(FLUSH_BEFORE_READING_S)
+        stored, recent = [], self._recent.of(session_id)  # first, as they may be written meanwhile
+        with contextlib.suppress(Unavailable, TimeoutError):
+            stored = await asyncio.wait_for(self._storage.latest(session_id, PER_SESSION), READ_S)
+        calls = {call.id: call for call in stored + self._in_unix_time(recent)}.values()
+        proxies = list(dict.fromkeys(call.proxy for call in calls))
+        in_order = sorted(calls, key=lambda call: (call.started, proxies.index(call.proxy), call.number))
+        return in_order[-PER_SESSION:]
+
+    async def report(self, session_id: str | None, age_ms: float | None) -> dict[str, Any]:
+        """However many pages ask for it, and however often, it takes a small share of one core."""
+        async with self._reporting:
+            good_until, report = self._large_reports.get((session_id, age_ms), (0.0, {}))
+            if time.monotonic() < good_until:
+                return report
+            await self.flush(FLUSH_BEFORE_READING_S)
+            began = time.monotonic()
+            totals = await self._storage.totals(self._selection(session_id, age_ms))
+            report, took = report_from(totals), time.monotonic() - began
+            if len(self._large_reports) >= REPORTS_KEPT:
+                self._large_reports.clear()
+            if report["calls"] > MANY_CALLS:
+                self._large_reports[session_id, age_ms] = time.monotonic() + REUSE_FACTOR * took, report
+            return report
+
+    async def own_report(self) -> dict[str, Any] | None:
+        """On the calls that this process has served, if the storage gives it soon."""
+        await self.flush()
+        selection = self._selection(None, self._clock() - self._started + 1)._replace(
+            proxy=self._recent.proxy
+        )
+        with contextlib.suppress(Unavailable, TimeoutError):
+            return report_from(await asyncio.wait_for(self._storage.totals(selection), READ_S))
+        return None
+
+    def _selection(self, session_id: str | None, age_ms: float | None) -> Selection:
+        now = self._clock() + self._clock.unix_offset
+        return Selection(session_id, None if age_ms is None else now - age_ms)

@@ -1,0 +1,140 @@
+"""What the call log needs of the place where it is kept. All times are Unix milliseconds."""
+
+import re
+from collections.abc import AsyncIterator, Sequence
+from typing import NamedTuple, Protocol
+
+from agenthint_proxy.cache.explanation import Cause, Explanation
+from agenthint_proxy.facts.reply import Outcome
+from agenthint_proxy.telemetry.calls import CallRecord
+
+PAGE = 1000
+FAILURES = (Outcome.FAILED, Outcome.INCOMPLETE)
+NOT_MISSES = (Cause.FIRST_CALL, Cause.NONE)
+OFFSETS_ALIKE = 1024
+_UNITS_MS = {"s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
+
+
+class Unavailable(Exception):
+    """The storage cannot be used just now. The message says why, in words that may be shown."""
+
+
+class BadCursor(ValueError):
+    pass
+
+
+class Selection(NamedTuple):
+    session_id: str | None = None
+    since_ms: float | None = None
+    """Calls that started then or later."""
+    proxy: str | None = None
+
+
+class Gap(NamedTuple):
+    """The next main call has come. This is for the session's last main call or retry of that index."""
+
+    session_id: str
+    call_index: int
+    gap: float | None
+    human_wait: float | None
+
+
+class TakeBack(NamedTuple):
+    """The session's main calls from this index on have turned out to be side calls."""
+
+    session_id: str
+    call_index: int
+
+
+Amendment = Gap | TakeBack
+
+
+class Page(NamedTuple):
+    calls: list[CallRecord]
+    """Oldest first. Empty only at the end."""
+    next: str
+
+
+class Group(NamedTuple):
+    """The calls that are alike in the first five members and in `place_of`."""
+
+    cause: Cause | None
+    agent_type: str | None
+    model: str | None
+    upstream: str
+    api: str
+    calls: int
+    input_tokens: int
+    lost_tokens: int | None
+    """None when none of them has a figure."""
+    unreported: int
+    """The complete calls whose provider did not report cached tokens."""
+    example: Explanation | None
+    """That of one of them. It is needed only for misses."""
+
+
+class Bucket(NamedTuple):
+    start_ms: int
+    calls: int
+    failed: int
+    """Those whose outcome is among FAILURES."""
+    input_tokens: int
+    cached_tokens: int | None
+    """None when none of them reports it."""
+    cache_reported_tokens: int
+    """The input tokens of those that do."""
+
+
+class Totals(NamedTuple):
+    groups: list[Group]
+    series: list[Bucket]
+    """A bucket for each of `bucket_starts`."""
+
+
+class CallStorage(Protocol):
+    """Every method may raise Unavailable. A damaged call is left out, and costs no other."""
+
+    async def write(self, amendments: Sequence[Amendment], calls: Sequence[CallRecord]) -> int:
+        """Amend what is there, in order, and then append: all or nothing. Says how many were appended."""
+
+    async def page(self, selection: Selection, after: str | None, limit: int) -> Page:
+        """In the order of appending, which is the same for every reader. Raises BadCursor."""
+
+    async def latest(self, session_id: str, limit: int) -> list[CallRecord]:
+        """A session's last calls, oldest first."""
+
+    async def totals(self, selection: Selection) -> Totals: ...
+
+
+async def pages(storage: CallStorage, selection: Selection) -> AsyncIterator[list[CallRecord]]:
+    page = await storage.page(selection, None, PAGE)
+    while page.calls:
+        yield page.calls
+        page = await storage.page(selection, page.next, PAGE)
+
+
+def place_of(explanation: Explanation) -> str | None:
+    """Misses of one cause that agree in this have the same remedy."""
+    if explanation.cause is Cause.SYSTEM_CHANGED and explanation.where:
+        return f"{(explanation.where.offset or 0) // OFFSETS_ALIKE} {explanation.volatile:d}"
+    return explanation.parameter or next(
+        iter(explanation.edited or explanation.added or explanation.removed), None
+    )
+
+
+def bucket_starts(first_ms: float, last_ms: float, at_most: int = 60) -> range:
+    """Equal buckets that cover both moments. Their edges are round, so a chart of them holds still."""
+    width = 1000
+    for factor in (2, 2.5, 2, 3, 2, 2, 2.5, 2, 3, 2, 3, 2, 2, 2, *[2] * 40):  # 2 s, 5 s, ... 1 min, ... 1 day
+        if last_ms // width - first_ms // width < at_most:
+            break
+        width = int(width * factor)
+    return range(int(first_ms // width) * width, int(last_ms) + 1, width)
+
+
+def duration_ms(text: str) -> float:
+    """Raises ValueError, with what to write instead."""
+    part = r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?([smhdw])(?:in)? ?"
+    if not re.fullmatch(f"(?:{part}){{1,5}}", text := text.strip().lower()):
+        raise ValueError("must be a number and a unit, such as 90s, 30m, 2h or 7d")
+    return sum(float(number) * _UNITS_MS[unit] for number, unit in re.findall(part, text))
