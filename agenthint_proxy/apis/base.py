@@ -5,9 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, field
 
 from agenthint_proxy.apis.decoding import Decoder
+from agenthint_proxy.apis.parameters import Parameters
 from agenthint_proxy.facts.history import Piece
 from agenthint_proxy.facts.reply import Ending, ToolCall, Usage
 
@@ -26,6 +27,8 @@ _FAILURES = (
 
 Message = TypeVar("Message")
 
+_any: Decoder[Any] = Decoder(Any)
+
 
 class Envelope(Struct, gc=False):
     """A request with its messages still unparsed."""
@@ -40,6 +43,7 @@ class Envelope(Struct, gc=False):
     in_thread: bool = False
     asks_for_compaction: bool = False
     limits_tool_choice: bool = False
+    parameters: Parameters = field(default_factory=Parameters)
 
 
 class Output(Struct):
@@ -53,6 +57,7 @@ class Output(Struct):
     references: list[Piece] = []
     other_choices: list[list[Piece]] = []
     compacts: bool = False
+    declined_to_cache: bool = False
 
 
 class Assembler(ABC):
@@ -87,14 +92,17 @@ class Api(Generic[Message]):
     message: Decoder[Message]
     pieces: Callable[[list[Message]], list[Piece]]
     assembler: type[Assembler]
+    rendered: Callable[[Message, list[Raw]], object]
+    """All that a provider renders of a message; see `exact.py`. Its cache markers are added to the list."""
 
 
 def is_failure(finish_reason: str) -> bool:
     return finish_reason.rpartition(" ")[2].lower() in _FAILURES  # Gemini puts a label first
 
 
-def limits_tools(tool_choice: Any) -> bool:
+def limits_tools(raw: Raw) -> bool:
     """Whether a `tool_choice` of any API forbids tools, or demands one of those that it names."""
+    tool_choice = _any(raw) if raw else None
     if not isinstance(tool_choice, dict):
         return bool(tool_choice == "none")
     if tool_choice.get("type") == "allowed_tools":

@@ -20,10 +20,14 @@ class Digested(Struct, gc=False):
     """An array of unsigned ints: how many digests of the history each message gave."""
     slow: bool = False
     """The first few of them take too long to parse on the event loop."""
+    exact: bytes = b""
+    """A digest of each message; see `facts/outline.py`. It comes up short if one could not be made."""
+    lifetime_s: int = 0
+    """What their cache markers ask for."""
 
     @property
     def size(self) -> int:
-        return ENTRY_BYTES + len(self.digests) + len(self.counts)
+        return ENTRY_BYTES + len(self.digests) + len(self.counts) + len(self.exact)
 
 
 class Bookmark(Struct, gc=False):

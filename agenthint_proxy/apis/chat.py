@@ -1,15 +1,17 @@
 """OpenAI Chat Completions."""
 
 from collections import defaultdict
+from operator import attrgetter
 from typing import Any
 
 from msgspec import Raw, Struct
 
-from agenthint_proxy.apis import content
+from agenthint_proxy.apis import content, exact
 from agenthint_proxy.apis.base import Api, Assembler, Envelope, Output, is_failure, limits_tools
 from agenthint_proxy.apis.chat_calls import ToolCalls
 from agenthint_proxy.apis.content import Content
 from agenthint_proxy.apis.decoding import Decoder
+from agenthint_proxy.apis.parameters import Parameters
 from agenthint_proxy.apis.usage import openai_usage
 from agenthint_proxy.facts.history import Piece
 from agenthint_proxy.facts.reply import ToolCall
@@ -39,20 +41,22 @@ class Message(Struct, gc=False):
     function_call: Function | None = None
     reasoning_content: Raw = Raw()
     reasoning: Raw = Raw()
+    reasoning_details: Raw = Raw()
+    tool_call_id: Raw = Raw()
+    tools: Raw = Raw()
+    cache_control: Raw = Raw()
 
     def calls(self) -> list[Call]:
         return self.tool_calls or ([Call(function=self.function_call)] if self.function_call else [])
 
 
-class Request(Struct, gc=False):
+class Request(Parameters, gc=False):
     messages: list[Raw]
     model: Raw = Raw()
     tools: Raw = Raw()
     functions: Raw = Raw()
     max_tokens: float | None = None
     max_completion_tokens: float | None = None
-    tool_choice: Any = None
-    function_call: Any = None
 
 
 class Choice(Struct, gc=False):
@@ -78,6 +82,7 @@ class Completion(Struct, gc=False):
 
 _request, _completion = Decoder(Request), Decoder(Completion)
 _NO_FUNCTION, _NO_EXTRAS = Function(), GroqExtras()
+_other_members = attrgetter("tool_call_id", "reasoning_content", "reasoning", "reasoning_details", "tools")
 _EMPTY = (b"", b'""', b"null")
 
 
@@ -89,7 +94,8 @@ def _open(body: bytes) -> Envelope:
         request.model,
         request.tools or request.functions,
         limit,
-        limits_tool_choice=limits_tools(request.tool_choice or request.function_call),
+        limits_tool_choice=limits_tools(request.tool_choice) or limits_tools(request.function_call),
+        parameters=request,
     )
 
 
@@ -111,6 +117,16 @@ def _pieces(messages: list[Message]) -> list[Piece]:
         elif role:
             pieces += content.user_pieces(message.content)
     return pieces
+
+
+def _rendered(message: Message, markers: list[Raw]) -> object:
+    if message.cache_control:
+        markers.append(message.cache_control)
+    rendered = [message.role, exact.content(message.content, markers)]
+    for call in message.calls():
+        function = call.function or call.custom or _NO_FUNCTION
+        rendered.append([call.id, function.name, exact.value(function.arguments or function.input)])
+    return rendered + exact.values(_other_members(message))
 
 
 class _OpenChoice:
@@ -193,4 +209,4 @@ class ChatAssembler(Assembler):
         return Output(*self._first.result(), openai_usage(self._usage, self._timings), other_choices=others)
 
 
-API = Api("chat", "/chat/completions", _open, Decoder(Message), _pieces, ChatAssembler)
+API = Api("chat", "/chat/completions", _open, Decoder(Message), _pieces, ChatAssembler, _rendered)

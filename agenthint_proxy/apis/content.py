@@ -1,6 +1,6 @@
 """Message content, less everything that clients change between one call and the next.
 
-Cache markers, item ids and reasoning are never read; a string equals a one-part array; tool
+Cache markers, item ids and reasoning are left out; a string equals a one-part array; tool
 arguments are compared as values; reminders are cut out.
 """
 
@@ -45,6 +45,15 @@ class Part(Struct, gc=False):
     file_data: Raw = Raw()
     file_id: Raw = Raw()
     input_audio: Raw = Raw()
+    # Only `exact.py` reads these.
+    file_url: Raw = Raw()
+    data: Raw = Raw()
+    thinking: Raw = Raw()
+    signature: Raw = Raw()
+    tool_use_id: str | None = None
+    tool_name: Raw = Raw()
+    is_error: Raw = Raw()
+    cache_control: Raw = Raw()
 
 
 Content = str | list[Part | str] | Part | None

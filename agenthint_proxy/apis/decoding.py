@@ -8,9 +8,28 @@ from msgspec import Raw
 from agenthint_proxy.apis.errors import TooLarge, Unreadable
 from agenthint_proxy.apis.pacing import SLICE_BYTES, pace
 from agenthint_proxy.apis.repairs import repaired
-from agenthint_proxy.apis.stepwise import StepwiseDecoding, check_size
+from agenthint_proxy.apis.stepwise import StepwiseDecoding, check_size, count_marks
+from agenthint_proxy.config.keys import KIB, MIB
+
+QUICK_BYTES, QUICK_VALUES = 32 * KIB, 4000  # values within either are parsed in a few milliseconds
 
 Shape = TypeVar("Shape")
+
+
+def first_byte(value: Raw) -> bytes:
+    return bytes(memoryview(value)[:1])
+
+
+def is_present(value: Raw) -> bool:
+    return len(value) > len(b"null") or bytes(value) not in (b"", b"null", b'""', b"[]", b"[ ]")
+
+
+def is_slow(values: list[Raw]) -> bool:
+    """Whether they may take too long to parse on the event loop."""
+    size = sum(map(len, values))
+    return size > QUICK_BYTES and (
+        size > MIB or sum(count_marks(each, b",") for each in values) > QUICK_VALUES
+    )
 
 
 class Decoder(Generic[Shape]):

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
-from agenthint_proxy.apis import content
+from agenthint_proxy.apis import content, exact
 from agenthint_proxy.apis.base import (
     MAX_TOOL_CALLS,
     Api,
@@ -17,6 +17,7 @@ from agenthint_proxy.apis.base import (
 from agenthint_proxy.apis.content import Content, Part
 from agenthint_proxy.apis.decoding import Decoder
 from agenthint_proxy.apis.errors import TooLarge
+from agenthint_proxy.apis.parameters import Parameters
 from agenthint_proxy.apis.usage import AnthropicUsage
 from agenthint_proxy.facts.history import Piece
 from agenthint_proxy.facts.reply import Ending, ToolCall
@@ -43,13 +44,12 @@ class Thread(Struct, gc=False):
     previous_message_id: str | None = None
 
 
-class Request(Struct, gc=False):
+class Request(Parameters, gc=False):
     messages: list[Raw]
     system: Raw = Raw()
     model: Raw = Raw()
     tools: Raw = Raw()
     max_tokens: float | None = None
-    tool_choice: Any = None
     thread: Thread | None = None
     compaction: Any = None
 
@@ -88,6 +88,7 @@ def _open(body: bytes) -> Envelope:
         in_thread=request.thread is not None,
         asks_for_compaction=bool(request.compaction),
         limits_tool_choice=limits_tools(request.tool_choice),
+        parameters=request,
     )
 
 
@@ -117,6 +118,10 @@ def _pieces(messages: list[Message]) -> list[Piece]:
         elif message.role:
             pieces += content.user_pieces(message.content)
     return pieces
+
+
+def _rendered(message: Message, markers: list[Raw]) -> object:
+    return message.role, exact.content(message.content, markers)
 
 
 def _is_paused(stop: ReplyMessage | Delta) -> bool:
@@ -208,8 +213,13 @@ class MessagesAssembler(Assembler):
         ]
         compacts = any(block.type == "compaction" and content.summary_pieces(block) for block in blocks)
         return Output(
-            _model_pieces(list(blocks)), calls, self._usage.total(), self._ending, compacts=compacts
+            _model_pieces(list(blocks)),
+            calls,
+            self._usage.total(),
+            self._ending,
+            compacts=compacts,
+            declined_to_cache=self._usage.declined_to_cache,
         )
 
 
-API = Api("messages", "/messages", _open, Decoder(Message), _pieces, MessagesAssembler)
+API = Api("messages", "/messages", _open, Decoder(Message), _pieces, MessagesAssembler, _rendered)

@@ -21,8 +21,8 @@ WORK_S, REST_SHARE = 0.003, 0.25
 Result = TypeVar("Result")
 
 
-class _TooLongForLoop(Exception):
-    pass
+class _TooLongForLoop(BaseException):
+    """It is no failure, so no handler of failures may catch it."""
 
 
 class _ThisThread(threading.local):

@@ -11,7 +11,7 @@ import re
 import secrets
 from array import array
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
@@ -19,17 +19,18 @@ from typing import Any
 from msgspec import Raw, Struct
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
-from agenthint_proxy.apis import content
+from agenthint_proxy.apis import content, exact
 from agenthint_proxy.apis.base import Api, Envelope
 from agenthint_proxy.apis.bookmarks import WORTH_SKIPPING, Bookmark, Bookmarks, Digested
 from agenthint_proxy.apis.content import Content
-from agenthint_proxy.apis.decoding import Decoder
+from agenthint_proxy.apis.decoding import QUICK_BYTES, QUICK_VALUES, Decoder, first_byte, is_present, is_slow
 from agenthint_proxy.apis.errors import TooLarge, Unreadable
+from agenthint_proxy.apis.outlines import Outliner
 from agenthint_proxy.apis.pacing import leave_loop, pace
 from agenthint_proxy.apis.recent import Recent
-from agenthint_proxy.apis.stepwise import count_marks
-from agenthint_proxy.config.keys import KIB, LARGE_BYTES, MIB
+from agenthint_proxy.config.keys import LARGE_BYTES, MIB
 from agenthint_proxy.facts.history import DIGEST_SIZE, RESPONSE, SYSTEM, Piece, ends_of, history_of, kinds_of
+from agenthint_proxy.facts.outline import HASH_SIZE, Outline
 from agenthint_proxy.facts.request import Prompt
 
 BLOCK = 8
@@ -37,8 +38,9 @@ LATEST = 3  # this many last messages are always parsed, as their text is needed
 OPENING = 16
 REMEMBERED_BYTES = 8 * MIB  # of blocks, and of bookmarks; forgetting only costs time
 PIECES_PER_MESSAGE = 2  # on average, at the limit on messages
-QUICK_BYTES, QUICK_VALUES = 32 * KIB, 4000  # messages within either are parsed in a few milliseconds
 KEPT_CHARACTERS = 2 * MIB  # of one message's text, for the decisions that digests cannot make
+
+FaultHandler = Callable[[Exception], None]
 
 _COUNT_SIZE = array("I").itemsize
 _PLACEHOLDER = b'{"%b":0}' % secrets.token_hex(8).encode()
@@ -64,7 +66,7 @@ _tools, _instructions, _blocks = Decoder(list[_Tool]), Decoder(_Instructions), D
 
 def _text_of(instructions: Raw) -> bytes | Raw:
     """As one JSON string, still undecoded, so that a cache marker or a change of form is no change."""
-    if bytes(memoryview(instructions)[:1]) != b"[" or len(instructions) > MIB:
+    if first_byte(instructions) != b"[" or len(instructions) > MIB:
         return instructions
     texts = [
         block.encode() if isinstance(block, str) else bytes(block.text)[1:-1]
@@ -73,47 +75,49 @@ def _text_of(instructions: Raw) -> bytes | Raw:
     return b'"%b"' % b"".join(texts)
 
 
-def _present(value: Raw) -> bool:
-    return len(value) > len(b"null") or bytes(value) not in (b"", b"null", b'""', b"[]", b"[ ]")
-
-
-def _is_slow(messages: list[Raw]) -> bool:
-    """Whether they may take too long to parse on the event loop."""
-    size = sum(map(len, messages))
-    return size > QUICK_BYTES and (
-        size > MIB or sum(count_marks(each, b",") for each in messages) > QUICK_VALUES
-    )
-
-
 def _clipped(pieces: list[Piece]) -> list[Piece]:
     if sum(len(text) for _, text in pieces) <= KEPT_CHARACTERS:
         return pieces
     return [(kind, ends_of(text, KEPT_CHARACTERS // 2 // len(pieces) + 1)) for kind, text in pieces]
 
 
-def _parse(api: Api[Any], messages: list[Raw], opening: bool) -> tuple[list[Piece], Digested]:
-    """System text is no part of the history. That which opens the request is digested, to be split off."""
+def _parse(
+    api: Api[Any], messages: list[Raw], opening: bool, on_fault: FaultHandler | None = None
+) -> tuple[list[Piece], Digested]:
+    """System text is no part of the history. That which opens the request is digested, to be split off.
+
+    Exact digests are made only for a caller with an `on_fault`, as their failure must not end the reading.
+    """
     parsed: list[Piece] = []
-    counts = []
+    markers: list[Raw] = []
+    counts, exactly = [], b""
     for message in api.message.all(messages):
         pieces = api.pieces([message])
+        if on_fault:
+            try:
+                exactly += exact.message_digest(api.rendered(message, markers), pieces)
+            except Exception as error:
+                on_fault(error)
         counts.append(len(pieces) if pieces and pieces[0][0] != SYSTEM else 0)
         parsed += pieces
     pace()
     digested = _without_system(parsed, opening) if 0 in counts else parsed
-    return parsed, Digested(history_of(digested), array("I", counts).tobytes())
+    lifetime = exact.lifetime(markers) if markers else 0
+    return parsed, Digested(history_of(digested), array("I", counts).tobytes(), False, exactly, lifetime)
 
 
-def _parse_slowly(api: Api[Any], messages: list[Raw], opening: bool) -> tuple[list[Piece], Digested]:
+def _parse_slowly(
+    api: Api[Any], messages: list[Raw], opening: bool, on_fault: FaultHandler | None = None
+) -> tuple[list[Piece], Digested]:
     """The same, with no more than one message whole in memory."""
     parsed: list[Piece] = []
-    digests = counts = b""
+    whole = Digested(b"", b"", slow=True)
     for message in messages:
-        pieces, digested = _parse(api, [message], opening and not any(counts))
+        pieces, digested = _parse(api, [message], opening and not any(whole.counts), on_fault)
         pieces = _clipped(pieces)
-        parsed, digests, counts = parsed + pieces, digests + digested.digests, counts + digested.counts
+        parsed, whole = parsed + pieces, _joined([whole, digested])
         pace()
-    return parsed, Digested(digests, counts, slow=True)
+    return parsed, whole
 
 
 def _without_system(pieces: list[Piece], opening: bool) -> list[Piece]:
@@ -128,6 +132,8 @@ def _joined(runs: list[Digested]) -> Digested:
         b"".join([run.digests for run in runs]),
         b"".join([run.counts for run in runs]),
         runs[0].slow or (len(runs) > 1 and runs[1].slow and len(runs[0].counts) < OPENING * _COUNT_SIZE),
+        b"".join([run.exact for run in runs]),
+        exact.shortest([run.lifetime_s for run in runs]),
     )
 
 
@@ -143,25 +149,25 @@ class RequestText:
         self._opening: list[Piece] | None = None
 
     @cached_property
-    def _messages(self) -> list[Raw]:
+    def messages(self) -> list[Raw]:
         return (self._api.open(self._body) if self._skipped else self._envelope).messages
 
     def _pieces(self, start: int, stop: int) -> list[Piece]:
-        messages = self._messages[start:stop]
+        messages = self.messages[start:stop]
         parse = _parse_slowly if sum(map(len, messages)) > MIB else _parse
         return parse(self._api, messages, opening=False)[0]
 
     def opening(self) -> list[Piece]:
         if self._opening is None:
-            self._opening = self._pieces(0, OPENING) if _settled(self._messages) else self._parsed
-            if _present(raw := self._envelope.instructions):
+            self._opening = self._pieces(0, OPENING) if _settled(self.messages) else self._parsed
+            if is_present(raw := self._envelope.instructions):
                 instructions = content.system_pieces(_instructions(b'{"content":%b}' % raw).content)
                 self._opening = _clipped(instructions) + self._opening
         return self._opening
 
     def messages_holding(self, digests: int) -> int:
         totals = list(accumulate(array("I", self._counts), initial=0))
-        return min(bisect_left(totals, digests), len(totals) - 1) + _present(self._envelope.instructions)
+        return min(bisect_left(totals, digests), len(totals) - 1) + is_present(self._envelope.instructions)
 
     def has_tokens(self, count: int) -> bool:
         return _reaches(self._parsed, count) or _reaches(self._all_pieces(), count)
@@ -169,14 +175,14 @@ class RequestText:
     def _all_pieces(self) -> Iterator[Piece]:
         yield from self.opening()
         # Messages that are this long and still hold next to no text are not worth more time.
-        later = self._messages[OPENING : OPENING + QUICK_VALUES]
+        later = self.messages[OPENING : OPENING + QUICK_VALUES]
         within = bisect_left(list(accumulate(map(len, later))), QUICK_BYTES)
         yield from self._pieces(OPENING, OPENING + within)
 
     def signature(self) -> int:
         if len(self._envelope.tools) > MIB:  # too many to name, so any change in them counts
             return xxh3_64_intdigest(self._envelope.tools, xxh3_64_intdigest(self._envelope.model))
-        tools = _tools(self._envelope.tools) if _present(self._envelope.tools) else []
+        tools = _tools(self._envelope.tools) if is_present(self._envelope.tools) else []
         names = sorted((tool.function or tool).name or tool.type or "" for tool in tools)
         return xxh3_64_intdigest(b"%b %b" % (self._envelope.model, " ".join(names).encode()))
 
@@ -197,9 +203,15 @@ def _settled(messages: list[Raw]) -> int:
     return max(0, len(messages) - LATEST) // BLOCK * BLOCK
 
 
+def _raise(error: Exception) -> None:
+    raise error
+
+
 class PromptReader:
-    def __init__(self, api: Api[Any], max_messages: int) -> None:
-        self._api, self._max_messages = api, max_messages
+    def __init__(self, api: Api[Any], max_messages: int, on_fault: FaultHandler = _raise) -> None:
+        """`on_fault` hears of a failure that costs only the prompt's outline."""
+        self._api, self._max_messages, self._on_fault = api, max_messages, on_fault
+        self._outliner = Outliner()
         self._blocks: Recent[Digested] = Recent(REMEMBERED_BYTES)
         self._bookmarks = Bookmarks(REMEMBERED_BYTES)
 
@@ -222,19 +234,20 @@ class PromptReader:
         if not digests and not partial:
             raise Unreadable("no_messages")
         text = RequestText(self._api, body, envelope, skipped, parsed, whole.counts)
-        if whole.slow or len(body) > LARGE_BYTES or _is_slow([envelope.instructions]):
+        if whole.slow or len(body) > LARGE_BYTES or is_slow([envelope.instructions]):
             leave_loop()
             text.opening()  # now, as it would later be asked for on the event loop
+        model, outline = self._outline(envelope, whole, text)
         return Prompt(
             history=digests[system_end:],
             latest=_without_system(parsed, opening),
             source=text,
             messages=skipped + len(messages),
-            has_instructions=_present(envelope.instructions),
+            has_instructions=is_present(envelope.instructions),
             system=xxh3_64_intdigest(
                 _text_of(envelope.instructions), xxh3_64_intdigest(digests[:system_end])
             ),
-            tools=xxh3_64_intdigest(envelope.tools) if _present(envelope.tools) else 0,
+            tools=xxh3_64_intdigest(envelope.tools) if is_present(envelope.tools) else 0,
             max_tokens=None if envelope.max_tokens is None else int(min(max(envelope.max_tokens, -1), 2**31)),
             previous=history_of([(RESPONSE, previous)]) if previous else b"",
             conversation=envelope.conversation,
@@ -242,7 +255,21 @@ class PromptReader:
             in_thread=envelope.in_thread,
             asks_for_compaction=envelope.asks_for_compaction,
             limits_tool_choice=envelope.limits_tool_choice,
+            model=model,
+            outline=outline,
         )
+
+    def _outline(
+        self, envelope: Envelope, whole: Digested, text: RequestText
+    ) -> tuple[str | None, Outline | None]:
+        name = None
+        try:
+            name, model = self._outliner.model(envelope.model)
+            if len(whole.exact) // HASH_SIZE == len(whole.counts) // _COUNT_SIZE:
+                return name, self._outliner.outline(envelope, model, whole, lambda: text.messages)
+        except Exception as error:
+            self._on_fault(error)
+        return name, None
 
     def _open(self, body: bytes) -> tuple[Envelope, Bookmark | None]:
         """The envelope, less the messages that a bookmark covers."""
@@ -257,10 +284,10 @@ class PromptReader:
         return self._api.open(body), None
 
     def _digest(self, messages: list[Raw], opening: bool) -> tuple[list[Piece], Digested]:
-        if not _is_slow(messages):
-            return _parse(self._api, messages, opening)
+        if not is_slow(messages):
+            return _parse(self._api, messages, opening, self._on_fault)
         leave_loop()
-        return _parse_slowly(self._api, messages, opening)
+        return _parse_slowly(self._api, messages, opening, self._on_fault)
 
     def _digest_settled(self, body: bytes, bookmark: Bookmark | None, messages: list[Raw]) -> Digested:
         if not messages:

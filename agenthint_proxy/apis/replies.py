@@ -173,6 +173,7 @@ class ReplyReader:
             history_of(output.references),
             tuple(map(history_of, output.other_choices)),
             output.compacts,
+            output.declined_to_cache,
         )
 
 

@@ -1,16 +1,18 @@
 """OpenAI Responses, and its endpoint for compaction."""
 
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
 
-from agenthint_proxy.apis import content
+from agenthint_proxy.apis import content, exact
 from agenthint_proxy.apis.base import MAX_TOOL_CALLS, Api, Assembler, Envelope, Output, limits_tools
 from agenthint_proxy.apis.content import Content
 from agenthint_proxy.apis.decoding import Decoder
 from agenthint_proxy.apis.errors import TooLarge
+from agenthint_proxy.apis.parameters import Parameters
 from agenthint_proxy.apis.usage import openai_usage
 from agenthint_proxy.facts.history import HUMAN, TEXT, Piece
 from agenthint_proxy.facts.reply import Ending, ToolCall
@@ -35,6 +37,9 @@ class Item(Struct, gc=False):
     environment: Any = None
     approval_request_id: str | None = None
     approve: Any = None
+    summary: Raw = Raw()
+    action: Raw = Raw()
+    tools: Raw = Raw()
 
     @property
     def is_call(self) -> bool:
@@ -54,7 +59,7 @@ class Conversation(Struct, gc=False):
     id: str
 
 
-class Request(Struct, gc=False):
+class Request(Parameters, gc=False):
     input: list[Raw] | str | None = None
     instructions: Raw = Raw()
     model: Raw = Raw()
@@ -62,7 +67,6 @@ class Request(Struct, gc=False):
     max_output_tokens: float | None = None
     previous_response_id: str | None = None
     conversation: Conversation | str | None = None
-    tool_choice: Any = None
 
 
 class Response(Struct, gc=False):
@@ -81,6 +85,7 @@ class Event(Struct, gc=False):
 
 
 _request, _item, _response, _event = Decoder(Request), Decoder(Item), Decoder(Response), Decoder(Event)
+_other_members = attrgetter("arguments", "input", "encrypted_content", "summary", "action", "tools")
 
 
 def _open(body: bytes) -> Envelope:
@@ -96,6 +101,7 @@ def _open(body: bytes) -> Envelope:
         conversation.id if isinstance(conversation, Conversation) else conversation,
         asks_for_compaction=bool(items) and isinstance(items, list) and _is_trigger(items[-1]),
         limits_tool_choice=limits_tools(request.tool_choice),
+        parameters=request,
     )
 
 
@@ -134,6 +140,19 @@ def _pieces(items: list[Item]) -> list[Piece]:
         elif kind == "mcp_approval_response":
             pieces.append((HUMAN, f"{item.approval_request_id} {bool(item.approve)}"))
     return pieces
+
+
+def _rendered(item: Item, markers: list[Raw]) -> object:
+    """An item's id counts only where it stands for the item."""
+    is_reference = not item.role and item.type in (None, "item_reference")
+    return (
+        item.id if is_reference else item.role or item.type,
+        item.call_id,
+        None if item.role else item.name,
+        bool(item.approve),
+        exact.content(item.content or item.output, markers),
+        exact.values(_other_members(item)),
+    )
 
 
 def _reference(item: Item) -> Piece:
@@ -225,7 +244,7 @@ class CompactionAssembler(ResponsesAssembler):
         return super().result()
 
 
-API = Api("responses", "/responses", _open, _item, _pieces, ResponsesAssembler)
+API = Api("responses", "/responses", _open, _item, _pieces, ResponsesAssembler, _rendered)
 COMPACT_API = replace(
     API,
     name="responses_compact",

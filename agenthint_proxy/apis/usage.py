@@ -64,6 +64,14 @@ class AnthropicUsage:
         if opening:  # a placeholder until the last event
             counts.pop("output_tokens", None)
 
+    @property
+    def declined_to_cache(self) -> bool:
+        return (
+            self._counts.get("cache_creation_input_tokens")
+            == self._counts.get("cache_read_input_tokens")
+            == 0
+        )
+
     def total(self) -> Usage:
         fresh, written, cached, output = map(self._counts.get, self._NAMES)
         # The input count leaves out what was read from the cache or written to it.

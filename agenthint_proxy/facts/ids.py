@@ -14,6 +14,7 @@ UNKNOWN_TOOL = "unknown"
 
 _TOOL_NAME = re.compile(r"[\w.:/-]{1,128}")
 _TOOL_CALL_ID = re.compile(r"[\w.:/|@#+-]{1,256}={0,2}", re.ASCII)
+_MODEL_NAME = re.compile(r"(?!sk-)[\w.:/\\@+~\[\]-]{1,200}", re.ASCII)
 _VISIBLE_ASCII = "".join(map(chr, range(0x21, 0x7F)))
 
 
@@ -39,6 +40,11 @@ def session_id_from(text: str) -> str:
 def tool_name_from(text: str) -> str:
     """A model that garbles a call may put its arguments where the name belongs, and those are private."""
     return text if _TOOL_NAME.fullmatch(text) else UNKNOWN_TOOL
+
+
+def model_name_from(text: str) -> str | None:
+    """None for a sentence or a key, put in its place by mistake."""
+    return text if _MODEL_NAME.fullmatch(text) else None
 
 
 def tool_call_id_from(text: str) -> str:

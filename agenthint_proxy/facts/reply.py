@@ -50,3 +50,5 @@ class Reply(Struct):
     """The digests of each choice after the first."""
     compacts: bool = False
     """It holds the provider's own summary, which replaces the history before it."""
+    declined_to_cache: bool = False
+    """The provider says that it neither read from its cache nor wrote to it."""

@@ -6,6 +6,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from agenthint_proxy.facts.history import HUMAN, Piece, last_reply_end
+from agenthint_proxy.facts.outline import Outline
 
 UNNAMED_UPSTREAM = "default"
 
@@ -49,6 +50,9 @@ class Prompt(Struct):
     """The API itself marks the request as one for a summary, and for nothing else."""
     limits_tool_choice: bool = False
     """The model may use no tool, or must use one that the request names."""
+    model: str | None = None
+    outline: Outline | None = None
+    """None when it could not be made."""
 
     @property
     def replied(self) -> int:

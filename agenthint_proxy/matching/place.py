@@ -38,4 +38,5 @@ def place(request: Request, candidates: Candidates, now: float) -> Decision:
         opens_turn,
         match.takes_back,
         calls_made,
+        bool(match.summary),
     )

@@ -7,13 +7,15 @@ from agenthint_proxy.apis.base import Api
 from agenthint_proxy.apis.errors import TooLarge, Unreadable
 from agenthint_proxy.apis.pacing import Worker
 from agenthint_proxy.apis.replies import QUICK_BYTES, SMALL_BYTES, ReplyReader
+from agenthint_proxy.cache.explainer import EndedCall, Explainer
 from agenthint_proxy.config.keys import Limits
 from agenthint_proxy.facts.ids import header_value
+from agenthint_proxy.facts.outline import SentPrompt
 from agenthint_proxy.facts.reply import Outcome, Reply
 from agenthint_proxy.observe.correlation import request_id_in
 from agenthint_proxy.observe.memory_budget import MemoryBudget, Reservation
 from agenthint_proxy.observe.tracker import Attempt, Tracker
-from agenthint_proxy.telemetry.calls import UNPLACED
+from agenthint_proxy.telemetry.calls import SIDE, UNPLACED
 from agenthint_proxy.telemetry.counters import Counters
 from agenthint_proxy.telemetry.logs import Log
 
@@ -33,6 +35,7 @@ class Shared(NamedTuple):
     limits: Limits
     budget: MemoryBudget
     worker: Worker
+    explainer: Explainer
 
 
 class CallObservation:
@@ -155,12 +158,34 @@ class CallObservation:
         record = self._attempt.record
         record.failure = failure or _FAILURES.get(reply.outcome)
         try:
-            self._shared.tracker.finish(self._attempt, reply)
+            self._shared.tracker.finish(self._attempt, reply, self._explain(reply))
             if record.kind != UNPLACED:
                 self._count(reply)
         except Exception as error:
             self._shared.log.fault("session_lookup", error)
         self._shared.tracker.recent_calls.finish(record)
+
+    def _explain(self, reply: Reply) -> SentPrompt | None:
+        """Fill in the record's `cache`. Returns what the session's next prompt is to be compared with."""
+        attempt, record = self._attempt, self._attempt.record
+        if record.kind == SIDE or attempt.call is None or attempt.outline is None:
+            return None
+        try:
+            needs_markers, now = self._api.name == "messages", self._shared.tracker.clock()
+            call = EndedCall(
+                attempt.outline,
+                record.upstream,
+                needs_markers,
+                record.started,
+                now,
+                reply.usage,
+                reply.declined_to_cache,
+            )
+            record.cache = self._shared.explainer.explain(attempt.call.last_prompt, call)
+            return call.as_sent()
+        except Exception as error:
+            self._shared.log.fault("cache_explaining", error)
+            return None
 
     def _count(self, reply: Reply) -> None:
         counters, record, usage = self._shared.counters, self._attempt.record, reply.usage

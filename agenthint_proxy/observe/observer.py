@@ -12,6 +12,7 @@ from agenthint_proxy.apis.codings import inflater_for
 from agenthint_proxy.apis.errors import Unreadable
 from agenthint_proxy.apis.pacing import Worker
 from agenthint_proxy.apis.prompts import PromptReader
+from agenthint_proxy.cache.explainer import Explainer
 from agenthint_proxy.config.keys import Config, Limits
 from agenthint_proxy.facts.request import UNNAMED_UPSTREAM, Prompt, Request
 from agenthint_proxy.hint.composer import Composer
@@ -33,9 +34,15 @@ class Observer:
         self.tracker, self.counters, self.log = tracker, counters, log
         self.limits: Limits = config.limits
         self.budget, self.worker = MemoryBudget(config.limits.max_held_bytes), Worker()
-        self._shared = Shared(tracker, counters, log, config.limits, self.budget, self.worker)
+        self._shared = Shared(tracker, counters, log, config.limits, self.budget, self.worker, Explainer())
         self.upstream, self.config, self.composer = UNNAMED_UPSTREAM, config, composer
-        self._prompts = {api.name: PromptReader(api, config.limits.max_messages) for api in APIS}
+        self._prompts = {
+            api.name: PromptReader(api, config.limits.max_messages, self._outline_failed) for api in APIS
+        }
+
+    def _outline_failed(self, error: Exception) -> None:
+        if not isinstance(error, Unreadable):
+            self.log.fault("cache_explaining", error)
 
     def for_upstream(self, name: str, config: Config) -> Self:
         """An observer that writes this upstream's headers. Sessions, memory and counters stay shared."""

@@ -8,6 +8,7 @@ from agenthint_proxy.config.keys import Config
 from agenthint_proxy.facts.clock import Clock
 from agenthint_proxy.facts.event import Event
 from agenthint_proxy.facts.ids import tool_name_from
+from agenthint_proxy.facts.outline import Outline, SentPrompt
 from agenthint_proxy.facts.reply import Reply
 from agenthint_proxy.facts.request import Prompt, Request
 from agenthint_proxy.hint.composer import DIALECTS
@@ -35,6 +36,7 @@ class Attempt(Struct):
     session: Session | None
     """As it stood once the request was placed. None when the session is not known."""
     side_call: SideCall | None = None
+    outline: Outline | None = None
 
     @property
     def call(self) -> Call | None:
@@ -80,6 +82,7 @@ class Tracker:
             attempt = self._begin_side_call(decision, request, now)
         else:
             attempt = self._begin_main_call(decision, request, now)
+        attempt.record.model, attempt.outline = request.prompt.model, request.prompt.outline
         self.recent_calls.add(attempt.session, attempt.record)
         return attempt
 
@@ -116,7 +119,7 @@ class Tracker:
         counters = (max(1, owner.call_index), owner.epoch) if owner else (1, 0)
         return Attempt(CallRecord(SIDE, decision.evidence, *counters, now), owner, decision)
 
-    def finish(self, attempt: Attempt, reply: Reply) -> None:
+    def finish(self, attempt: Attempt, reply: Reply, sent: SentPrompt | None = None) -> None:
         now, record, owner, side_call = self.clock(), attempt.record, attempt.session, attempt.side_call
         record.outcome, record.ended, record.usage = reply.outcome, now, reply.usage
         record.tools = tuple([tool_name_from(tool.name) for tool in reply.tool_calls[:TOOLS_RECORDED]])
@@ -126,7 +129,7 @@ class Tracker:
             if side_call:
                 self.registry.commit(side_calls.finish(session, side_call, read is owner, reply, now))
             elif read.call:
-                self.registry.commit(calls.finish(session, read.call.request_number, reply, now))
+                self.registry.commit(calls.finish(session, read.call.request_number, reply, now, sent))
 
     def declare(self, session: Session | None, event: Event) -> Session:
         """Apply an event. With no session, it is the start of one."""

@@ -10,6 +10,7 @@ from agenthint_proxy.facts.history import (
     last_reply_start,
 )
 from agenthint_proxy.facts.ids import random_id, tool_call_id_from, tool_name_from
+from agenthint_proxy.facts.outline import SentPrompt
 from agenthint_proxy.facts.phrases import opening_hash
 from agenthint_proxy.facts.reply import Ending, Outcome, Reply
 from agenthint_proxy.facts.request import Prompt, Request
@@ -117,8 +118,19 @@ def _advance(change: Change, decision: MainCall, request: Request, signature: in
             _linked(change, last, call, prompt, opens_turn),
             fresh=last.fresh and last.outcome is Outcome.FAILED and not prompt.replied,
             same_prefix=not prefix_lost and signature == last.signature,
+            last_prompt=_earlier_prompt(last, decision, new_window),
         )
     change.set(call=call, call_index=call.index, fingerprints=_remembered(session, prompt, prefix_lost))
+
+
+def _earlier_prompt(last: Call, decision: MainCall, new_window: bool) -> SentPrompt | None:
+    counted = decision.session and decision.session.compaction in (
+        Compaction.COUNTED,
+        Compaction.COUNTED_EARLY,
+    )
+    if last.last_prompt and (counted or new_window or decision.holds_summary):
+        return replace(last.last_prompt, summarised=True)
+    return last.last_prompt
 
 
 def _linked(change: Change, last: Call, call: Call, prompt: Prompt, opens_turn: bool) -> Call:
@@ -160,7 +172,9 @@ def _remembered(session: Session, prompt: Prompt, prefix_lost: bool) -> Fingerpr
     return fingerprints
 
 
-def finish(session: Session, request_number: int, reply: Reply, now: float) -> Change:
+def finish(
+    session: Session, request_number: int, reply: Reply, now: float, sent: SentPrompt | None = None
+) -> Change:
     change = Change(session, now)
     change.set(open_requests=session.open_requests - 1)
     call = session.call
@@ -175,6 +189,7 @@ def finish(session: Session, request_number: int, reply: Reply, now: float) -> C
         other_replies=references + reply.other_choices,
         reply_length=len(reply.text),
         response=reply.response,
+        last_prompt=sent if reply.outcome in (Outcome.COMPLETE, Outcome.UNREAD) else call.last_prompt,
     )
     # A reply that goes on in the background has an id too, and the next call will name it.
     fingerprints = session.fingerprints.with_response_id(reply.response)

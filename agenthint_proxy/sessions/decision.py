@@ -32,6 +32,8 @@ class MainCall(Struct, frozen=True):
     """The session's latest call has turned out to be a side call."""
     calls_made: int = 1
     """More than this one when the history shows calls that the store missed."""
+    holds_summary: bool = False
+    """A summary that the model wrote has come back in place of the history."""
 
 
 class SideCall(Struct, frozen=True):

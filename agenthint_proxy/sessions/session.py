@@ -4,6 +4,7 @@ import enum
 
 from msgspec import Struct
 
+from agenthint_proxy.facts.outline import SentPrompt
 from agenthint_proxy.facts.reply import Outcome
 from agenthint_proxy.prediction.statistics import Sample
 from agenthint_proxy.sessions.fingerprints import Fingerprints
@@ -63,6 +64,8 @@ class Call(Struct, frozen=True, gc=False):
     same_prefix: bool = True
     """The model, the tools and the earlier history are those of the call before."""
     ended_turn: bool = False
+    last_prompt: SentPrompt | None = None
+    """What the next call's prompt is compared with: its own once it is answered, else the one before."""
 
     before: "Call | None" = None
     """The call to return to, should this one turn out to have been a side call."""

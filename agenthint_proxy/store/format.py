@@ -12,6 +12,7 @@ from msgspec.structs import asdict, replace
 
 from agenthint_proxy.facts.history import DIGEST_SIZE, HUMAN, RESPONSE, digests_in, kinds_of
 from agenthint_proxy.facts.ids import tool_call_id_from, tool_name_from
+from agenthint_proxy.facts.outline import SentPrompt
 from agenthint_proxy.facts.phrases import Phrases
 from agenthint_proxy.facts.reply import Outcome
 from agenthint_proxy.prediction.adaptive_ttl import CANDIDATES_S, Tally
@@ -59,6 +60,7 @@ class StoredCall(Struct, omit_defaults=True):
     fresh: bool = False
     same_prefix: bool = True
     ended_turn: bool = False
+    last_prompt: SentPrompt | None = None
     before: "StoredCall | None" = None
 
 
@@ -115,7 +117,10 @@ def _shifted(call: StoredCall, by: float) -> StoredCall:
     if not by:
         return call
     before = call.before and _shifted(call.before, by)
-    return replace(call, turn_started=call.turn_started + by, ended=call.ended + by, before=before)
+    sent = call.last_prompt and replace(call.last_prompt, cached_at=call.last_prompt.cached_at + by)
+    return replace(
+        call, turn_started=call.turn_started + by, ended=call.ended + by, last_prompt=sent, before=before
+    )
 
 
 def dump_session(session: Session, unix_offset: float = 0, proxy: str | None = None) -> SessionRow:

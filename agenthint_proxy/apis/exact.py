@@ -1,0 +1,129 @@
+"""What a provider renders of a message, in a form that is equal whenever that is.
+
+Unlike `content.py` it keeps every character. It leaves out how the JSON is spelled, cache markers,
+and members that it does not know.
+"""
+
+import contextlib
+import re
+from collections.abc import Iterable
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+import orjson
+from msgspec import Raw, Struct
+from xxhash import xxh3_64, xxh3_64_digest
+
+from agenthint_proxy.apis.content import MAX_COMPARED_CHARACTERS, Content, parts_of
+from agenthint_proxy.apis.decoding import Decoder, first_byte
+from agenthint_proxy.apis.pacing import SLICE_BYTES, pace
+from agenthint_proxy.facts.history import FROM_MODEL, HUMAN, SYSTEM, TEXT, Piece
+from agenthint_proxy.facts.outline import BY_MODEL, HASH_SIZE, INSTRUCTS, OTHER, SUMMARISES
+
+DEFAULT_LIFETIME_S = 300
+MAX_MARKER_BYTES = 256
+SUMMARY_LABEL = 300  # a summary says what it is within this many characters
+
+_NOTHING = (b"null", b'""', b"[]", b"{}", b"false")
+_TTL = re.compile(rb'"([1-9][0-9]{0,4})([smh])"')
+_SECONDS = {b"s": 1, b"m": 60, b"h": 3600}
+_values = attrgetter("input", "thinking", "signature", "is_error", "tool_name")
+_media = attrgetter("image_url", "source", "file", "file_data", "file_id", "file_url", "input_audio", "data")
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class _Attachment(Struct):
+    url: Raw = Raw()
+    data: Raw = Raw()
+    file_data: Raw = Raw()
+
+
+_attachment = Decoder(_Attachment)
+
+
+def value(raw: Raw) -> bytes | None:
+    """A digest of any JSON value. None for one that says no more than its absence would."""
+    if not raw:
+        return None
+    spelled: bytes | Raw = raw
+    if len(raw) <= MAX_COMPARED_CHARACTERS:
+        pace()
+        with contextlib.suppress(orjson.JSONDecodeError, orjson.JSONEncodeError):
+            spelled = orjson.dumps(orjson.loads(memoryview(raw)), option=orjson.OPT_SORT_KEYS)
+    return None if spelled in _NOTHING else xxh3_64_digest(spelled)
+
+
+def values(members: Iterable[Raw]) -> list[Any]:
+    return [digest for raw in members if raw and (digest := value(raw))]
+
+
+def _attached(raw: Raw) -> bytes | None:
+    """A large image or file is hashed as it came, and never decoded."""
+    if len(raw) <= SLICE_BYTES // 16:
+        return value(raw)
+    if first_byte(raw) == b"{":
+        attachment = _attachment(raw)
+        raw = attachment.url or attachment.data or attachment.file_data or raw
+    return xxh3_64_digest(raw)
+
+
+def text_digest(text: str) -> bytes:
+    if len(text) <= SLICE_BYTES:
+        return xxh3_64_digest(text.encode())
+    digest = xxh3_64()
+    for at in range(0, len(text), SLICE_BYTES):
+        digest.update(text[at : at + SLICE_BYTES].encode())
+        pace()
+    return digest.digest()
+
+
+def content(said: Content, markers: list[Raw]) -> list[Any]:
+    """The cache markers that it passes are added to `markers`."""
+    if isinstance(said, str):
+        return [text_digest(said)] if said else []
+    rendered: list[Any] = []
+    for part in parts_of(said):
+        if part.cache_control:
+            markers.append(part.cache_control)
+        if part.text is None:
+            pace()
+            members = values(_values(part)) + [
+                digest for raw in _media(part) if raw and (digest := _attached(raw))
+            ]
+            inner = content(part.content, markers)
+            rendered.append((part.type, part.id, part.tool_use_id, part.name, inner, members))
+        elif part.text:
+            rendered.append(text_digest(part.text))
+    return rendered
+
+
+def message_digest(rendered: object, pieces: list[Piece]) -> bytes:
+    """`pieces` are the same message's, and tell what kind it is."""
+    return _kind(pieces) + xxh3_64_digest(_encode(rendered))[1:HASH_SIZE]
+
+
+def _kind(pieces: list[Piece]) -> bytes:
+    for kind, text in pieces:
+        if kind in (HUMAN, TEXT) and "summary" in text[:SUMMARY_LABEL].lower():
+            return SUMMARISES
+    if not pieces:
+        return OTHER
+    return INSTRUCTS if pieces[0][0] == SYSTEM else BY_MODEL if pieces[0][0] in FROM_MODEL else OTHER
+
+
+def lifetime(markers: Iterable[Raw | bytes]) -> int:
+    """The shortest that any of them asks for, as the prompt's end goes first. 0 when there are none."""
+    return shortest(map(_seconds, filter(None, markers)))
+
+
+def _seconds(marker: Raw | bytes) -> int:
+    pace()
+    spelled = bytes(memoryview(marker)[:MAX_MARKER_BYTES])
+    if ttl := _TTL.search(spelled):
+        return int(ttl[1]) * _SECONDS[ttl[2]]
+    return 0 if spelled == b"null" else DEFAULT_LIFETIME_S
+
+
+def shortest(lifetimes: Iterable[int]) -> int:
+    return min(filter(None, lifetimes), default=0)

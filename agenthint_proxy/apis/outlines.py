@@ -1,0 +1,156 @@
+"""Makes a request's outline. Its tools and system text are parsed only when they are new."""
+
+from collections.abc import Callable
+from typing import Any
+
+import orjson
+from msgspec import Raw, Struct
+from msgspec.structs import replace
+from xxhash import xxh3_64_digest, xxh3_64_intdigest
+
+from agenthint_proxy.apis import content, exact, parameters
+from agenthint_proxy.apis.base import Envelope
+from agenthint_proxy.apis.bookmarks import ENTRY_BYTES, Digested
+from agenthint_proxy.apis.content import Content
+from agenthint_proxy.apis.decoding import Decoder, first_byte, is_present, is_slow
+from agenthint_proxy.apis.pacing import leave_loop, pace
+from agenthint_proxy.apis.recent import Recent
+from agenthint_proxy.apis.spans import Spans
+from agenthint_proxy.config.keys import KIB, MIB
+from agenthint_proxy.facts.ids import model_name_from, tool_name_from
+from agenthint_proxy.facts.outline import HASH_SIZE, Opening, Outline, Tools
+
+REMEMBERED_BYTES = MIB
+MAX_NAMED_TOOLS, MAX_NAMED_BYTES = 2048, MIB
+MAX_MODEL_BYTES = KIB
+
+_SCHEMAS = ("parameters", "input_schema", "output_schema")
+_NOT_RENDERED = ("cache_control", "authorization", "headers")
+_NO_OPENING = Opening()
+
+
+class _SystemMessage(Struct):
+    content: Content = None
+    tools: Raw = Raw()
+
+
+_system_message, _list, _name = Decoder(_SystemMessage), Decoder(list[Raw]), Decoder(str)
+
+
+class Outliner:
+    def __init__(self) -> None:
+        # Sessions share these objects. Each comes with the lifetime that its markers ask for.
+        self._tools: Recent[tuple[Tools, int]] = Recent(REMEMBERED_BYTES)
+        self._openings: Recent[tuple[Opening, int]] = Recent(REMEMBERED_BYTES)
+        self._models: Recent[tuple[str | None, int]] = Recent(REMEMBERED_BYTES // ENTRY_BYTES)
+        self._spans = Spans()
+
+    def model(self, raw: Raw) -> tuple[str | None, int]:
+        """Its name, if it looks like one, and its digest."""
+        key = xxh3_64_intdigest(raw)
+        if (known := self._models.get(key)) is None:
+            known = None, key
+            if len(raw) <= MAX_MODEL_BYTES and first_byte(raw) == b'"':
+                name = _name(raw)
+                known = model_name_from(name), xxh3_64_intdigest(name.encode())
+            self._models.put(key, known)
+        return known
+
+    def outline(
+        self, envelope: Envelope, model: int, read: Digested, messages: Callable[[], list[Raw]]
+    ) -> Outline:
+        """`read` covers all of the request's `messages`, which are asked for only if need be."""
+        tools, tools_lifetime = self._tools_of(envelope.tools)
+        previous = envelope.previous_response_id
+        outline = Outline(
+            model,
+            tools,
+            _NO_OPENING,
+            read.exact,
+            parameters.digests(envelope.parameters),
+            held=xxh3_64_intdigest(previous.encode()) if previous else 0,
+            in_conversation=bool(envelope.conversation),
+        )
+        opening, opening_lifetime = self._opening_of(envelope.instructions, outline, messages)
+        asked = parameters.lifetime(envelope.parameters)
+        lifetime = exact.shortest([tools_lifetime, opening_lifetime, read.lifetime_s, asked])
+        return replace(outline, opening=opening, lifetime_s=lifetime)
+
+    def _tools_of(self, raw: Raw) -> tuple[Tools, int]:
+        key = xxh3_64_intdigest(raw)
+        if (known := self._tools.get(key)) is None:
+            known = _read_tools(raw)
+            self._tools.put(key, known, ENTRY_BYTES + len(known[0].digests) + len(known[0].names))
+        return known
+
+    def _opening_of(
+        self, instructions: Raw, outline: Outline, messages: Callable[[], list[Raw]]
+    ) -> tuple[Opening, int]:
+        leading = outline.leading
+        key = xxh3_64_intdigest(instructions), outline.messages[: leading * HASH_SIZE]
+        if (known := self._openings.get(key)) is None:
+            known = self._read_opening(instructions, messages()[:leading] if leading else [])
+            self._openings.put(key, known, ENTRY_BYTES + len(key[1]) + len(known[0].spans))
+        return known
+
+    def _read_opening(self, instructions: Raw, leading: list[Raw]) -> tuple[Opening, int]:
+        if is_slow([instructions, *leading]):
+            leave_loop()
+        said = _system_message(b'{"content":%b}' % instructions).content if instructions else None
+        lifetime = exact.lifetime([part.cache_control for part in content.parts_of(said)])
+        texts, tools = [content.text_of(said)], Tools()
+        for message in map(_system_message, leading):
+            texts.append(content.text_of(message.content))
+            if message.tools and not tools.digests:
+                tools = self._tools_of(message.tools)[0]
+            pace()
+        digest = int.from_bytes(exact.text_digest(texts[0]))
+        return Opening(digest, self._spans.of("".join(texts)), tools), lifetime
+
+
+def _read_tools(raw: Raw) -> tuple[Tools, int]:
+    if not is_present(raw):
+        return Tools(), 0
+    if is_slow([raw]):
+        leave_loop()
+    is_list = len(raw) <= MAX_NAMED_BYTES and first_byte(raw) == b"["
+    if not is_list or len(listed := _list(raw)) > MAX_NAMED_TOOLS:
+        return Tools(xxh3_64_digest(raw)[:HASH_SIZE]), 0
+    names, digests, markers = [], [], []
+    for each in listed:
+        try:
+            tool = orjson.loads(memoryview(each))
+            spelled = _spelled(tool)
+        except (orjson.JSONDecodeError, orjson.JSONEncodeError, RecursionError):
+            tool, spelled = None, bytes(each)
+        names.append(tool_name_from(_name_of(tool)))
+        digests.append(xxh3_64_digest(spelled)[:HASH_SIZE])
+        if isinstance(tool, dict) and tool.get("cache_control"):
+            markers.append(orjson.dumps(tool["cache_control"]))
+    return Tools(b"".join(digests), " ".join(names)), exact.lifetime(markers)
+
+
+def _name_of(tool: Any) -> str:
+    if not isinstance(tool, dict):
+        return ""
+    nested = tool.get("function") or tool.get("custom")
+    name = _name_of(nested) or tool.get("name") or tool.get("server_label") or tool.get("type")
+    return name if isinstance(name, str) else ""
+
+
+def _spelled(tool: Any) -> bytes:
+    return orjson.dumps(_rendered(tool), option=orjson.OPT_SORT_KEYS)
+
+
+def _rendered(tool: Any) -> Any:
+    """A schema becomes text, as the order of its keys is rendered and that of the others is not."""
+    pace()
+    if isinstance(tool, list):
+        return list(map(_rendered, tool))
+    if not isinstance(tool, dict):
+        return tool
+    return {
+        name: orjson.dumps(member).decode() if name in _SCHEMAS else _rendered(member)
+        for name, member in tool.items()
+        if member is not None and name not in _NOT_RENDERED
+    }

@@ -1,0 +1,66 @@
+"""The members of a request, beside its tools and text, that bear on the prompt cache."""
+
+from operator import attrgetter
+
+from msgspec import Raw, Struct
+
+from agenthint_proxy.apis import exact
+from agenthint_proxy.apis.decoding import first_byte
+from agenthint_proxy.facts.outline import HASH_SIZE
+
+
+class Parameters(Struct, gc=False, kw_only=True):
+    """Every API's request has them all, as gateways and engines pass them from one API to another."""
+
+    # Rendered into the prompt.
+    thinking: Raw = Raw()
+    enable_thinking: Raw = Raw()
+    reasoning: Raw = Raw()
+    reasoning_effort: Raw = Raw()
+    output_config: Raw = Raw()
+    tool_choice: Raw = Raw()
+    function_call: Raw = Raw()
+    parallel_tool_calls: Raw = Raw()
+    response_format: Raw = Raw()
+    text: Raw = Raw()
+    verbosity: Raw = Raw()
+    chat_template: Raw = Raw()
+    chat_template_kwargs: Raw = Raw()
+    documents: Raw = Raw()
+    web_search_options: Raw = Raw()
+    # Choose the cache.
+    prompt_cache_key: Raw = Raw()
+    cache_salt: Raw = Raw()
+    service_tier: Raw = Raw()
+    speed: Raw = Raw()
+    lora: Raw = Raw()
+    # Ask for a lifetime.
+    cache_control: Raw = Raw()
+    prompt_cache_retention: Raw = Raw()
+    prompt_cache_options: Raw = Raw()
+
+
+_LIFETIMES = ("cache_control", "prompt_cache_retention", "prompt_cache_options")
+COMPARED = tuple(name for name in Parameters.__struct_fields__ if name not in _LIFETIMES)
+
+_compared, _lifetimes = attrgetter(*COMPARED), attrgetter(*_LIFETIMES)
+_AUTO = (None, exact.value(Raw(b'"auto"')), exact.value(Raw(b'{"type":"auto"}')))
+_DEFAULTS = {
+    **dict.fromkeys(("tool_choice", "function_call", "service_tier"), _AUTO),
+    "parallel_tool_calls": (None, exact.value(Raw(b"true"))),
+}
+
+
+def digests(parameters: Parameters) -> str:
+    """See `Outline.parameters`. One that spells out its default counts as absent."""
+    listed = []
+    for name, raw in zip(COMPARED, _compared(parameters), strict=True):
+        if raw:
+            digest = b"off" if first_byte(raw) == b"f" else exact.value(raw)  # here `false` is not absence
+            if digest and digest not in _DEFAULTS.get(name, ()):
+                listed.append(f"{name}={digest[:HASH_SIZE].hex()}")
+    return " ".join(listed)
+
+
+def lifetime(parameters: Parameters) -> int:
+    return exact.lifetime(_lifetimes(parameters))

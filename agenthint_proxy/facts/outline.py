@@ -1,0 +1,103 @@
+"""A prompt's exact digests. Where a history forgives what agents reword, an outline misses no character.
+
+Outlines are stored, so these members and what goes into each digest are a part of the store's format.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from msgspec import Struct
+
+HASH_SIZE = 4
+
+# A message's digest is one of these and three bytes of hash.
+INSTRUCTS, BY_MODEL, SUMMARISES, OTHER = b"s", b"m", b"z", b"o"
+
+SHORTEST_SPAN, SPANS_PER_DOUBLING = 250, 64
+
+
+class Span(NamedTuple):
+    """The digests of one stretch of the system text."""
+
+    exact: bytes
+    wording: bytes
+    """Of the text around it, less numbers and ids."""
+    stamp: bytes
+    """Of the first time, date or random id in it; `NO_STAMP` when there is none."""
+
+
+NO_STAMP = bytes(2)
+
+
+def span_bounds() -> Iterator[tuple[int, int]]:
+    """Every text is cut at the same places. A span is 250 characters, or at most a 64th of what precedes."""
+    start, size = 0, SHORTEST_SPAN
+    while True:
+        yield start, start + size
+        start += size
+        if start >= 2 * size * SPANS_PER_DOUBLING:
+            size *= 2
+
+
+class Tools(Struct, frozen=True, gc=False, omit_defaults=True):
+    digests: bytes = b""
+    """One for each tool, in the request's order. With no names, one for them all."""
+    names: str = ""
+    """Joined by spaces."""
+
+
+class Opening(Struct, frozen=True, gc=False, omit_defaults=True):
+    """The system text: the top-level instructions, and then the system messages that open the list."""
+
+    instructions: int = 0
+    """A digest of the former alone."""
+    spans: bytes = b""
+    tools: Tools = Tools()
+    """Those that the messages offer."""
+
+    def each_span(self) -> list[Span]:
+        spans = self.spans
+        return [
+            Span(spans[at : at + 4], spans[at + 4 : at + 6], spans[at + 6 : at + 8])
+            for at in range(0, len(spans), 8)
+        ]
+
+
+class Outline(Struct, frozen=True, gc=False, omit_defaults=True):
+    model: int
+    tools: Tools
+    opening: Opening
+    messages: bytes
+    """A digest for each in the request's own list."""
+    parameters: str = ""
+    """`name=digest` for each that bears on the cache, joined by spaces."""
+    lifetime_s: int = 0
+    """How long it asks to be cached; 0 when it does not ask."""
+    held: int = 0
+    """A digest of the response that it continues; 0 when it carries its whole history."""
+    in_conversation: bool = False
+    """The provider holds the history, and adds these messages to it."""
+
+    @property
+    def is_whole(self) -> bool:
+        return not (self.held or self.in_conversation)
+
+    @property
+    def leading(self) -> int:
+        """How many of its messages belong to the system text."""
+        kinds = self.messages[::HASH_SIZE]
+        return len(kinds) - len(kinds.lstrip(INSTRUCTS)) if self.is_whole else 0
+
+
+class SentPrompt(Struct, frozen=True, gc=False, omit_defaults=True):
+    """A prompt that a provider has answered, and so may have in its cache."""
+
+    outline: Outline
+    upstream: str
+    cached_at: float
+    """When its lifetime in the cache began."""
+    tokens: int | None = None
+    declined: bool = False
+    """The provider said that it neither read from its cache nor wrote to it."""
+    summarised: bool = False
+    """Its history has been compacted since."""
