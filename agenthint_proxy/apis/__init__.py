@@ -1,16 +1,28 @@
 """The model APIs: bytes in, plain facts out."""
 
+from collections.abc import Callable
 from typing import Any
 
-from agenthint_proxy.apis import chat, messages, responses
-from agenthint_proxy.apis.base import Api
+from agenthint_proxy.apis import chat, completions, messages, responses
+from agenthint_proxy.apis.base import Api, Endpoint
+from agenthint_proxy.apis.prompts import PromptReader
+from agenthint_proxy.facts.request import Prompt
 
 APIS: tuple[Api[Any], ...] = (chat.API, responses.API, responses.COMPACT_API, messages.API)
+ENDPOINTS = (*APIS, completions.API)  # last, as Chat's path ends in the same way
 
 
-def api_at(path: str) -> Api[Any] | None:
+def api_at(path: str) -> Endpoint | None:
     """The API that a POST to `path` calls. Providers put it under all kinds of prefixes."""
-    for api in APIS:
+    for api in ENDPOINTS:
         if path.endswith(api.suffix):
             return api
     return None
+
+
+def prompt_readers(
+    max_messages: int, outline_failed: Callable[[Exception], None]
+) -> dict[str, Callable[[bytes], Prompt]]:
+    """By the name of their API. Each remembers what it has read, so as not to read it twice."""
+    readers = {api.name: PromptReader(api, max_messages, outline_failed).read for api in APIS}
+    return {**readers, completions.API.name: completions.CompletionReader().read}

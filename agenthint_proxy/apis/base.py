@@ -11,6 +11,7 @@ from agenthint_proxy.apis.decoding import Decoder
 from agenthint_proxy.apis.parameters import Parameters
 from agenthint_proxy.facts.history import Piece
 from agenthint_proxy.facts.reply import Ending, ToolCall, Usage
+from agenthint_proxy.facts.request import ReplyForm
 
 MAX_TOOL_CALLS = 1024
 # The finish reasons with which a provider gives up on a reply, though its status was 200.
@@ -58,6 +59,7 @@ class Output(Struct):
     other_choices: list[list[Piece]] = []
     compacts: bool = False
     declined_to_cache: bool = False
+    flat: tuple[bytes, ...] = ()
 
 
 class Assembler(ABC):
@@ -71,7 +73,7 @@ class Assembler(ABC):
         self.finished = False  # the model has said that it is done
         self.closed = False  # no event will follow
         self.failed = False
-        self.in_thread = False  # the request asked the provider to hold the reply under its id
+        self.form = ReplyForm()
         self.response_id: str | None = None
 
     @abstractmethod
@@ -85,13 +87,19 @@ class Assembler(ABC):
 
 
 @dataclass(frozen=True)
-class Api(Generic[Message]):
+class Endpoint:
     name: str
     suffix: str
+    assembler: type[Assembler]
+
+
+@dataclass(frozen=True)
+class Api(Endpoint, Generic[Message]):
+    """An endpoint whose requests are lists of messages."""
+
     open: Callable[[bytes], Envelope]
     message: Decoder[Message]
     pieces: Callable[[list[Message]], list[Piece]]
-    assembler: type[Assembler]
     rendered: Callable[[Message, list[Raw]], object]
     """All that a provider renders of a message; see `exact.py`. Its cache markers are added to the list."""
 

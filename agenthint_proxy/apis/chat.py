@@ -209,4 +209,4 @@ class ChatAssembler(Assembler):
         return Output(*self._first.result(), openai_usage(self._usage, self._timings), other_choices=others)
 
 
-API = Api("chat", "/chat/completions", _open, Decoder(Message), _pieces, ChatAssembler, _rendered)
+API = Api("chat", "/chat/completions", ChatAssembler, _open, Decoder(Message), _pieces, _rendered)

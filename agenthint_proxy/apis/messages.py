@@ -182,7 +182,7 @@ class MessagesAssembler(Assembler):
         self.failed |= bool(message.error)
 
     def _begin(self, message: ReplyMessage) -> None:
-        if self.in_thread:  # no later request can name any other message
+        if self.form.in_thread:  # no later request can name any other message
             self.response_id = message.id
         # A tool call that the provider's code makes can come whole in a stream's first event.
         for index, block in enumerate(content.parts_of(message.content)):
@@ -222,4 +222,4 @@ class MessagesAssembler(Assembler):
         )
 
 
-API = Api("messages", "/messages", _open, Decoder(Message), _pieces, MessagesAssembler, _rendered)
+API = Api("messages", "/messages", MessagesAssembler, _open, Decoder(Message), _pieces, _rendered)

@@ -7,11 +7,10 @@ between, chunks are set aside and parsed in batches, which costs far less than o
 import enum
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import msgspec
 
-from agenthint_proxy.apis.base import Api, Assembler
+from agenthint_proxy.apis.base import Assembler, Endpoint
 from agenthint_proxy.apis.codings import inflater_for
 from agenthint_proxy.apis.errors import TooLarge
 from agenthint_proxy.apis.pacing import pace
@@ -20,6 +19,7 @@ from agenthint_proxy.apis.stepwise import MAX_BUILT_BYTES
 from agenthint_proxy.config.keys import KIB, MIB
 from agenthint_proxy.facts.history import RESPONSE, TEXT, history_of
 from agenthint_proxy.facts.reply import Outcome, Reply
+from agenthint_proxy.facts.request import ReplyForm
 
 BATCH_BYTES = 16 * KIB
 QUICK_BYTES = 96 * KIB  # this much is parsed in a short time, whatever it holds
@@ -32,14 +32,14 @@ class ReplyReader:
 
     def __init__(
         self,
-        api: Api[Any],
+        api: Endpoint,
         content_encoding: str,
         max_event_bytes: int,
         max_bytes: int,
-        in_thread: bool = False,
+        form: ReplyForm | None = None,
     ) -> None:
         self.assembler = api.assembler()
-        self.assembler.in_thread = in_thread
+        self.assembler.form = form or self.assembler.form
         self._inflater = inflater_for(content_encoding, max_bytes)
         self._max_event_bytes, self._max_bytes = max_event_bytes, max_bytes
         self._events: EventSplitter | None = None  # stays None for a reply that is one JSON object
@@ -174,6 +174,7 @@ class ReplyReader:
             tuple(map(history_of, output.other_choices)),
             output.compacts,
             output.declined_to_cache,
+            output.flat,
         )
 
 

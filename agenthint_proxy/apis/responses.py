@@ -244,7 +244,7 @@ class CompactionAssembler(ResponsesAssembler):
         return super().result()
 
 
-API = Api("responses", "/responses", _open, _item, _pieces, ResponsesAssembler, _rendered)
+API = Api("responses", "/responses", ResponsesAssembler, _open, _item, _pieces, _rendered)
 COMPACT_API = replace(
     API,
     name="responses_compact",

@@ -52,3 +52,5 @@ class Reply(Struct):
     """It holds the provider's own summary, which replaces the history before it."""
     declined_to_cache: bool = False
     """The provider says that it neither read from its cache nor wrote to it."""
+    flat: tuple[bytes, ...] = ()
+    """For a flat prompt: each form in which one of its choices may come back."""

@@ -5,6 +5,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from agenthint_proxy.facts.flat_text import FlatText, Prefix
 from agenthint_proxy.facts.history import HUMAN, Piece, last_reply_end
 from agenthint_proxy.facts.outline import Outline
 
@@ -25,6 +26,16 @@ class PromptText(Protocol):
 
     def signature(self) -> int:
         """A digest of the model and the tools' names."""
+
+
+class ReplyForm(Struct, frozen=True, gc=False):
+    """What must be known of a request in order to read its reply."""
+
+    in_thread: bool = False
+    in_token_ids: bool = False
+    """The prompt was token ids, so the reply will come back as such."""
+    echo: Prefix | None = None
+    """The prompt, where the reply may begin by repeating it."""
 
 
 class Prompt(Struct):
@@ -53,6 +64,13 @@ class Prompt(Struct):
     model: str | None = None
     outline: Outline | None = None
     """None when it could not be made."""
+    flat: FlatText | None = None
+    """The text or token ids of a prompt that has no messages. `history` is then one digest of it all."""
+    flat_reply: ReplyForm | None = None
+
+    @property
+    def reply_form(self) -> ReplyForm:
+        return self.flat_reply or ReplyForm(self.in_thread)
 
     @property
     def replied(self) -> int:

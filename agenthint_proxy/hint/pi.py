@@ -71,7 +71,7 @@ def document(hint: Hint) -> Document:
     if hint.ttl_s:
         retention: Document = {"type": "ephemeral", "ttl_s": hint.ttl_s}
         # Motor drops the TTL when the range is longer than the list of messages.
-        if not prompt.partial and not prompt.has_instructions:
+        if not (prompt.partial or prompt.has_instructions or prompt.flat):
             retention["range"] = {"end": prompt.messages, "unit": "message"}
         blocks["cache_control"] = [retention]
     if hint.estimates and (predicted := prediction(hint.estimates)):

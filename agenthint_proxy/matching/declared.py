@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from agenthint_proxy.facts.history import HUMAN
-from agenthint_proxy.matching import identity, side_calls
+from agenthint_proxy.matching import identity, rollouts, side_calls
 from agenthint_proxy.matching.alignment import latest_call
 from agenthint_proxy.matching.evidence import Evidence
 from agenthint_proxy.matching.steps import Match, step_within
@@ -14,10 +14,14 @@ from agenthint_proxy.sessions.session import Session
 
 def by_declared_id(evidence: Evidence, session_id: str) -> Match | None:
     """None when the id is one that several conversations share, and this is not the one that holds it."""
-    session = evidence.candidates.by_id(session_id)
+    session, flat = evidence.candidates.by_id(session_id), evidence.prompt.flat
     if session is None or session.call is None:
-        origin = None if session and session.call_index else identity.forked_history(evidence)
+        if session and session.call_index:
+            return Match(Step.FIRST, session)
+        origin = rollouts.forked_prompt(evidence, flat) if flat else identity.forked_history(evidence)
         return replace(origin or Match(Step.FIRST), session=session)
+    if flat:
+        return rollouts.step_within(evidence, flat, session)
     if _began_with_a_helper(evidence, session):
         return Match(Step.FIRST, session, takes_back=True)
     match = step_within(evidence, session)

@@ -50,9 +50,12 @@ class Evidence:
         """The sessions under a key, those with the request's instructions first."""
         return self.candidates.by_keys((key,), self._instructions).get(key, [])
 
+    def find_each(self, keys: Iterable[Key]) -> dict[Key, list[Session]]:
+        return self.candidates.by_keys(list(keys), self._instructions)
+
     def find_all(self, keys: Iterable[Key]) -> list[Session]:
         """The sessions under any of the keys, those of the most telling keys first."""
-        found = sorted(self.candidates.by_keys(list(keys), self._instructions).values(), key=len)
+        found = sorted(self.find_each(keys).values(), key=len)
         return list({session.id: session for sessions in found for session in sessions}.values())
 
     def has_same_system(self, session: Session) -> bool:

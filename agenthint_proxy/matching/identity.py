@@ -18,6 +18,7 @@ from agenthint_proxy.matching import keys
 from agenthint_proxy.matching.alignment import Alignment, Relation, latest_call, reply_starts
 from agenthint_proxy.matching.evidence import Evidence
 from agenthint_proxy.matching.quotes import holds_reply
+from agenthint_proxy.matching.rollouts import extended_prompt
 from agenthint_proxy.matching.steps import (
     Match,
     holds_awaited_summary,
@@ -265,12 +266,15 @@ RULES: dict[str, Callable[[Evidence], Match | None]] = {
     "reply_edited": reply_edited,
     "forked_history": forked_history,
     "reply_replaced": reply_replaced,
+    "extended_prompt": extended_prompt,
 }
 NEED_NO_HISTORY = ("same_request", "previous_response_id", "forked_history")
+NEED_NO_MESSAGES = ("same_request", "extended_prompt")
 
 
 def recognise(evidence: Evidence) -> tuple[str, Match]:
-    for name in NEED_NO_HISTORY if evidence.prompt.partial else RULES:
+    prompt = evidence.prompt
+    for name in NEED_NO_MESSAGES if prompt.flat else NEED_NO_HISTORY if prompt.partial else RULES:
         if match := RULES[name](evidence):
             return name, match
     return "new_history", Match(Step.FIRST)

@@ -1,10 +1,13 @@
 """The keys under which a session can be found. They follow from the session alone."""
 
-from collections.abc import Iterable
+import enum
+from collections.abc import Iterable, Iterator
 
 from xxhash import xxh3_64_intdigest
 
+from agenthint_proxy.facts.flat_text import STEPS
 from agenthint_proxy.facts.history import DIGEST_SIZE, digests_in
+from agenthint_proxy.sessions.flat_prompts import Point
 from agenthint_proxy.sessions.session import Call, Session
 
 # A fork shares its parent's beginning, so the replies between that and the latest need no key.
@@ -33,6 +36,43 @@ def failed_key(previous: bytes, history: bytes) -> int:
 
 def side_thread_key(last_piece_and_reply: bytes) -> int:
     return xxh3_64_intdigest(last_piece_and_reply, 4)
+
+
+class Role(enum.IntEnum):
+    """What a key for a flat prompt or reply says of its session. The lower numbers index `STEPS`."""
+
+    WAITING = 3
+    """That is its latest call, which has ended."""
+    WAITING_AFTER_BEGINNING = 4
+    PASSED = 5
+    """It has made another call since."""
+
+
+def flat_key(role: int, text: int, after: int = 0) -> int:
+    """From the hash of a prompt, or from that of a reply and of the prompt that it came `after`."""
+    return role ^ text ^ (after >> 1)
+
+
+def _point_keys(point: Point, role: Role) -> Iterator[int]:
+    prompt = point.prompt.exact
+    yield from map(flat_key, range(len(STEPS)), point.prompt.hashes)
+    for reply in point.replies:
+        yield from [flat_key(level, each, prompt) for level, each in enumerate(reply.hashes)]
+        yield flat_key(role, reply.exact, prompt)
+    if not point.replies:
+        yield flat_key(role, prompt)
+
+
+def _flat_keys(points: tuple[Point, ...], call: Call) -> Iterator[int]:
+    *passed, latest = points
+    for point in passed:
+        yield from _point_keys(point, Role.PASSED)
+    if not call.is_open:
+        prompt = latest.prompt.exact
+        yield from _point_keys(latest, Role.WAITING)
+        yield from [flat_key(Role.WAITING_AFTER_BEGINNING, each, prompt) for each in latest.beginnings]
+        if call.index > 1:  # only a first prompt could be the mere beginning of another task's
+            yield flat_key(Role.WAITING, prompt)
 
 
 def _call_keys(call: Call) -> list[int]:
@@ -66,6 +106,8 @@ def keys_of(session: Session) -> set[Key]:
         *kept.arguments,
         *kept.summaries,
     }
+    if kept.points:
+        keys.update(_flat_keys(kept.points, call))
     if kept.side_exchange:
         keys.add(side_thread_key(kept.side_exchange))
     return keys

@@ -88,6 +88,13 @@ def declared_turn(new: NewInput) -> bool | None:
     return declared.from_person
 
 
+def rollout(new: NewInput) -> bool | None:
+    """A flat prompt does not show who wrote what. Only its first call is taken to have been asked for."""
+    if new.evidence.prompt.flat is None:
+        return None
+    return new.last is None and not new.lineage.parent_id
+
+
 def handed_over(new: NewInput) -> bool | None:
     """The question is put again, to the next agent."""
     session, is_retold = new.match.session, new.match.step is Step.REWRITE or not new.evidence.replied
@@ -147,6 +154,7 @@ def command_output(new: NewInput) -> bool | None:
 RULES: dict[str, Callable[[NewInput], bool | None]] = {
     "sub_agent": sub_agent,
     "declared_turn": declared_turn,
+    "rollout": rollout,
     "handed_over": handed_over,
     "only_media": only_media,
     "no_new_text": no_new_text,

@@ -1,9 +1,9 @@
 """One model call's observation, from its placing to its single ending."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from agenthint_proxy.agents.base import Headers
-from agenthint_proxy.apis.base import Api
+from agenthint_proxy.apis.base import Endpoint
 from agenthint_proxy.apis.errors import TooLarge, Unreadable
 from agenthint_proxy.apis.pacing import Worker
 from agenthint_proxy.apis.replies import QUICK_BYTES, SMALL_BYTES, ReplyReader
@@ -12,6 +12,7 @@ from agenthint_proxy.config.keys import Limits
 from agenthint_proxy.facts.ids import header_value
 from agenthint_proxy.facts.outline import SentPrompt
 from agenthint_proxy.facts.reply import Outcome, Reply
+from agenthint_proxy.facts.request import ReplyForm
 from agenthint_proxy.observe.correlation import request_id_in
 from agenthint_proxy.observe.memory_budget import MemoryBudget, Reservation
 from agenthint_proxy.observe.tracker import Attempt, Tracker
@@ -41,12 +42,12 @@ class Shared(NamedTuple):
 class CallObservation:
     """Follows one call's reply. No method raises, and it ends once, however often it is told to."""
 
-    def __init__(self, shared: Shared, api: Api[Any], attempt: Attempt, in_thread: bool) -> None:
+    def __init__(self, shared: Shared, api: Endpoint, attempt: Attempt, form: ReplyForm) -> None:
         self.session_id = header_value(attempt.session.id) if attempt.session else None
         self.has_news = False
         """`read` must be called before the next chunk is taken."""
         self._shared, self._api, self._attempt = shared, api, attempt
-        self._in_thread = in_thread
+        self._form = form
         self._reservation = Reservation(shared.budget)
         self._reader: ReplyReader | None = None
         self._has_last_chunk = self._ended = False
@@ -63,7 +64,7 @@ class CallObservation:
                 headers.get("Content-Encoding", ""),
                 limits.max_event_bytes,
                 limits.max_inflated_bytes,
-                self._in_thread,
+                self._form,
             )
         except Exception as error:
             self._stop_reading(error)

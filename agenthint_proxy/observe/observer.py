@@ -2,19 +2,18 @@
 
 import asyncio
 import copy
-from typing import Any, Self
+from typing import Self
 
 from agenthint_proxy.agents.base import Headers
 from agenthint_proxy.agents.declarations import read_declarations, read_request
-from agenthint_proxy.apis import APIS
-from agenthint_proxy.apis.base import Api
+from agenthint_proxy.apis import prompt_readers
+from agenthint_proxy.apis.base import Endpoint
 from agenthint_proxy.apis.codings import inflater_for
 from agenthint_proxy.apis.errors import Unreadable
 from agenthint_proxy.apis.pacing import Worker
-from agenthint_proxy.apis.prompts import PromptReader
 from agenthint_proxy.cache.explainer import Explainer
 from agenthint_proxy.config.keys import Config, Limits
-from agenthint_proxy.facts.request import UNNAMED_UPSTREAM, Prompt, Request
+from agenthint_proxy.facts.request import UNNAMED_UPSTREAM, Prompt, ReplyForm, Request
 from agenthint_proxy.hint.composer import Composer
 from agenthint_proxy.hint.encoding import HEADER
 from agenthint_proxy.observe.call import CallObservation, Shared
@@ -36,9 +35,7 @@ class Observer:
         self.budget, self.worker = MemoryBudget(config.limits.max_held_bytes), Worker()
         self._shared = Shared(tracker, counters, log, config.limits, self.budget, self.worker, Explainer())
         self.upstream, self.config, self.composer = UNNAMED_UPSTREAM, config, composer
-        self._prompts = {
-            api.name: PromptReader(api, config.limits.max_messages, self._outline_failed) for api in APIS
-        }
+        self._prompts = prompt_readers(config.limits.max_messages, self._outline_failed)
 
     def _outline_failed(self, error: Exception) -> None:
         if not isinstance(error, Unreadable):
@@ -52,7 +49,7 @@ class Observer:
         return observer
 
     async def observe(
-        self, api: Api[Any], headers: Headers, body: bytes, path_session: str | None
+        self, api: Endpoint, headers: Headers, body: bytes, path_session: str | None
     ) -> tuple[dict[str, str], CallObservation | None]:
         """Place a model call. Returns the headers to add to it, and what follows its reply."""
         stage = "request_reading"
@@ -75,7 +72,7 @@ class Observer:
         if attempt is None:
             return self.skip_unread(api, headers, path_session, "restoring")
         attempt.record.upstream = self.upstream
-        added, observation = {}, self._follow(api, headers, attempt, prompt.in_thread)
+        added, observation = {}, self._follow(api, headers, attempt, prompt.reply_form)
         attempt.record.agent_type = attempt.record.agent_type or request.declared.agent_type
         if self.config.enabled:
             try:
@@ -86,7 +83,7 @@ class Observer:
         return added, observation
 
     def skip_unread(
-        self, api: Api[Any], headers: Headers, path_session: str | None, cause: str
+        self, api: Endpoint, headers: Headers, path_session: str | None, cause: str
     ) -> tuple[dict[str, str], CallObservation | None]:
         """A call that gets no hint, but the router's session header if its id is declared."""
         self._skip(cause)
@@ -94,21 +91,21 @@ class Observer:
         try:
             attempt, declared = self.tracker.begin_unplaced(cause), read_declarations(headers, path_session)
             attempt.record.agent_type = self.config.agent_type or declared.agent_type
-            observation = self._follow(api, headers, attempt, in_thread=False)
+            observation = self._follow(api, headers, attempt, ReplyForm())
             if self.config.enabled and HEADER not in headers and declared.session_id:
                 added = self.composer.session_header(declared.session_id)
         except Exception as error:
             self.log.fault("hint_building", error)
         return added, observation
 
-    def _follow(self, api: Api[Any], headers: Headers, attempt: Attempt, in_thread: bool) -> CallObservation:
+    def _follow(self, api: Endpoint, headers: Headers, attempt: Attempt, form: ReplyForm) -> CallObservation:
         attempt.record.api, attempt.record.trace_id = api.name, trace_id_in(headers)
-        return CallObservation(self._shared, api, attempt, in_thread)
+        return CallObservation(self._shared, api, attempt, form)
 
-    async def _read(self, api: Api[Any], body: bytes, coding: str) -> Prompt:
+    async def _read(self, api: Endpoint, body: bytes, coding: str) -> Prompt:
         def read() -> Prompt:
             inflater = inflater_for(coding, self.limits.max_inflated_bytes) if coding else None
-            return self._prompts[api.name].read(inflater.whole(body) if inflater else body)
+            return self._prompts[api.name](inflater.whole(body) if inflater else body)
 
         return await self.worker.run(read, len(body), compressed=bool(coding))
 

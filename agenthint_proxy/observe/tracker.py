@@ -140,6 +140,6 @@ class Tracker:
 
 
 def _may_be_stored(decision: Decision, prompt: Prompt) -> bool:
-    """It has a history, and no session in memory has it."""
+    """It has a history, or may have, and no session in memory has it."""
     is_known = decision.subjects if isinstance(decision, SideCall) else decision.session
-    return not is_known and bool(prompt.replied or prompt.partial)
+    return not is_known and bool(prompt.replied or prompt.partial or prompt.flat)

@@ -19,6 +19,7 @@ from agenthint_proxy.sessions import samples
 from agenthint_proxy.sessions.change import Change
 from agenthint_proxy.sessions.decision import MainCall, Step
 from agenthint_proxy.sessions.fingerprints import Fingerprints
+from agenthint_proxy.sessions.flat_prompts import with_prompt
 from agenthint_proxy.sessions.lifecycle import Compaction, CompactionSignal, Signal, State, Turn, TurnSignal
 from agenthint_proxy.sessions.session import SPAWN, Call, Priority, Session
 from agenthint_proxy.sessions.status import Reason
@@ -158,6 +159,9 @@ def _linked(change: Change, last: Call, call: Call, prompt: Prompt, opens_turn: 
 
 def _remembered(session: Session, prompt: Prompt, prefix_lost: bool) -> Fingerprints:
     fingerprints = session.fingerprints.with_pieces(prompt.latest[-1:])
+    if prompt.flat or fingerprints.points:
+        points = with_prompt(fingerprints.points, prompt.flat) if prompt.flat else ()
+        fingerprints = replace(fingerprints, points=points)
     if fingerprints.summaries and (
         prefix_lost or session.call_index >= fingerprints.summarised_at + SUMMARY_PATIENCE
     ):

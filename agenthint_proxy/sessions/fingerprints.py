@@ -9,6 +9,7 @@ from agenthint_proxy.facts.history import DIGEST_SIZE, HUMAN, RESULT, TEXT, Piec
 from agenthint_proxy.facts.ids import tool_call_id_from
 from agenthint_proxy.facts.phrases import OPENING_LENGTH, Phrases, first_phrase, phrase_hash, sample_phrases
 from agenthint_proxy.facts.reply import Reply
+from agenthint_proxy.sessions.flat_prompts import Point, with_replies
 
 MAX_REPLY_DIGESTS = 4096 * DIGEST_SIZE
 MAX_RESPONSE_IDS = 256
@@ -53,6 +54,9 @@ class Fingerprints(Struct, frozen=True, gc=False):
     side_exchange: bytes = b""
     """The last piece and the reply of its latest side call under other instructions, which may go on."""
 
+    points: tuple[Point, ...] = ()
+    """Its first and latest calls, where their prompts were flat."""
+
     def with_pieces(self, pieces: list[Piece]) -> Self:
         questions, exchanges = self.questions, self.exchanges
         for kind, text in pieces:
@@ -72,6 +76,8 @@ class Fingerprints(Struct, frozen=True, gc=False):
         return replace(self, response_ids=(*self.response_ids, response)[-MAX_RESPONSE_IDS:])
 
     def with_reply(self, reply: Reply) -> Self:
+        if reply.flat:
+            return replace(self, points=with_replies(self.points, reply.flat))
         kept = self.with_digests(b"".join([reply.digests, reply.references, *reply.other_choices]))
         exchanges = _added(self.exchanges, first_phrase(reply.text))
         if not reply.tool_calls:

@@ -18,6 +18,7 @@ from agenthint_proxy.facts.reply import Outcome
 from agenthint_proxy.prediction.adaptive_ttl import CANDIDATES_S, Tally
 from agenthint_proxy.prediction.statistics import ACTION, TOOL_ACTION, Statistics, Window
 from agenthint_proxy.sessions.fingerprints import Fingerprints
+from agenthint_proxy.sessions.flat_prompts import Point
 from agenthint_proxy.sessions.lifecycle import Compaction, State
 from agenthint_proxy.sessions.session import Call, Lineage, Priority, Session
 from agenthint_proxy.sessions.status import OpenTool, Status
@@ -95,6 +96,7 @@ class StoredSession(Struct, omit_defaults=True):
     last_reply: Phrases = ()
     summaries: Phrases = ()
     side_exchange: bytes = b""
+    points: tuple[Point, ...] = ()
 
 
 class StoredTally(Struct):
@@ -148,6 +150,7 @@ def dump_session(session: Session, unix_offset: float = 0, proxy: str | None = N
         last_reply=kept.last_reply,
         summaries=kept.summaries,
         side_exchange=kept.side_exchange,
+        points=kept.points,
     )
     return session.id, stored.seen, session.call_index, _encode(stored)
 
@@ -206,6 +209,7 @@ def _load_fingerprints(stored: StoredSession) -> Fingerprints:
         summaries=stored.summaries,
         summarised_at=stored.call_index,
         side_exchange=stored.side_exchange,
+        points=stored.points,
     )
 
 

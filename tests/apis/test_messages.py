@@ -8,6 +8,7 @@ from pydantic import TypeAdapter
 
 from agenthint_proxy.facts.history import TEXT, UNIQUE_CALL, history_of, kinds_of
 from agenthint_proxy.facts.reply import Ending, Usage
+from agenthint_proxy.facts.request import ReplyForm
 from tests.apis.reading import QUESTION, coming_back, prompt_of, reply_of
 from tests.support import wire
 from tests.support.wire import Result, Said, User, calls
@@ -132,7 +133,11 @@ def test_a_messages_id_is_kept_only_in_a_thread(form):
     first = prompt_of("messages", QUESTION, thread={"type": "create"})
     second = prompt_of("messages", QUESTION, thread=thread)
     assert (first.in_thread, first.partial, second.in_thread, second.partial) == (True, False, True, True)
-    assert reply_of("messages", form([ANSWER]), in_thread=True).response == second.previous != b""
+    assert (
+        reply_of("messages", form([ANSWER]), form=ReplyForm(in_thread=True)).response
+        == second.previous
+        != b""
+    )
     assert not prompt_of("messages", QUESTION).in_thread
     assert not reply_of("messages", form([ANSWER])).response
 
