@@ -14,6 +14,8 @@ COMMANDS = {
     "run": "Run one command through a proxy of its own.",
     "demo": "Watch a built-in agent's hints. Needs no key and no network.",
     "status": "Show a running proxy's counters and sessions.",
+    "report": "Rank the causes of prompt cache misses, each with a remedy.",
+    "export": "Print the call log as JSON Lines or CSV.",
     "event": "Tell a running proxy what an agent is doing.",
     "decode": "Print an X-Agent-Hint value as JSON.",
     "setup": "Print the configuration that connects an agent.",

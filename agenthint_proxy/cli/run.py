@@ -13,8 +13,10 @@ from agenthint_proxy.app import Proxy
 from agenthint_proxy.cli import Problem, process, redirect
 from agenthint_proxy.cli.child import Child
 from agenthint_proxy.cli.options import exit_on_config_error, load_settings, proxy_options
+from agenthint_proxy.cli.wording import counted, inert
 from agenthint_proxy.config.loading import Settings
 from agenthint_proxy.telemetry.logs import Log
+from agenthint_proxy.telemetry.report import Document
 
 
 @click.command(
@@ -66,11 +68,14 @@ async def _run(
         process.raise_file_limit()  # only now, so that the command keeps the limit it was given
         code = await child.exit_code()
         sessions = await proxy.end_sessions()
-    _summarise(proxy, sessions, providers)
+        report = await proxy.calls.own_report()
+    _summarise(proxy, sessions, report, providers)
     return code
 
 
-def _summarise(proxy: Proxy, sessions: int, providers: list[redirect.Provider]) -> None:
+def _summarise(
+    proxy: Proxy, sessions: int, report: Document | None, providers: list[redirect.Provider]
+) -> None:
     counters, status = proxy.counters, proxy.status.overview(limit=0)
     if not counters.calls and not counters.skips and not counters.relay_errors:
         names = " or ".join(provider.variables[0] for provider in providers)
@@ -78,16 +83,22 @@ def _summarise(proxy: Proxy, sessions: int, providers: list[redirect.Provider]) 
         return
     share = status["tokens"]["cached_share"]
     _say(
-        f"{_counted(counters.injected, 'call')} hinted in {_counted(sessions, 'session')}, "
-        f"{status['skipped']} skipped" + ("" if share is None else f", {share:.0%} of input tokens cached")
+        f"{counted(counters.injected, 'call')} hinted in {counted(sessions, 'session')}, "
+        f"{status['skipped']} skipped"
+        + ("" if share is None else f", {share:.0%} of input tokens cached")
+        + _top_cause(report)
     )
     for problem in (status["last_relay_error"], status["store"]["error"], status["reporting"]["last_error"]):
         if problem:
             _say(f"last error: {problem}")
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
+def _top_cause(report: Document | None) -> str:
+    if not report or not report["causes"]:
+        return ""
+    top = report["causes"][0]
+    lost = "" if top["lost_tokens"] is None else f", {counted(top['lost_tokens'], 'token')} lost"
+    return f". Top cache miss: {top['cause']} ({counted(top['calls'], 'call')}{lost}): {inert(top['remedy'])}"
 
 
 def _say(message: str) -> None:

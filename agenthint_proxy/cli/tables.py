@@ -7,6 +7,8 @@ from rich.console import Console, Group
 from rich.table import Table
 from rich.text import Text
 
+from agenthint_proxy.cli.wording import inert
+
 SESSIONS_SHOWN = 20
 PIPED_WIDTH = 160
 STATE_STYLES = {
@@ -26,8 +28,7 @@ def console() -> Console:
 
 
 def cell(value: object, style: str = "") -> Text:
-    text = "" if value is None else str(value)
-    return Text(text if text.isprintable() else ascii(text)[1:-1], style)
+    return Text("" if value is None else inert(str(value)), style)
 
 
 def table(*headings: str) -> Table:
@@ -79,6 +80,7 @@ def overview(status: Document) -> Group:
         ("reporting", (reports or "nothing yet") if reporting["enabled"] else "off", reporting["failed"]),
         ("last report error", reporting["last_error"], True),
         ("store", store["error"] or store["path"], store["error"]),
+        ("call log", status["call_log"]["error"], True),
         ("last relay error", status["last_relay_error"], True),
         ("internal faults", _counts(status["faults"]), True),
         ("sessions", _counts(status["states"]) or "none yet", False),

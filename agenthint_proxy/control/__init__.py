@@ -1,1 +1,1 @@
-"""Everything under /agenthint: status, events, hooks, metrics and the page."""
+"""Everything under /agenthint: status, events, hooks, the call log and the page."""

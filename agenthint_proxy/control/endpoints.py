@@ -129,8 +129,10 @@ class Control:
 
     async def _metrics(self, request: web.BaseRequest, _: str) -> web.Response:
         # Imported on first use, to keep start-up short, and in a thread, to keep streams flowing.
-        metrics = await asyncio.to_thread(importlib.import_module, "agenthint_proxy.control.metrics")
-        return web.Response(body=metrics.render(self._status), headers={"Content-Type": metrics.CONTENT_TYPE})
+        metrics = await asyncio.to_thread(importlib.import_module, "agenthint_proxy.telemetry.metrics")
+        status = self._status
+        body = metrics.render(status.overview(0), status.counters, [relay.health for relay in status.relays])
+        return web.Response(body=body, headers={"Content-Type": metrics.CONTENT_TYPE})
 
     async def _ui(self, request: web.BaseRequest, _: str) -> web.Response:
         html, policy = _page()

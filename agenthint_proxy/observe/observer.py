@@ -71,7 +71,6 @@ class Observer:
             return self.skip_unread(api, headers, path_session, cause)
         if attempt is None:
             return self.skip_unread(api, headers, path_session, "restoring")
-        attempt.record.upstream = self.upstream
         added, observation = {}, self._follow(api, headers, attempt, prompt.reply_form)
         attempt.record.agent_type = attempt.record.agent_type or request.declared.agent_type
         if self.config.enabled:
@@ -99,7 +98,8 @@ class Observer:
         return added, observation
 
     def _follow(self, api: Endpoint, headers: Headers, attempt: Attempt, form: ReplyForm) -> CallObservation:
-        attempt.record.api, attempt.record.trace_id = api.name, trace_id_in(headers)
+        record = attempt.record
+        record.upstream, record.api, record.trace_id = self.upstream, api.name, trace_id_in(headers)
         return CallObservation(self._shared, api, attempt, form)
 
     async def _read(self, api: Endpoint, body: bytes, coding: str) -> Prompt:

@@ -109,8 +109,8 @@ def open_for_reading(folder: Path) -> Iterator[sqlite3.Connection]:
 
 
 class Database:
-    def __init__(self, folder: Path) -> None:
-        self._max_calls: int | None = None
+    def __init__(self, folder: Path, max_calls: int | None = None) -> None:
+        self._max_calls = max_calls
         folder.mkdir(0o700, parents=True, exist_ok=True)
         self._path = path = folder / FILE_NAME
         if not path.exists():  # SQLite would create it readable by all
@@ -186,7 +186,7 @@ class Database:
         self._db.execute(
             "DELETE FROM calls WHERE id <= (SELECT max(id) FROM calls)"
             " - max(?, coalesce((SELECT value FROM retention WHERE name = 'calls'), 0))",
-            (self._max_calls,),  # unknown until the first prune, and then nothing is deleted
+            (self._max_calls,),  # with None, nothing is deleted
         )
 
     def prune(self, retention: Retention, now_ms: float) -> None:
@@ -195,7 +195,6 @@ class Database:
             age_ms = self._agreed("age_ms", retention, now_ms + retention.age_ms)
             count = self._agreed("sessions", retention, now_ms + age_ms)
             self._agreed("calls", retention, now_ms + age_ms)
-            self._max_calls = retention.calls
             db.execute("DELETE FROM sessions WHERE seen_ms <= ?", (now_ms - age_ms,))
             db.execute(
                 "DELETE FROM sessions WHERE rowid IN"

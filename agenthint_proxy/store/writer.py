@@ -134,7 +134,7 @@ class StoreWriter:
 
     def _open(self) -> Database:
         if self._database is None:
-            self._database = Database(self._folder)
+            self._database = Database(self._folder, self._retention.calls)
             self._presence.announce()
         return self._database
 

@@ -22,6 +22,7 @@ class Counters:
         self.input_tokens_with_cache_report = 0
         self.lost_tokens: Counter[str] = Counter()
         """By cause."""
+        # Not prometheus-client's Histogram, whose import would lengthen every start.
         self.first_token_counts = [0] * (len(FIRST_TOKEN_BOUNDS_S) + 1)
         self.first_token_sum_s = 0.0
 

@@ -1,6 +1,6 @@
 """Prometheus metrics, built from the plain counters at each scrape, so that calls pay nothing for them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -8,9 +8,8 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from agenthint_proxy.control.status import Status
-from agenthint_proxy.sessions.lifecycle import State
-from agenthint_proxy.telemetry.counters import FIRST_TOKEN_BOUNDS_S
+from agenthint_proxy.telemetry.counters import FIRST_TOKEN_BOUNDS_S, Counters
+from agenthint_proxy.telemetry.health import UpstreamHealth
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -22,15 +21,16 @@ def _labelled(family: CounterMetricFamily | GaugeMetricFamily, values: Mapping[A
 
 
 class _Collector(Collector):
-    def __init__(self, status: Status) -> None:
-        self._status = status
+    def __init__(
+        self, status: Mapping[str, Any], counters: Counters, upstreams: Sequence[UpstreamHealth]
+    ) -> None:
+        self._status, self._counters, self._upstreams = status, counters, upstreams
 
     def collect(self) -> Iterator[Metric]:
-        status, counters = self._status, self._status.counters
-        reporting, store, states = status.reporting(), status.store(), status.tracker.registry.states()
+        status, counters, healths = self._status, self._counters, self._upstreams
+        reporting, store = status["reporting"], status["store"]
         tokens = {"input": counters.input_tokens, "output": counters.output_tokens}
         reports = {result: reporting[result] for result in ("sent", "failed", "dropped")}
-        healths = [relay.health for relay in status.relays]
         results = {(each.name, result): n for each in healths for result, n in each.results.items()}
         for name, meaning, labels, values in (
             ("calls", "Model requests that were placed", ["api", "kind", "outcome"], counters.calls),
@@ -41,7 +41,7 @@ class _Collector(Collector):
                 ["code"],
                 counters.relay_errors,
             ),
-            ("faults", "Internal failures that were kept from a call", ["stage"], dict(status.log.faults)),
+            ("faults", "Internal failures that were kept from a call", ["stage"], status["faults"]),
             ("tokens", "Tokens, as the provider reports them", ["direction"], tokens),
             ("upstream_calls", "Model calls, by how they ended", ["upstream", "result"], results),
             ("lost_tokens", "Input tokens that missed the prompt cache", ["cause"], counters.lost_tokens),
@@ -60,18 +60,18 @@ class _Collector(Collector):
         yield CounterMetricFamily(
             "agenthint_store_failures", "Failed reads and writes of the store", store["failures"]
         )
-        yield GaugeMetricFamily("agenthint_store_ok", "1 while the store can be used", store["ok"])
-        yield GaugeMetricFamily(
-            "agenthint_enabled", "1 while hints are being added", status.settings.config.enabled
+        yield CounterMetricFamily(
+            "agenthint_unlogged_calls", "Calls that the log has missed", status["call_log"]["dropped"]
         )
+        yield GaugeMetricFamily("agenthint_store_ok", "1 while the store can be used", store["ok"])
+        yield GaugeMetricFamily("agenthint_enabled", "1 while hints are being added", status["enabled"])
         yield GaugeMetricFamily("agenthint_reports_queued", "Reports waiting to be sent", reporting["queued"])
         yield _labelled(
             GaugeMetricFamily("agenthint_upstream_ok", "0 while its calls keep failing", labels=["upstream"]),
             {each.name: each.ok for each in healths},
         )
-        by_state = {state: states[state] for state in State}
         yield _labelled(
-            GaugeMetricFamily("agenthint_sessions", "Sessions in memory", labels=["state"]), by_state
+            GaugeMetricFamily("agenthint_sessions", "Sessions in memory", labels=["state"]), status["states"]
         )
         bounds = [*(str(float(bound)) for bound in FIRST_TOKEN_BOUNDS_S), "+Inf"]
         yield HistogramMetricFamily(
@@ -82,5 +82,6 @@ class _Collector(Collector):
         )
 
 
-def render(status: Status) -> bytes:
-    return generate_latest(_Collector(status))
+def render(status: Mapping[str, Any], counters: Counters, upstreams: Sequence[UpstreamHealth]) -> bytes:
+    """`status` is the JSON of GET /agenthint."""
+    return generate_latest(_Collector(status, counters, upstreams))

@@ -1,0 +1,70 @@
+"""What `report` and `export` share: which calls are meant, and where they are kept."""
+
+import asyncio
+import contextlib
+import os
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+import click
+
+from agenthint_proxy.cli import Problem
+from agenthint_proxy.cli.options import config_option, load_settings, state_dir_option
+from agenthint_proxy.facts.ids import session_id_from
+from agenthint_proxy.store.calls import SqliteCalls
+from agenthint_proxy.store.database import FILE_NAME
+from agenthint_proxy.telemetry.call_storage import CallStorage, Selection, Unavailable, duration_ms
+
+Result = TypeVar("Result")
+
+
+def _session(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
+    if text == "":  # as from --session "$UNSET"
+        raise click.BadParameter("the id is empty")
+    return text and session_id_from(text)
+
+
+def _since(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
+    try:
+        return None if text is None else time.time() * 1000 - duration_ms(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+_OPTIONS = (
+    click.option("--session", metavar="ID", callback=_session, help="Only this session's calls."),
+    click.option("--since", metavar="AGE", callback=_since, help="Only calls this recent: 30m, 2h, 7d."),
+    state_dir_option,
+    config_option,
+)
+
+
+def log_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+def read_log(
+    read: Callable[[CallStorage, Selection], Awaitable[Result]],
+    session: str | None,
+    since: float | None,
+    config: str | None,
+    state_dir: str | None,
+) -> Result:
+    folder = load_settings(config, state_dir=state_dir).state_dir
+
+    async def run() -> Result:
+        with contextlib.closing(SqliteCalls(folder)) as storage:
+            return await read(storage, Selection(session, since))
+
+    if os.path.isfile(folder):
+        raise Problem(f"{folder} is a file; the state folder is the one that holds {FILE_NAME}")
+    try:
+        result = asyncio.run(run())
+    except Unavailable as error:
+        raise Problem(f"the store in {folder} cannot be read: {error}") from None
+    if not os.path.exists(folder / FILE_NAME):
+        click.echo(f"There is no store in {folder}. Give the proxy's own --state-dir or --config.", err=True)
+    return result

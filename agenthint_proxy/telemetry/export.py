@@ -1,0 +1,83 @@
+"""The call log as JSON Lines or CSV, a page of calls at a time."""
+
+import csv
+import io
+import re
+from collections.abc import AsyncIterator
+from datetime import UTC, datetime
+from typing import Any
+
+import orjson
+
+from agenthint_proxy.telemetry.calls import CallRecord, document
+
+COLUMNS = (
+    *("id", "session_id", "agent_type", "call_index", "epoch", "kind", "evidence"),
+    *("upstream", "api", "model", "outcome", "status", "failure", "request_id", "trace_id"),
+    *("started_utc", "started_ms", "first_token_ms", "latency_ms", "gap_ms", "human_wait_ms", "tools"),
+    *("input_tokens", "output_tokens", "cached_tokens", "cached_share"),
+    *("cause", "lost_tokens", "where_part", "where_index", "where_offset"),
+    *("added", "removed", "edited", "parameter", "volatile", "hint"),
+)
+_FROM_TRAFFIC = ("session_id", "agent_type", "upstream", "model", "request_id", "trace_id", "parameter")
+_LISTS = ("tools", "added", "removed", "edited")
+
+_MONTH = (
+    "jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
+    "|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?"
+)
+_NOT_READ_AS_TEXT = re.compile(
+    rf"""
+      [^\w/]                                               # a formula, a sign, a space, or our own mark
+    | (?:true|false|null|none|nan|n/?a|inf|infinity)\s*\Z  # a truth value, a gap or infinity
+    | 1\.\#                                                # pandas takes 1.#IND and its like for gaps
+    | (?=.*\d)(?:\d|{_MONTH})(?:[\d\s.,:/%$€£¥+etz-]|{_MONTH}|[ap]m)*+\Z  # a number, a date or a time
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+
+
+async def json_lines(pages: AsyncIterator[list[CallRecord]]) -> AsyncIterator[bytes]:
+    async for calls in pages:
+        yield b"".join([orjson.dumps(document(call), option=orjson.OPT_APPEND_NEWLINE) for call in calls])
+
+
+async def csv_lines(pages: AsyncIterator[list[CallRecord]]) -> AsyncIterator[bytes]:
+    yield f"{','.join(COLUMNS)}\r\n".encode("utf-8-sig")  # without the mark, Excel guesses the encoding
+    async for calls in pages:
+        text = io.StringIO()
+        # All text is quoted, because some spreadsheets also split at a bare semicolon or tab.
+        csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(map(_row, calls))
+        yield text.getvalue().encode()
+
+
+FORMATS = {"jsonl": json_lines, "csv": csv_lines}
+
+
+def as_text(value: str) -> str:
+    """With an apostrophe before it, if a spreadsheet or pandas would run it or change it."""
+    value = value.replace("\0", "\N{SYMBOL FOR NULL}")  # pandas would end the cell there
+    return f"'{value}" if _NOT_READ_AS_TEXT.match(value) else value
+
+
+def _row(call: CallRecord) -> list[Any]:
+    cells = document(call)
+    cells |= cells["cache"] or {}
+    tokens, where = cells["tokens"] or {}, cells.get("where") or {}
+    cells |= {
+        "started_utc": datetime.fromtimestamp(call.started // 1000, UTC).isoformat(" ")[:19],
+        "input_tokens": tokens.get("input"),
+        "output_tokens": tokens.get("output"),
+        "cached_tokens": tokens.get("cached"),
+        "cached_share": tokens.get("cached_share"),
+        "where_part": where.get("part"),
+        "where_index": where.get("index"),
+        "where_offset": where.get("offset"),
+        "hint": cells["hint"] and orjson.dumps(cells["hint"]).decode(),
+    }
+    for name in _LISTS:
+        cells[name] = as_text(" ".join(names)) if (names := cells.get(name)) else None
+    for name in _FROM_TRAFFIC:
+        if value := cells.get(name):
+            cells[name] = as_text(value)
+    return [cells.get(name) for name in COLUMNS]

@@ -1,0 +1,214 @@
+"""`report` and `export`, on logs of every kind."""
+
+import contextlib
+import csv
+import io
+import json
+import sqlite3
+import subprocess
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from agenthint_proxy.cache.explanation import Cause, Where
+from agenthint_proxy.facts.reply import Usage
+from agenthint_proxy.telemetry.call_storage import TakeBack, bucket_starts, duration_ms
+from agenthint_proxy.telemetry.export import as_text
+from tests.support.call_logs import record, write_log
+from tests.support.world import COMMAND, run_command, until
+
+HOUR_MS = 3_600_000
+CLOCK = {"where": Where("system", offset=4000), "volatile": True}
+FORMAT_1 = Path(__file__).parent.parent / "store" / "format-1.sql"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "state"
+
+
+@pytest.fixture
+def mixed_log(folder):
+    """100,000 input tokens, of which 12,000 were lost."""
+    calls = [
+        record(Cause.TOOLS_REORDERED, 2000, ago_ms=3 * HOUR_MS, session_id="s-2"),
+        record(Cause.FIRST_CALL),
+        record(),
+        record(Cause.COMPACTION, 8000),
+        *[record(Cause.SYSTEM_CHANGED, 1500, explanation=CLOCK) for _ in range(4)],
+        record(Cause.SYSTEM_CHANGED, 3000, explanation={"where": Where("system", offset=100)}),
+        record(
+            Cause.SYSTEM_CHANGED, 1000, model="other\x1b[2J", explanation={"where": Where("system", offset=0)}
+        ),
+    ]
+    write_log(folder, calls)
+
+
+async def printed(*arguments):
+    done = await run_command(*arguments)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+async def report(*arguments):
+    return json.loads(await printed("report", "--json", *arguments))
+
+
+async def exported(*arguments):
+    return [json.loads(line) for line in (await printed("export", *arguments)).splitlines()]
+
+
+async def test_causes_are_ranked_with_the_remedy_for_their_costliest_place(mixed_log):
+    shown = await report()
+    assert (shown["calls"], shown["input_tokens"], shown["lost_tokens"]) == (10, 100_000, 12_000)
+    assert [(each["cause"], each["calls"], each["lost_tokens"]) for each in shown["causes"]] == [
+        ("system_changed", 6, 10_000),
+        ("tools_reordered", 1, 2000),
+    ]
+    assert [(each["lost_tokens"], each["where"]["offset"]) for each in shown["causes"][0]["groups"]] == [
+        (9000, 4000),
+        (1000, 0),
+    ]
+    assert (shown["compaction"]["lost_tokens"], shown["no_usage"]) == (8000, [])
+    series = shown["series"]
+    assert (series[0]["calls"], sum(each["input_tokens"] for each in series)) == (1, 100_000)
+
+    text = await printed("report")
+    assert text.startswith("10 calls, 100,000 input tokens: 70.0% cached, 12,000 lost (12.0%).")
+    assert text.index("near character 4,000") < text.index("sort them") < text.index("Not counted as lost")
+    assert r"agent on other\x1b[2J: 1,000 tokens" in text
+
+
+async def test_session_and_since_choose_the_calls(mixed_log):
+    assert [(await report(*words))["lost_tokens"] for words in (("--since", "2h"), ("--session", "s-2"))] == [
+        10_000,
+        2000,
+    ]
+    assert [call["session_id"] for call in await exported()] == ["s-2", *["s-1"] * 9]
+    assert await exported("--since", "2h", "--session", "s-2") == []
+
+
+@pytest.mark.parametrize(("allowed", "code"), [("12", 0), ("11.9%", 1), ("nan", 2)])
+async def test_max_lost_is_a_gate(mixed_log, allowed, code):
+    assert (await run_command("report", "--max-lost", allowed)).returncode == code
+
+
+async def test_a_call_that_is_taken_back_costs_nothing(folder):
+    write_log(folder, [record(Cause.SYSTEM_CHANGED, 5000)])
+    write_log(folder, [], [TakeBack("s-1", 2)])
+    shown = await report()
+    assert (shown["calls"], shown["lost_tokens"], shown["causes"]) == (1, 0, [])
+
+
+async def test_a_provider_that_reports_no_usage_is_named(folder):
+    write_log(folder, [record(Cause.TOOLS_REORDERED, None, usage=Usage()) for _ in range(3)])
+    shown = await report()
+    assert (shown["lost_tokens"], shown["causes"][0]["lost_tokens"]) == (None, None)
+    gate = await run_command("report", "--max-lost", "0")
+    assert (gate.returncode, "nothing to judge" in gate.stderr) == (0, True)
+    assert "stream_options.include_usage" in gate.stdout
+
+    # This engine leaves the count out only when it is zero.
+    write_log(folder, [record(Cause.FIRST_CALL, None, upstream="vllm"), record(upstream="vllm")])
+    assert [(each["upstream"], each["calls"]) for each in (await report())["no_usage"]] == [("default", 3)]
+
+
+async def test_one_bad_row_costs_that_row(folder):
+    assert write_log(folder, [record(), record(model="\ud800"), record(), record(session_id="last")]) == 3
+    with contextlib.closing(sqlite3.connect(folder / "state.sqlite3")) as db, db:
+        db.execute(
+            "UPDATE calls SET record = x'00ff', started_ms = 'x' WHERE id = (SELECT min(id) FROM calls)"
+        )
+    assert [call["session_id"] for call in await exported()] == ["s-1", "last"]
+    assert (await report())["calls"] == 3
+
+
+async def test_a_running_proxys_calls_can_be_read_without_asking_it(world):
+    await world.talk().work(2)
+
+    async def all_three():
+        return len(calls := await exported()) == 3 and calls
+
+    assert await until(all_three) == (await world.get("/calls"))["calls"]
+    assert await report() == await world.get("/report")
+
+
+async def test_reading_creates_and_migrates_nothing(folder, start):
+    done = await run_command("report", "--json")
+    assert (done.returncode, json.loads(done.stdout)["calls"], folder.exists()) == (0, 0, False)
+    assert "no store" in done.stderr
+
+    folder.mkdir()
+    with contextlib.closing(sqlite3.connect(folder / "state.sqlite3")) as db:
+        db.executescript(FORMAT_1.read_text() + "PRAGMA journal_mode = WAL;")
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    assert (await exported(), (await report())["calls"]) == ([], 0)
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+    world = await start()  # the proxy migrates it
+    await world.talk(headers={"X-Agent-Session": "released"}).ask("And then?")
+    await world.stop()
+    assert [(call["session_id"], call["call_index"]) for call in await exported()] == [("released", 6)]
+
+
+@pytest.mark.parametrize("name", ["report", "export"])
+async def test_an_unreadable_store_is_one_line(folder, name):
+    folder.mkdir()
+    (folder / "state.sqlite3").write_bytes(b"no database " * 1000)
+    done = await run_command(name)
+    assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (2, "", 1)
+    assert "corrupt" in done.stderr
+
+
+def test_a_closed_pipe_ends_an_export_quietly(folder):
+    write_log(folder, [record() for _ in range(3000)])
+    with subprocess.Popen([*COMMAND, "export"], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.readline()
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 0)
+
+
+def test_csv_has_one_flat_row_for_each_call(folder):
+    ids = ["s-1", '=HYPERLINK("x")', "12345678901234567890", 'two\nlines, "quoted"; 中文']
+    write_log(
+        folder, [record(Cause.SYSTEM_CHANGED, 1500, explanation=CLOCK, session_id=each) for each in ids]
+    )
+    output = subprocess.run([*COMMAND, "export", "--format", "csv"], capture_output=True, check=True).stdout
+    rows = list(csv.DictReader(io.StringIO(output.decode("utf-8-sig"), newline="")))
+    assert [row["session_id"] for row in rows] == [ids[0], f"'{ids[1]}", f"'{ids[2]}", ids[3]]
+    figures = ("cause", "lost_tokens", "where_offset", "input_tokens", "latency_ms", "gap_ms")
+    assert [rows[0][name] for name in figures] == ["system_changed", "1500", "4000", "10000", "250", ""]
+
+
+MISREAD = (
+    "=1+1|+1|-a|@a|\t=1| =1|'a|\uff1d1|#N/A|007|1e5|123e4567|1.5|1,000|50%|2024-01-02|3/4|12:30"
+    "|2024-01-02T03:04Z|3 pm|MARCH1|1-Jan|TRUE|null|NA|N/A|None|nan|inf|1.#IND|(5)"
+)
+
+
+def test_text_that_would_be_misread_gets_an_apostrophe():
+    assert [text for text in MISREAD.split("|") if as_text(text) != f"'{text}"] == []
+    plain = [
+        "run-42",
+        "3f2a9c1e-0b7d-4c55-9e21-7a6b5c4d3e2f",
+        "gpt-4.1",
+        "/models/q.gguf",
+        "may",
+        "nanobot",
+        "会话",
+    ]
+    assert list(map(as_text, plain)) == plain
+
+
+@given(st.integers(0, 2**42), st.integers(0, 2**41))
+def test_at_most_sixty_buckets_cover_every_moment(first, length):
+    starts = bucket_starts(first, first + length)
+    assert len(starts) <= 60
+    assert starts[0] <= first < starts[0] + starts.step
+    assert starts[-1] <= first + length < starts[-1] + starts.step
+
+
+def test_an_age_is_read_as_people_type_it():
+    assert [duration_ms(text) for text in ("2h", "1h60m", "120 min", " 2H", "2.0h")] == [2 * HOUR_MS] * 5
