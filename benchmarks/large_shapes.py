@@ -74,6 +74,7 @@ def requests(api):
             user(array(b'{"type":"text","text":%b}' % text(b"memory chat ", 3800), 9000))
         ),
         "80,000 short parts": lambda: of(*[user(array(b'"a"', 10_000))] * 8, *[hello] * 20),
+        "16 messages of 1,000 paragraphs": lambda: of(*[user(array(text(b"Some words: ", 3600), 1000))] * 16),
         "a million parts": lambda: of(user(array(b"{}", MB))),
         "nested parts": lambda: of(
             user(array(b'{"type":"tool_result","content":%b}' % array(b"{}", 100), 800))

@@ -52,6 +52,8 @@ def _paced(work: Callable[[], Result], on_loop: bool) -> Result:
     try:
         return work()
     finally:
+        if not on_loop:
+            pace()  # the next job may begin at once
         _thread.on_loop, _thread.deadline = False, math.inf
 
 

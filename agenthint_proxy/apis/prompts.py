@@ -38,7 +38,8 @@ LATEST = 3  # this many last messages are always parsed, as their text is needed
 OPENING = 16
 REMEMBERED_BYTES = 8 * MIB  # of blocks, and of bookmarks; forgetting only costs time
 PIECES_PER_MESSAGE = 2  # on average, at the limit on messages
-KEPT_CHARACTERS = 2 * MIB  # of one message's text, for the decisions that digests cannot make
+# Text for the decisions that digests cannot make: characters of a message, and pieces of a run of them.
+KEPT_CHARACTERS, KEPT_PIECES = 2 * MIB, 256
 
 FaultHandler = Callable[[Exception], None]
 
@@ -75,7 +76,13 @@ def _text_of(instructions: Raw) -> bytes | Raw:
     return b'"%b"' % b"".join(texts)
 
 
+def _first_and_last(pieces: list[Piece]) -> list[Piece]:
+    half = KEPT_PIECES // 2
+    return pieces if len(pieces) <= KEPT_PIECES else pieces[:half] + pieces[-half:]
+
+
 def _clipped(pieces: list[Piece]) -> list[Piece]:
+    pieces = _first_and_last(pieces)
     if sum(len(text) for _, text in pieces) <= KEPT_CHARACTERS:
         return pieces
     return [(kind, ends_of(text, KEPT_CHARACTERS // 2 // len(pieces) + 1)) for kind, text in pieces]
@@ -163,6 +170,7 @@ class RequestText:
             if is_present(raw := self._envelope.instructions):
                 instructions = content.system_pieces(_instructions(b'{"content":%b}' % raw).content)
                 self._opening = _clipped(instructions) + self._opening
+            self._opening = _first_and_last(self._opening)
         return self._opening
 
     def messages_holding(self, digests: int) -> int:
@@ -240,7 +248,7 @@ class PromptReader:
         model, outline = self._outline(envelope, whole, text)
         return Prompt(
             history=digests[system_end:],
-            latest=_without_system(parsed, opening),
+            latest=_first_and_last(_without_system(parsed, opening)),
             source=text,
             messages=skipped + len(messages),
             has_instructions=is_present(envelope.instructions),

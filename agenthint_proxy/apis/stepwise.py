@@ -127,6 +127,7 @@ class StepwiseDecoding:
                 raise TooLarge
         else:
             elements = _decoder(list[Raw])(data)
+            pace()
         if len(elements) * BYTES_PER_MARK > MAX_BUILT_BYTES:
             raise TooLarge
         return elements if shape is Raw else [self.decode(element, shape, depth) for element in elements]

@@ -5,7 +5,9 @@ import threading
 
 import pytest
 
-from agenthint_proxy.apis import content
+from agenthint_proxy.apis import api_at, content
+from agenthint_proxy.apis.prompts import PromptReader
+from agenthint_proxy.facts.history import HUMAN, history_of
 from benchmarks.large_shapes import MB, array, image_request, replies, request, requests, user
 from tests.relay.test_streams import relayed
 from tests.support import wire
@@ -48,6 +50,13 @@ async def test_a_small_request_of_many_parts_is_not_read_on_the_event_loop(world
     body = request(api, *[user(array(b'"a"', 10_000))] * 2)
     assert (await world.send(body, answer=500, path=wire.PATHS[api])).hint
     assert threads and threading.main_thread() not in threads
+
+
+def test_only_the_ends_of_a_huge_message_are_kept_as_text_and_all_of_it_is_digested(api):
+    body = request(api, user(array(b'"%b"' % (b"x" * 5000), 2000)))
+    prompt = PromptReader(api_at(wire.PATHS[api]), 10_000).read(body)
+    assert prompt.history == history_of([(HUMAN, "x" * 5000)] * 2000)
+    assert len(prompt.latest) <= 256 and sum(len(text) for _, text in prompt.latest) < 2.2 * MB
 
 
 async def test_a_large_reply_with_infinity_is_read_off_the_event_loop_and_never_built_whole(
