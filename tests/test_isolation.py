@@ -36,7 +36,7 @@ CANARY = "canary7f3a"
         ("store", "store.format.dump_session"),
         ("store", "store.database.Database.save"),
         ("reporter", "telemetry.reporter.payload"),
-        ("reporter", "telemetry.reporter.Reporter._headers"),
+        ("reporter", "telemetry.delivery._headers"),
     ],
 )
 async def test_a_fault_is_counted_and_the_call_succeeds(start, monkeypatch, stage, target):

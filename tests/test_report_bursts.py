@@ -28,7 +28,7 @@ async def test_a_healthy_collector_hears_of_every_timer_that_fires_together(star
 
 
 async def test_a_collector_that_is_down_holds_no_timer_up(start, monkeypatch):
-    monkeypatch.setattr("agenthint_proxy.telemetry.reporter.FLUSH_S", 0.01)
+    monkeypatch.setattr("agenthint_proxy.telemetry.delivery.FLUSH_S", 0.01)
     endpoint = f"http://127.0.0.1:{free_port()}"
     world = await start(reporting={"enabled": True, "endpoint": endpoint, "queueLimit": 4})
     await idle_sessions(world, 50)

@@ -141,7 +141,7 @@ async def test_a_full_queue_drops_the_oldest(start, collector):
 async def test_a_broken_collector_leaves_calls_alone_and_the_queue_bounded(
     start, collector, trouble, monkeypatch
 ):
-    monkeypatch.setattr("agenthint_proxy.telemetry.reporter.FLUSH_S", 0.01)
+    monkeypatch.setattr("agenthint_proxy.telemetry.delivery.FLUSH_S", 0.01)
     collector.default = lambda _: 500 if trouble == "fails" else lambda _: asyncio.Event().wait()
     endpoint = f"http://127.0.0.1:{free_port()}" if trouble == "refuses" else collector.url
     world = await start(reporting={"enabled": True, "endpoint": endpoint, "queueLimit": 8, "timeoutMs": 50})
@@ -179,8 +179,8 @@ async def test_more_sessions_than_the_queue_holds_are_all_finalized(start, colle
 
 
 async def test_a_reporter_that_cannot_start_says_why(start, monkeypatch):
-    monkeypatch.setattr("agenthint_proxy.telemetry.reporter.FLUSH_S", 0.01)
+    monkeypatch.setattr("agenthint_proxy.telemetry.delivery.FLUSH_S", 0.01)
     monkeypatch.setenv("SSL_CERT_FILE", "missing.pem")
     world = await start(reporting={"enabled": True, "endpoint": f"https://127.0.0.1:{free_port()}"})
     assert (await world.send()).counters == (1, 0)
-    assert "SSL_CERT_FILE" in (await world.get())["reporting"]["last_error"]
+    assert "SSL_CERT_FILE" in (await health(world, failing=True))["last_error"]

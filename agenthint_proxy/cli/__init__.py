@@ -11,6 +11,7 @@ from agenthint_proxy import __version__
 
 COMMANDS = {
     "serve": "Run the proxy.",
+    "check": "Validate a configuration, and start nothing.",
     "run": "Run one command through a proxy of its own.",
     "demo": "Watch a built-in agent's hints. Needs no key and no network.",
     "status": "Show a running proxy's counters and sessions.",

@@ -1,4 +1,4 @@
-"""The options that `serve` and `run` share."""
+"""The options that `serve`, `check` and `run` share."""
 
 import contextlib
 import re
@@ -80,12 +80,17 @@ def _upstream_keys(values: tuple[str, ...]) -> dict[str, object]:
     return {"upstream": unnamed, "upstreams": {name: {"url": url} for name, url in urls.items()}}
 
 
-def load_settings(
+def load_settings(config: str | None, **options: Any) -> loading.Settings:
+    with exit_on_config_error():
+        return read_settings(config, **options)
+
+
+def read_settings(
     config: str | None, upstream: tuple[str, ...] = (), default_upstream: str | None = None, **flags: object
 ) -> loading.Settings:
+    """Raises ConfigError."""
     flags |= _upstream_keys(upstream)
     keys = {"state_dir": "stateDir", "log_level": "logLevel"}
-    with exit_on_config_error():
-        return loading.load(
-            config, {keys.get(name, name): value for name, value in flags.items()}, default_upstream
-        )
+    return loading.load(
+        config, {keys.get(name, name): value for name, value in flags.items()}, default_upstream
+    )

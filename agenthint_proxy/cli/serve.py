@@ -1,5 +1,8 @@
+import asyncio
 import contextlib
+import signal
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -7,7 +10,7 @@ import click
 from agenthint_proxy import __version__
 from agenthint_proxy.app import Proxy
 from agenthint_proxy.cli import process, signals
-from agenthint_proxy.cli.options import exit_on_config_error, load_settings, proxy_options
+from agenthint_proxy.cli.options import exit_on_config_error, load_settings, proxy_options, read_settings
 from agenthint_proxy.config.loading import Settings
 from agenthint_proxy.telemetry.logs import Log
 
@@ -20,23 +23,41 @@ Example:
 )
 @proxy_options
 def command(**options: Any) -> None:
-    """Run the proxy until SIGTERM or Ctrl-C."""
+    """Run the proxy until SIGTERM or Ctrl-C. SIGHUP reads the configuration file again."""
     settings = load_settings(**options)
     log = Log(settings.config.log_level, sys.stderr)
     process.raise_file_limit()
     with contextlib.closing(log), exit_on_config_error():
-        process.run(_serve(settings, log), log)
+        process.run(_serve(settings, lambda: read_settings(**options), log), log)
 
 
-async def _serve(settings: Settings, log: Log) -> None:
-    stop = signals.stop_event()
-    signals.on_hangup(lambda: log("info", "SIGHUP is ignored; restart to apply a changed configuration"))
+async def _serve(settings: Settings, read_again: Callable[[], Settings], log: Log) -> None:
+    stop, hangup = signals.stop_event(), asyncio.Event()
+    signals.on_hangup(hangup.set)
     proxy = Proxy(settings, log)
     async with proxy.serving():
-        log("info", f"listening on {proxy.url}", version=__version__, page=f"{proxy.url}/agenthint/ui")
-        upstreams = [relay.describe() for relay in proxy.relays]
-        for each in upstreams:
-            log("info", f"forwarding {proxy.url}{each['path']} to {each['url']}", upstream=each["name"])
-        log("info", f"export OPENAI_BASE_URL={proxy.url}{upstreams[0]['path']}")
+        _announce(proxy, log)
+        reloading = asyncio.create_task(_reload_at_each(hangup, proxy, read_again))
         await stop.wait()
+        reloading.cancel()
         log("info", "stopping; signal again to exit at once", open_calls=proxy.relays.open_requests)
+        if stop.signal_number == signal.SIGTERM:  # Ctrl-C comes from a person, who should not be kept waiting
+            await proxy.drain()
+
+
+def _announce(proxy: Proxy, log: Log) -> None:
+    log("info", f"listening on {proxy.url}", version=__version__, page=f"{proxy.url}/agenthint/ui")
+    upstreams = [relay.describe() for relay in proxy.relays]
+    for each in upstreams:
+        log("info", f"forwarding {proxy.url}{each['path']} to {each['url']}", upstream=each["name"])
+    log("info", f"export OPENAI_BASE_URL={proxy.url}{upstreams[0]['path']}")
+
+
+async def _reload_at_each(hangup: asyncio.Event, proxy: Proxy, read_again: Callable[[], Settings]) -> None:
+    """One at a time, so that the file that was read last is the one in force."""
+    while await hangup.wait():
+        hangup.clear()
+        try:
+            await proxy.reload(read_again)
+        except Exception as error:
+            proxy.log.fault("reload", error)

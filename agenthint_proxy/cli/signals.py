@@ -7,15 +7,18 @@ import sys
 from collections.abc import Callable
 
 
-def stop_event() -> asyncio.Event:
+class Stop(asyncio.Event):
+    signal_number: int | None = None
+
+
+def stop_event() -> Stop:
     """Set by the first SIGTERM or Ctrl-C. A second one ends the process."""
-    stop, loop = asyncio.Event(), asyncio.get_running_loop()
-    received: list[int] = []
+    stop, loop = Stop(), asyncio.get_running_loop()
 
     def on_signal(number: int, _: object) -> None:
-        if received:
+        if stop.signal_number:
             os._exit(128 + number)
-        received.append(number)
+        stop.signal_number = number
         loop.call_soon_threadsafe(stop.set)
 
     for number in (signal.SIGINT, signal.SIGTERM):

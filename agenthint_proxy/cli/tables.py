@@ -64,9 +64,17 @@ def _upstream(upstream: Document, now_ms: int) -> tuple[str, str, bool]:
     return f"upstream {upstream['name']}", state + text, upstream["failed_in_a_row"] > 0
 
 
+def _releases(upstream: str, health: Document) -> tuple[str, str, bool]:
+    error = f" ({health['last_error']})" if health["failing"] else ""
+    return f"releases at {upstream}", _deliveries(health) + error, health["failing"]
+
+
+def _deliveries(health: Document) -> str:
+    return _counts({name: health[name] for name in ("sent", "queued", "failed", "dropped")}) or "nothing yet"
+
+
 def overview(status: Document) -> Group:
     reporting, store = status["reporting"], status["store"]
-    reports = _counts({name: reporting[name] for name in ("sent", "queued", "failed", "dropped")})
     skips = f" ({_counts(status['skips'])})" if status["skipped"] else ""
     hints = f"{status['injected']} injected, {status['skipped']} skipped{skips}"
     facts = Table.grid(padding=(0, 2))
@@ -77,8 +85,9 @@ def overview(status: Document) -> Group:
         ("hints", hints if status["enabled"] else "off", False),
         ("cached input", _share(status["tokens"]), False),
         ("strict priority", status["strict_priority"], status["strict_priority"].startswith("refused")),
-        ("reporting", (reports or "nothing yet") if reporting["enabled"] else "off", reporting["failed"]),
+        ("reporting", _deliveries(reporting) if reporting["enabled"] else "off", reporting["failed"]),
         ("last report error", reporting["last_error"], True),
+        *(_releases(name, each) for name, each in status["releases"].items()),
         ("store", store["error"] or store["path"], store["error"]),
         ("call log", status["call_log"]["error"], True),
         ("last relay error", status["last_relay_error"], True),

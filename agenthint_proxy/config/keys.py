@@ -133,6 +133,7 @@ class Limits(Section):
     connect_timeout_ms: Positive = 10_000
     upstream_idle_ms: Count = 0
     upstream_keep_alive_ms: Positive = 4000
+    drain_delay_ms: Count = 3000
     shutdown_grace_ms: Count = 25_000
 
 

@@ -8,6 +8,8 @@ class Router(NamedTuple):
     parent: str | None = None
     priority: str | None = None
     lower_first: bool = False
+    release_path: str | None = None
+    """Where, beside /v1, it is told that a session has ended."""
 
     def priority_value(self, level: int) -> int:
         """An ordinary call (level 2) gets 0, so that other calls rank above or below it."""
@@ -15,7 +17,7 @@ class Router(NamedTuple):
 
 
 PRESETS = {
-    "vllm-router": Router("x-session-id"),
+    "vllm-router": Router("x-session-id", release_path="/finish_session"),
     "vllm": Router("x-session-id", priority="x-vllm-priority", lower_first=True),
     "sglang": Router("x-smg-routing-key", priority="x-override-priority"),
     "dynamo": Router("x-dynamo-session-id", "x-dynamo-parent-session-id", "x-dynamo-request-priority"),

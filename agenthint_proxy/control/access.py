@@ -40,8 +40,11 @@ def _host_is_safe(header: str, allowed: frozenset[str]) -> bool:
 
 class Access:
     def __init__(self, allowed_hosts: list[str]) -> None:
-        self._allowed = frozenset(host.lower().removesuffix(".") for host in allowed_hosts)
         self._token = os.fsencode(control_token())
+        self.allow(allowed_hosts)
+
+    def allow(self, hosts: list[str]) -> None:
+        self._allowed = frozenset(host.lower().removesuffix(".") for host in hosts)
 
     def check_host(self, request: web.BaseRequest) -> None:
         """DNS rebinding needs a name that the attacker's own DNS answers for."""

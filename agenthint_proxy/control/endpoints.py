@@ -5,6 +5,7 @@ import base64
 import hashlib
 import importlib
 import re
+from dataclasses import dataclass
 from functools import cache
 from importlib import resources
 from urllib.parse import unquote
@@ -12,7 +13,6 @@ from urllib.parse import unquote
 import orjson
 from aiohttp import web
 
-from agenthint_proxy.config.keys import Limits
 from agenthint_proxy.control.access import Access
 from agenthint_proxy.control.bodies import Bodies
 from agenthint_proxy.control.events import read_event, session_for
@@ -63,14 +63,23 @@ def _page() -> tuple[str, str]:
     )
 
 
+@dataclass
+class Readiness:
+    is_draining: bool = False
+    is_watched: bool = False
+    """Someone has asked, so there may be a load balancer that needs time to see it change."""
+
+
 class Control:
-    def __init__(self, status: Status, access: Access, limits: Limits) -> None:
-        self._status, self._tracker, self._access, self._limits = status, status.tracker, access, limits
+    def __init__(self, status: Status, access: Access) -> None:
+        self._status, self._tracker, self._access = status, status.tracker, access
+        self.readiness = Readiness()
         self._registry = status.tracker.registry
-        self._hooks, self._bodies = Hooks(status.tracker), Bodies(limits.upload_idle_ms)
+        self._hooks, self._bodies = Hooks(status.tracker), Bodies(status.limits.upload_idle_ms)
         self._endpoints = {
             "": ("GET", self._overview),
             "healthz": ("GET", self._health),
+            "readyz": ("GET", self._ready),
             "sessions": ("GET", self._session),
             "sessions/": ("GET", self._session),
             "calls": ("GET", self._calls),
@@ -84,7 +93,7 @@ class Control:
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         path = request.raw_path.partition("?")[0].removeprefix(PREFIX).strip("/")
         name, slash, argument = path.partition("/")
-        if path != "healthz":
+        if path not in ("healthz", "readyz"):
             self._access.check_control(request)
         if name + slash not in self._endpoints:
             raise Refusal(404, "not_found", f"no such endpoint; GET {PREFIX} gives the status")
@@ -108,6 +117,13 @@ class Control:
     async def _health(self, request: web.BaseRequest, _: str) -> web.Response:
         if "upstreams" in request.query and not all(relay.health.ok for relay in self._status.relays):
             raise Refusal(503, "upstream_failing", "an upstream is failing; the status says which, and why")
+        return _json({"status": "ok"})
+
+    async def _ready(self, request: web.BaseRequest, _: str) -> web.Response:
+        """No upstream or store has a say: all replicas share those, and would be taken out together."""
+        self.readiness.is_watched = True
+        if self.readiness.is_draining:
+            raise Refusal(503, "draining", "this proxy is shutting down")
         return _json({"status": "ok"})
 
     async def _session(self, request: web.BaseRequest, session_id: str) -> web.Response:
@@ -140,12 +156,12 @@ class Control:
         return web.Response(text=html, content_type="text/html", headers=headers)
 
     async def _event(self, request: web.BaseRequest, _: str) -> web.Response:
-        async with self._bodies.read(request, self._limits.max_control_bytes) as body:
+        async with self._bodies.read(request, self._status.limits.max_control_bytes) as body:
             event = read_event(body)
         session = self._tracker.declare(session_for(event, self._tracker), event)
         return _json({"session_id": session.id, "state": session.status.state})
 
     async def _hook(self, request: web.BaseRequest, agent: str) -> web.Response:
-        async with self._bodies.read(request, self._limits.max_hook_bytes) as body:
+        async with self._bodies.read(request, self._status.limits.max_hook_bytes) as body:
             await self._hooks.take(agent, body)
         return _json({})  # an agent reads the answer as the hook's verdict, and this one is "carry on"

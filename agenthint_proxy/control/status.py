@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from agenthint_proxy import __version__
+from agenthint_proxy.config.keys import Limits
 from agenthint_proxy.config.loading import Settings
 from agenthint_proxy.hint import encoding, pi
 from agenthint_proxy.observe.tracker import Tracker
@@ -30,8 +31,13 @@ class Status:
     counters: Counters
     log: Log
     reporting: Callable[[], Document]
+    releases: Callable[[], Document]
     store: Callable[[], Document]
     calls: CallLog
+
+    @property
+    def limits(self) -> Limits:
+        return self.settings.config.limits
 
     def overview(self, limit: int = SESSIONS_SHOWN, containing: str = "", skip: int = 0) -> Document:
         config, counters, registry = self.settings.config, self.counters, self.tracker.registry
@@ -70,6 +76,7 @@ class Status:
             },
             "strict_priority": upstreams[0]["strict_priority"],
             "reporting": self.reporting(),
+            "releases": self.releases(),
             "store": self.store(),
             "call_log": self.calls.health(),
             "last": counters.last_hint and encoding.decode(counters.last_hint),

@@ -43,6 +43,11 @@ def _router(config: Config) -> Router:
     )
 
 
+def routing_key(session_id: str) -> str:
+    """What a router knows a session by."""
+    return header_value(pi.wire_id(session_id))
+
+
 class Composer:
     """Writes for one upstream, whose own configuration it is given."""
 
@@ -84,13 +89,13 @@ class Composer:
     def session_header(self, session_id: str) -> dict[str, str]:
         """What makes the router keep a session on one replica."""
         name = self._router.session
-        return {name: header_value(pi.wire_id(session_id))} if name else {}
+        return {name: routing_key(session_id)} if name else {}
 
     def other_headers(self, hint: Hint) -> dict[str, str]:
         router, session = self._router, hint.session
         headers = self.session_header(session.id)
         if router.parent and session.lineage.parent_id:
-            headers[router.parent] = header_value(pi.wire_id(session.lineage.parent_id))
+            headers[router.parent] = routing_key(session.lineage.parent_id)
         if router.priority and hint.priority:
             headers[router.priority] = str(router.priority_value(hint.priority))
         if self._strict and (name := self._config.strict_priority_token_env):

@@ -56,17 +56,21 @@ def _delays(config: Config) -> Delays:
 
 class Tracker:
     def __init__(self, config: Config, clock: Clock) -> None:
-        self.clock, self._agent_type = clock, config.agent_type or "agent"
-        self._needs_signature = any(
-            DIALECTS[each.dialect].watches_signature for each in (config, *config.upstreams.values())
-        )
+        self.clock = clock
         self.statistics = StatisticsByAgent(
             config.prediction_window, config.prediction_policy or "p90", config.prediction_min_samples
         )
-        self.delays = _delays(config)
-        self.registry = Registry(config.limits.max_sessions, self.delays, self.statistics)
+        self.registry = Registry(config.limits.max_sessions, _delays(config), self.statistics)
         self.index, self.recent_calls = Index(self.registry.get), RecentCalls()
         self.registry.listeners += [self.index.follow, self.recent_calls.follow]
+        self.configure(config)
+
+    def configure(self, config: Config) -> None:
+        self._agent_type, self.delays = config.agent_type or "agent", _delays(config)
+        self._needs_signature = any(
+            DIALECTS[each.dialect].watches_signature for each in (config, *config.upstreams.values())
+        )
+        self.registry.set_delays(self.delays)
 
     def repeats_open_call(self, prompt: Prompt) -> bool:
         found = self.index.by_keys((request_key(prompt.history),), (prompt.system, prompt.tools))
@@ -114,7 +118,7 @@ class Tracker:
             self.registry.commit(Change(parent, now))
 
     def _begin_side_call(self, decision: SideCall, request: Request, now: float) -> Attempt:
-        change = side_calls.begin(decision, request.declared.agent_type, now)
+        change = side_calls.begin(decision, request.declared, now)
         owner = self.registry.commit(change) if change else None
         counters = (max(1, owner.call_index), owner.epoch) if owner else (1, 0)
         return Attempt(CallRecord(SIDE, decision.evidence, *counters, now), owner, decision)

@@ -143,6 +143,11 @@ def response_with_held_head(
     return response
 
 
+def close_after_reply(request: web.BaseRequest) -> None:
+    """As if the client had asked for it, so that the reply's head warns the client off the connection."""
+    request._message = request._message._replace(should_close=True)  # noqa: SLF001
+
+
 def leave_without_writing() -> BaseException:
     """The one exception after which aiohttp adds nothing to a response."""
     return asyncio.CancelledError()

@@ -6,6 +6,7 @@ import errno
 import ipaddress
 import os
 import socket
+import time
 from collections.abc import Awaitable, Callable
 from typing import cast
 
@@ -15,8 +16,9 @@ from yarl import URL
 from agenthint_proxy.config.environment import reachable
 from agenthint_proxy.config.keys import KIB, Config
 from agenthint_proxy.config.loading import ConfigError
+from agenthint_proxy.net.outbound import BAD_ENVIRONMENT, proxy_for
 from agenthint_proxy.relay.aiohttp_internals import ClientConnection
-from agenthint_proxy.relay.silent_connections import CHECK_EVERY, SilentConnections
+from agenthint_proxy.relay.silent_connections import CHECK_EVERY, SilentConnections, close_unless_in_use
 from agenthint_proxy.telemetry.logs import Log
 
 BACKLOG = 4096
@@ -81,23 +83,48 @@ class Listener:
             await asyncio.sleep(self._silent.interval_s)
             self._silent.close_overdue(self._connections)
 
-    async def is_reached_by(self, url: URL) -> bool:
+    async def refuse_loop(self, upstream: str) -> None:
+        try:
+            hops = {"the upstream": URL(upstream), "HTTP(S)_PROXY": proxy_for(URL(upstream))}
+        except ValueError:
+            raise ConfigError(BAD_ENVIRONMENT) from None
+        for name, hop in hops.items():
+            if hop and await self._is_reached_by(hop):
+                raise ConfigError(f"{name} leads back to this proxy, so calls would go round in a loop")
+
+    async def _is_reached_by(self, url: URL) -> bool:
         addresses = [address for address, port in self._bound if port == url.port]
         with contextlib.suppress(OSError):
             found = await asyncio.get_running_loop().getaddrinfo(url.host, url.port) if addresses else []
             return any(_reaches(str(entry[4][0]), address) for entry in found for address in addresses)
         return False
 
-    async def close(self, is_busy: Callable[[], object], grace_s: float) -> None:
-        """Stop listening, give open calls their time, then cut whatever is left."""
+    async def close(self, is_busy: Callable[[], object], grace_s: float, linger_s: float = 0) -> None:
+        """Stop listening, give open calls their time, then cut whatever is left.
+
+        An agent may send its next call just as a reply ends, so idle connections get `linger_s` for that.
+        """
         self._sockets.close()
         self._sweeping.cancel()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(grace_s):
-                while is_busy() or self._has_unsent_bytes():
-                    await asyncio.sleep(DRAIN_POLL_S)
+                await self._close_when_quiet(is_busy, linger_s)
         self._server.pre_shutdown()
         await self._server.shutdown(DRAIN_POLL_S)
+
+    async def _close_when_quiet(self, is_busy: Callable[[], object], linger_s: float) -> None:
+        busy_at, has_closed_idle = time.monotonic(), False
+        while self._connections:
+            if is_busy() or self._has_unsent_bytes():
+                busy_at, has_closed_idle = time.monotonic(), False
+            elif has_closed_idle:  # and no request had just arrived on one of them
+                return
+            elif time.monotonic() - busy_at >= linger_s:
+                for connection in self._connections:
+                    if connection.is_waiting:
+                        close_unless_in_use(connection)
+                has_closed_idle = True
+            await asyncio.sleep(DRAIN_POLL_S)
 
     def _has_unsent_bytes(self) -> bool:
         return any(

@@ -25,12 +25,34 @@ _NAME = re.compile(r"(?i)/+(?:s/[^/?]+/+)?(?:v1/+)?u/([^/?]*)")
 class Relays:
     def __init__(self, config: Config, observer: Observer) -> None:
         self._observer, self._via = observer, f"1.1 agenthint-{secrets.token_hex(4)}"
-        self._by_name = {name: self._relay(name, own) for name, own in config.by_upstream().items()}
+        self._by_name: dict[str, Relay] = {}
+        self._retired: list[Relay] = []
+        self.configure(config)
+
+    def configure(self, config: Config) -> None:
+        """New calls get new relays, and open ones end on the old. After a ConfigError nothing has changed."""
+        by_name = {name: self._relay(name, own) for name, own in config.by_upstream().items()}
+        if not by_name:
+            raise ConfigError("no upstream: give --upstream URL, such as --upstream http://localhost:8000/v1")
+        self._retired += self
+        self._by_name = by_name
+
+    async def close_retired(self) -> None:
+        """Those on which no request is open any more."""
+        for relay in [relay for relay in self._retired if not relay.open_requests]:
+            self._retired.remove(relay)
+            await relay.close()
 
     def _relay(self, name: str, config: Config) -> Relay:
         routes = Routes(config.upstream or "", "" if name == UNNAMED_UPSTREAM else f"/u/{name}")
         observer = self._observer.for_upstream(name, config)
-        health = UpstreamHealth(name, observer.tracker.clock, observer.log)
+        before = self._by_name.get(name)
+        is_same = before and before.config.upstream == config.upstream
+        health = (
+            before.health
+            if before and is_same
+            else UpstreamHealth(name, observer.tracker.clock, observer.log)
+        )
         try:
             return Relay(routes, config, observer, health, self._via)
         except (OSError, ValueError):
@@ -41,10 +63,10 @@ class Relays:
 
     @property
     def open_requests(self) -> int:
-        return sum(relay.open_requests for relay in self)
+        return sum(relay.open_requests for relay in (*self, *self._retired))
 
     async def close(self) -> None:
-        for relay in self:
+        for relay in (*self, *self._retired):
             relay.health.flush_log()
             await relay.close()
 

@@ -37,11 +37,11 @@ class SilentConnections:
                 continue
             if connection.head_began is not None:
                 if now - connection.head_began > self._head_s:
-                    _close(connection)
+                    close_unless_in_use(connection)
             elif connection.waiting_since is None:
                 connection.waiting_since = now
             elif now - connection.waiting_since > self._keep_alive_s:
-                _close(connection)
+                close_unless_in_use(connection)
 
     def make_room(self, connections: list[ClientConnection]) -> None:
         """Every client may need a second file for the upstream. Past that, the longest silent ones go."""
@@ -62,10 +62,10 @@ class SilentConnections:
         # One that has served a call is likelier to be used again than one that owes its head.
         going = sorted(silent[:-SPARED], key=lambda each: each.head_began is None)
         for connection in going[: len(connections) - room + room // 8]:
-            _close(connection)
+            close_unless_in_use(connection)
 
 
-def _close(connection: ClientConnection) -> None:
+def close_unless_in_use(connection: ClientConnection) -> None:
     """Unless a request has just arrived, which the event loop has yet to see."""
     if connection.transport is None:
         return

@@ -47,6 +47,7 @@ def begin(decision: MainCall, request: Request, signature: int | None, now: floa
         _advance(change, decision, request, signature, now)
     session = change.session
     change.set_call(epoch=session.epoch, request_number=session.version)
+    change.add_upstream(request.declared.upstream)
     change.signal_turn(TurnSignal.OVER)
     change.set(
         status=replace(session.status.cleared(Signal.CALL, now), waited=0),

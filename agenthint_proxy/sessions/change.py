@@ -35,6 +35,10 @@ class Change:
         assert self.session.call is not None
         self.set(call=replace(self.session.call, **members))
 
+    def add_upstream(self, name: str) -> None:
+        if name not in self.session.upstreams:
+            self.set(upstreams=(*self.session.upstreams, name))
+
     def signal_turn(self, signal: TurnSignal) -> None:
         self.set(turn=TURNS[signal].get(self.session.turn, self.session.turn))
 

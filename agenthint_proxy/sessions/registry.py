@@ -86,6 +86,12 @@ class Registry:
         if session := self.live.get(session_id):
             self.commit(signalled(session, Signal.END, now))
 
+    def set_delays(self, delays: Delays) -> None:
+        if delays != self._delays:
+            self._delays = delays
+            for session in self._sessions.values():
+                self._schedule(session)
+
     def run_next_timer(self, now: float) -> bool:
         """False when none is due."""
         if not self._timers or self._timers[0][0] > now:

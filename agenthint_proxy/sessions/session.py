@@ -113,6 +113,9 @@ class Session(Struct, frozen=True, gc=False):
     long_gaps: tuple[float, ...] | None = None
     """Its share of the adaptive TTL; see `prediction/adaptive_ttl.py`."""
 
+    upstreams: tuple[str, ...] = ()
+    """The names of those that have served it."""
+
     open_requests: int = 0
     side_calls: int = 0
     """Completed since the last main call, or since a compaction was declared to start."""

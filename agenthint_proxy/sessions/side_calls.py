@@ -4,21 +4,23 @@ from msgspec.structs import replace
 
 from agenthint_proxy.facts.phrases import Phrases, first_phrase, sample_phrases
 from agenthint_proxy.facts.reply import Outcome, Reply
+from agenthint_proxy.facts.request import Declarations
 from agenthint_proxy.sessions.change import Change
 from agenthint_proxy.sessions.decision import SideCall
 from agenthint_proxy.sessions.fingerprints import PHRASES_PER_REPLY
 from agenthint_proxy.sessions.session import Session
 
 
-def begin(decision: SideCall, agent_type: str, now: float) -> Change | None:
+def begin(decision: SideCall, declared: Declarations, now: float) -> Change | None:
     """The change to its owner, if it has one."""
     if len(decision.subjects) == 1:
         change = Change(decision.subjects[0], now)
     elif decision.declared_id:
-        change = Change.of_new_session(decision.declared_id, agent_type, now)
+        change = Change.of_new_session(decision.declared_id, declared.agent_type, now)
     else:
         return None
     change.set(open_requests=change.session.open_requests + 1)
+    change.add_upstream(declared.upstream)
     return change
 
 

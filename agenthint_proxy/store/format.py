@@ -80,6 +80,7 @@ class StoredSession(Struct, omit_defaults=True):
     open_tools: tuple[tuple[str, str], ...] = ()
     rewrite_declared: bool = False
     long_gaps: Scores | None = None
+    upstreams: tuple[str, ...] = ()
     written_by: str | None = None
     """The proxy that has its call open or failed; see `proxies.py`."""
 
@@ -140,6 +141,7 @@ def dump_session(session: Session, unix_offset: float = 0, proxy: str | None = N
         open_tools=tuple([(tool.call_id, tool.name) for tool in status.tools]),
         rewrite_declared=session.compaction in (Compaction.COUNTED, Compaction.COUNTED_EARLY),
         long_gaps=session.long_gaps,
+        upstreams=session.upstreams,
         written_by=proxy if call and (call.is_open or call.failed) else None,
         heard=kept.reply_digests + b"".join(kept.response_ids),
         phrases=kept.questions,
@@ -180,6 +182,7 @@ def load_session(data: bytes, unix_offset: float = 0, running: Container[str | N
         fingerprints=_load_fingerprints(stored),
         compaction=Compaction.COUNTED if stored.rewrite_declared else Compaction.NONE,
         long_gaps=stored.long_gaps,
+        upstreams=stored.upstreams,
     )
 
 

@@ -53,8 +53,6 @@ class Log:
     def __init__(self, level: str = "info", stream: TextIO | None = None) -> None:
         self.faults: Counter[str] = Counter()
         self.last_fault: str | None = None
-        self._levels = LEVELS[LEVELS.index(level) :] if stream else ()
-        self.verbose = "debug" in self._levels
         self._lines: queue.Queue[dict[str, Any] | None] = queue.Queue(QUEUE_LIMIT)
         self._writer = None
         if stream:
@@ -62,6 +60,11 @@ class Log:
                 target=self._write, args=(stream, _renderer(stream.isatty())), daemon=True
             )
             self._writer.start()
+        self.set_level(level)
+
+    def set_level(self, level: str) -> None:
+        self._levels = LEVELS[LEVELS.index(level) :] if self._writer else ()
+        self.verbose = "debug" in self._levels
 
     def __call__(self, level: str, event: str, **fields: object) -> None:
         if level in self._levels:

@@ -53,7 +53,7 @@ async def test_serve_goes_on_through_hangups(serve):
     response = await open_stream(world, gate)
     for count in (1, 2):
         world.process.send_signal(signal.SIGHUP)
-        await until(lambda count=count: world.output().count("SIGHUP") == count or world.process.poll())
+        await until(lambda count=count: world.output().count("reloaded") == count or world.process.poll())
     gate.set()
     assert await response.read() == b"".join(EVENTS[1:])
     assert (await world.send()).response.status == 200

@@ -1,0 +1,39 @@
+"""Where every request arrives. It is checked, and handed to the control API or to an upstream's relay."""
+
+from aiohttp import web
+
+from agenthint_proxy.control.access import Access
+from agenthint_proxy.control.endpoints import Control, is_control
+from agenthint_proxy.control.status import Status
+from agenthint_proxy.net.refusal import Refusal
+from agenthint_proxy.relay.aiohttp_internals import close_after_reply
+
+
+class Dispatcher:
+    def __init__(self, status: Status) -> None:
+        self.access = Access(status.settings.config.allowed_hosts)
+        self.control = Control(status, self.access)
+        self._status = status
+
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        target = request.raw_path
+        if self.control.readiness.is_draining:
+            close_after_reply(request)
+        try:
+            if target.startswith("/"):  # any other form names the upstream, which the relay checks
+                self.access.check_host(request)
+            if is_control(target):
+                return await self.control.handle(request)
+            self.access.check_relayed(request)
+            return await self._status.relays.choose(request).handle(request)
+        except Refusal as refusal:
+            if not is_control(target):
+                self._note(refusal)
+            return refusal.response()
+
+    def _note(self, refusal: Refusal) -> None:
+        counters = self._status.counters
+        counters.relay_errors[refusal.code] += 1
+        counters.last_relay_error, counters.last_relay_error_at = str(refusal), self._status.tracker.clock()
+        is_routine = refusal.status == 426 or refusal.is_upstreams_fault  # its health logs those
+        self._status.log("debug" if is_routine else "warning", str(refusal), status=refusal.status)

@@ -1,0 +1,64 @@
+"""Tells each router that served a session when it has ended, so that the router stops counting it."""
+
+import asyncio
+from collections.abc import Container
+from typing import Any
+
+from yarl import URL
+
+from agenthint_proxy.config.keys import Config
+from agenthint_proxy.config.routers import PRESETS
+from agenthint_proxy.hint.composer import routing_key
+from agenthint_proxy.sessions.lifecycle import State
+from agenthint_proxy.sessions.session import Session
+from agenthint_proxy.telemetry.delivery import Delivery, Post, Recipient
+from agenthint_proxy.telemetry.logs import Log
+
+TIMEOUT_MS, MAX_RETRIES, QUEUE_LIMIT = 3000, 2, 10_000
+
+
+def _router(config: Config) -> Recipient | None:
+    """None when this upstream is not sent a session's id, or cannot release one."""
+    path = PRESETS[config.router].release_path if config.router and config.enabled else None
+    if path is None:
+        return None
+    base = URL(config.upstream or "")
+    url = base.with_path(base.raw_path.rstrip("/").removesuffix("/v1") + path, encoded=True, keep_query=True)
+    return Recipient(url, config.router_token_env, TIMEOUT_MS, MAX_RETRIES, QUEUE_LIMIT, config.limits)
+
+
+def _is_over(session: Session) -> bool:
+    """A request that is still open may yet reach the router, and pin the session again."""
+    return session.status.state is State.FINALIZE and not session.open_requests
+
+
+class Releaser:
+    def __init__(self, config: Config, live_ids: Container[str], log: Log) -> None:
+        self._live_ids, self._log = live_ids, log
+        self._deliveries: dict[str, Delivery] = {}  # one each, so that a dead router holds up no other
+        self._releasing: set[str] = set()
+        self.configure(config)
+
+    def configure(self, config: Config) -> None:
+        routers = {name: router for name, own in config.by_upstream().items() if (router := _router(own))}
+        self._releasing = set(routers)
+        for name, router in routers.items():
+            delivery = Delivery(router, f"a release at the upstream {name}", "releaser", self._log)
+            self._deliveries.setdefault(name, delivery).recipient = router
+
+    def health(self) -> dict[str, dict[str, Any]]:
+        """By upstream."""
+        return {name: each.health() for name, each in self._deliveries.items() if name in self._releasing}
+
+    def follow(self, old: Session | None, new: Session | None) -> None:
+        """A session that may be alive in another proxy is left to that one."""
+        if not (old and new and _is_over(new)) or new.dormant or _is_over(old):
+            return
+        session_id = new.id
+        # If it goes on before this is sent, a release would cost it its pin.
+        post = Post(b"", (("session_id", routing_key(session_id)),), lambda: session_id in self._live_ids)
+        for name in self._releasing.intersection(new.upstreams):
+            self._deliveries[name].add(post)
+
+    async def close(self) -> None:
+        await asyncio.gather(*(delivery.close() for delivery in self._deliveries.values()))
