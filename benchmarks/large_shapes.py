@@ -87,6 +87,14 @@ def requests(api):
         "tool arguments": lambda: of(hello, _tool_call(api, array(b"[]", 2 * MB))),
         "1 MB of tool arguments": lambda: of(hello, *[_tool_call(api, array(b"[]", 330_000))] * 3),
         "many tools": lambda: of(hello, more=b',"tools":%b' % array(b"{}", 2 * MB)),
+        "a deep tool": lambda: of(hello, more=b',"tools":[{"x":%b}]' % array(b"[[]]", 200_000)),
+        "a system text of numbers": lambda: of(
+            b'{"role":"system","content":%b}' % text(b"1a 2:M", 40 * MB), hello
+        ),
+        "99,000 system messages": lambda: of(
+            *(b'{"role":"system","content":"%d%b"}' % (number, b"x" * 500) for number in range(99_000)), hello
+        ),
+        "a large parameter": lambda: of(hello, more=b',"thinking":%b' % array(b'{"b":1,"a":[]}', 65_000)),
         "many instructions": lambda: of(
             hello, more=b',"system":%b,"instructions":%b' % ((array(b"{}", 600_000),) * 2)
         ),

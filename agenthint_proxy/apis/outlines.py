@@ -1,7 +1,7 @@
 """Makes a request's outline. Its tools and system text are parsed only when they are new."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import orjson
 from msgspec import Raw, Struct
@@ -23,6 +23,7 @@ from agenthint_proxy.facts.outline import HASH_SIZE, Opening, Outline, Tools
 REMEMBERED_BYTES = MIB
 MAX_NAMED_TOOLS, MAX_NAMED_BYTES = 2048, MIB
 MAX_MODEL_BYTES = KIB
+MAX_SPANNED_CHARACTERS = 2_000_000  # a change further into the system text is found, but not its place
 
 _SCHEMAS = ("parameters", "input_schema", "output_schema")
 _NOT_RENDERED = ("cache_control", "authorization", "headers")
@@ -35,6 +36,7 @@ class _SystemMessage(Struct):
 
 
 _system_message, _list, _name = Decoder(_SystemMessage), Decoder(list[Raw]), Decoder(str)
+_content: Decoder[Content] = Decoder(cast(type[Content], Content))
 
 
 class Outliner:
@@ -96,16 +98,23 @@ class Outliner:
     def _read_opening(self, instructions: Raw, leading: list[Raw]) -> tuple[Opening, int]:
         if is_slow([instructions, *leading]):
             leave_loop()
-        said = _system_message(b'{"content":%b}' % instructions).content if instructions else None
-        lifetime = exact.lifetime([part.cache_control for part in content.parts_of(said)])
-        texts, tools = [content.text_of(said)], Tools()
+        text, digest, lifetime = _read_instructions(instructions)
+        texts, room, tools = [text], MAX_SPANNED_CHARACTERS - len(text), Tools()
         for message in map(_system_message, leading):
-            texts.append(content.text_of(message.content))
+            texts.append(content.text_of(message.content)[:room])
+            room -= len(texts[-1])
             if message.tools and not tools.digests:
                 tools = self._tools_of(message.tools)[0]
             pace()
-        digest = int.from_bytes(exact.text_digest(texts[0]))
         return Opening(digest, self._spans.of("".join(texts)), tools), lifetime
+
+
+def _read_instructions(raw: Raw) -> tuple[str, int, int]:
+    """Their text as far as it is spanned, a digest of all of it, and the lifetime that they ask for."""
+    parts = content.parts_of(_content(raw) if raw else None)
+    text = "".join([part.text or "" for part in parts])
+    lifetime = exact.lifetime([part.cache_control for part in parts])
+    return text[:MAX_SPANNED_CHARACTERS], int.from_bytes(exact.text_digest(text)), lifetime
 
 
 def _read_tools(raw: Raw) -> tuple[Tools, int]:

@@ -26,7 +26,7 @@ _STAMP = re.compile(
       | [0-9]{0,3}[-/][0-9]{1,2}[-/][0-9]                       # a date in figures
       | [0-9]?(?:st|nd|rd|th)?,?\ (?:[A-Za-z]{3,9},?\ )?20[0-9]{2}  # or in words
       | [0-9a-f-]{9}                                            # a Unix time, or a long id
-    )[-+:.,/0-9a-fTZ\ ]{0,32}""",
+    )(?:[0-9a-f]|[-+:.,/T\ ]{1,2}[0-9]){0,32}""",
     re.VERBOSE,
 )
 

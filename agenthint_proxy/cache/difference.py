@@ -70,7 +70,7 @@ def _in_system(old: Outline, new: Outline, both_whole: bool) -> Explanation | No
     return Explanation(Cause.SYSTEM_CHANGED, where=Where("system", offset=offset), volatile=volatile)
 
 
-def _first_difference(old: Opening, new: Opening) -> tuple[int, bool]:
+def _first_difference(old: Opening, new: Opening) -> tuple[int | None, bool]:
     before = old.each_span()
     for number, (was, now) in enumerate(zip_longest(before, new.each_span())):
         if was and now and was.exact == now.exact:
@@ -81,7 +81,7 @@ def _first_difference(old: Opening, new: Opening) -> tuple[int, bool]:
         only_values = was is not None and was.wording == now.wording
         new_stamp = now.stamp != NO_STAMP and all(span.stamp != now.stamp for span in before)
         return offset, only_values or new_stamp
-    return 0, False  # the same text, in other roles or other messages
+    return None, False  # the spans are the same, and their roles or messages are not
 
 
 def _in_parameters(old: str, new: str) -> Explanation | None:

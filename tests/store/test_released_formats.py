@@ -48,6 +48,8 @@ async def test_every_kind_of_conversation_in_format_1_goes_on(start, tmp_path):
     assert sent["chat"].hint["prediction"]["latency_ms"] == 250
     assert sent["chat"].hint["prediction"]["next_action"]["tools"][0]["name"] == "bash"
     assert (sent["fork"].parent, sent["fork"].hint["session"]["derivation"]["fork_point"]) == (IDS["chat"], 4)
+    resumed = (await world.session(IDS["chat"]))["calls"][-1]
+    assert resumed["cache"]["cause"] == "first_call"  # format 1 has no outline, so no change is claimed
     store = (await world.get())["store"]
     assert (store["restored"], store["damaged"], store["ok"]) == (len(IDS), 0, True)
     with contextlib.closing(sqlite3.connect(path)) as db:
