@@ -126,7 +126,7 @@ class Rig:
             session, api, request(api, history, **change | (both or {})), upstream, layout
         )
         calls = json.loads(fetch(f"{self.proxy}/agenthint/sessions/{session}"))["calls"]
-        return convert(calls[-1]["cache"], Explanation), min(earlier, tokens) - (tokens - computed)
+        return convert(calls[-1]["cache"], Explanation), max(0, min(earlier, tokens) - (tokens - computed))
 
 
 def wait_for(rig, upstream, model):

@@ -4,7 +4,6 @@ Unlike `content.py` it keeps every character. It leaves out how the JSON is spel
 and members that it does not know.
 """
 
-import contextlib
 import re
 from collections.abc import Iterable
 from operator import attrgetter
@@ -16,7 +15,7 @@ from msgspec import Raw, Struct
 from xxhash import xxh3_64, xxh3_64_digest
 
 from agenthint_proxy.apis.content import MAX_COMPARED_CHARACTERS, Content, parts_of
-from agenthint_proxy.apis.decoding import Decoder, first_byte
+from agenthint_proxy.apis.decoding import QUICK_BYTES, Decoder, first_byte
 from agenthint_proxy.apis.pacing import SLICE_BYTES, pace
 from agenthint_proxy.facts.history import FROM_MODEL, HUMAN, SYSTEM, TEXT, Piece
 from agenthint_proxy.facts.outline import BY_MODEL, HASH_SIZE, INSTRUCTS, OTHER, SUMMARISES
@@ -46,11 +45,14 @@ def value(raw: Raw) -> bytes | None:
     """A digest of any JSON value. None for one that says no more than its absence would."""
     if not raw:
         return None
-    spelled: bytes | Raw = raw
-    if len(raw) <= MAX_COMPARED_CHARACTERS:
+    if len(raw) > QUICK_BYTES:
         pace()
-        with contextlib.suppress(orjson.JSONDecodeError, orjson.JSONEncodeError):
-            spelled = orjson.dumps(orjson.loads(memoryview(raw)), option=orjson.OPT_SORT_KEYS)
+        if len(raw) > MAX_COMPARED_CHARACTERS:
+            return xxh3_64_digest(raw)
+    try:
+        spelled = orjson.dumps(orjson.loads(memoryview(raw)), option=orjson.OPT_SORT_KEYS)
+    except (orjson.JSONDecodeError, orjson.JSONEncodeError):
+        return xxh3_64_digest(raw)
     return None if spelled in _NOTHING else xxh3_64_digest(spelled)
 
 
@@ -60,7 +62,7 @@ def values(members: Iterable[Raw]) -> list[Any]:
 
 def _attached(raw: Raw) -> bytes | None:
     """A large image or file is hashed as it came, and never decoded."""
-    if len(raw) <= SLICE_BYTES // 16:
+    if len(raw) <= QUICK_BYTES:
         return value(raw)
     if first_byte(raw) == b"{":
         attachment = _attachment(raw)

@@ -2,13 +2,13 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from itertools import islice, zip_longest
 
 from agenthint_proxy.cache.explanation import Cause, Explanation, Where
 from agenthint_proxy.facts.outline import (
     BY_MODEL,
     HASH_SIZE,
     NO_STAMP,
+    SPAN_SIZE,
     SUMMARISES,
     Opening,
     Outline,
@@ -71,17 +71,19 @@ def _in_system(old: Outline, new: Outline, both_whole: bool) -> Explanation | No
 
 
 def _first_difference(old: Opening, new: Opening) -> tuple[int | None, bool]:
-    before = old.each_span()
-    for number, (was, now) in enumerate(zip_longest(before, new.each_span())):
-        if was and now and was.exact == now.exact:
-            continue
-        offset = next(islice(span_bounds(), number, None))[0]
-        if now is None:
-            return offset, False
-        only_values = was is not None and was.wording == now.wording
-        new_stamp = now.stamp != NO_STAMP and all(span.stamp != now.stamp for span in before)
-        return offset, only_values or new_stamp
+    for at, (offset, _) in zip(range(0, max(len(old.spans), len(new.spans)), SPAN_SIZE), span_bounds(), strict=False):
+        if old.spans[at : at + HASH_SIZE] != new.spans[at : at + HASH_SIZE]:
+            return offset, _is_volatile(old, new, at // SPAN_SIZE)
     return None, False  # the spans are the same, and their roles or messages are not
+
+
+def _is_volatile(old: Opening, new: Opening, number: int) -> bool:
+    """Only the span's numbers and ids differ, or it has a stamp that has not merely moved into it."""
+    was, now = old.span(number), new.span(number)
+    if not now.exact or was.wording == now.wording:
+        return bool(now.exact)
+    later = range(number, len(old.spans) // SPAN_SIZE)
+    return now.stamp != NO_STAMP and all(old.span(each).stamp != now.stamp for each in later)
 
 
 def _in_parameters(old: str, new: str) -> Explanation | None:

@@ -26,7 +26,7 @@ class Span(NamedTuple):
     """Of the first time, date or random id in it; `NO_STAMP` when there is none."""
 
 
-NO_STAMP = bytes(2)
+SPAN_SIZE, NO_STAMP = 8, bytes(2)
 
 
 def span_bounds() -> Iterator[tuple[int, int]]:
@@ -55,12 +55,10 @@ class Opening(Struct, frozen=True, gc=False, omit_defaults=True):
     tools: Tools = Tools()
     """Those that the messages offer."""
 
-    def each_span(self) -> list[Span]:
-        spans = self.spans
-        return [
-            Span(spans[at : at + 4], spans[at + 4 : at + 6], spans[at + 6 : at + 8])
-            for at in range(0, len(spans), 8)
-        ]
+    def span(self, number: int) -> Span:
+        """Past the text's end, its digests are empty."""
+        span = self.spans[number * SPAN_SIZE : (number + 1) * SPAN_SIZE]
+        return Span(span[:HASH_SIZE], span[HASH_SIZE:-2], span[-2:])
 
 
 class Outline(Struct, frozen=True, gc=False, omit_defaults=True):
