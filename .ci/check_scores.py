@@ -27,6 +27,10 @@ def shortfalls(data):
     placed = last_line_of(data / "tools/replay.py", "-v", *sorted(data.glob("traces/*.jsonl")))
     yield from (f"{name} is under {least}" for name, least in AT_LEAST.items() if placed[name] < least)
 
+    causes = last_line_of("-m", "benchmarks.cache_causes", data)
+    if causes["wrong"] or causes["false_alarms"] or not causes["changes"]:
+        yield "a change to a prompt got the wrong cause or place, or a harmless one got a cause"
+
     weka, pi = (
         last_line_of("-m", "benchmarks.predictions", "--json", data / f"timing/{name}.jsonl")
         for name in ("weka-claude-code", "pi-sessions")

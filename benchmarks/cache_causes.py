@@ -57,11 +57,7 @@ def pairs_in_run(run):
 
 async def explained_in_trace(rows):
     """Through all of the proxy's inference. The recorded usage is scripted, so it is withheld."""
-    proxy, observations, records = Direct(), {}, []
-    proxy.tracker.recent_calls.add = lambda _, record, add=proxy.tracker.recent_calls.add: (
-        records.append(record),
-        add(_, record),
-    )
+    proxy, observations = Direct(), {}
     for _, edge, at in sorted(
         (row[edge], edge, at) for at, row in enumerate(rows) for edge in ("t", "t_end")
     ):
@@ -70,11 +66,11 @@ async def explained_in_trace(rows):
             api, headers = api_at(row["path"].partition("?")[0]), CIMultiDict(row["headers"])
             observations[at] = (await proxy.observer.observe(api, headers, row["body"].encode(), None))[1]
         elif observation := observations.pop(at):
-            observation.reply_started(row["status"], "")
+            observation.reply_started(row["status"], {})
             observation.take(row["response"].replace('"usage"', '"withheld"').encode(), not row.get("ended"))
             observation.end(Outcome.ABANDONED if row.get("ended") else None)
     assert not proxy.log.faults, proxy.log.last_fault
-    return [record.cache for record in records if record.cache]
+    return [record.cache for record in proxy.tracker.recent_calls.finished if record.cache]
 
 
 def describe(explanation):

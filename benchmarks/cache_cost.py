@@ -11,7 +11,7 @@ import tracemalloc
 
 from multidict import CIMultiDict
 
-from agenthint_proxy.apis import api_at, prompt_readers
+from agenthint_proxy.apis import api_at
 from benchmarks.traffic import Conversation, reply_events, said
 from tests.support import wire
 from tests.support.direct import Direct
@@ -27,8 +27,8 @@ CONVERSATIONS, WARM_UP, CALLS = 40, 4, 16
 
 def proxy(explains):
     direct = Direct()
-    if not explains:  # readers with nobody to tell of a fault make no exact digests, and so no outline
-        direct.observer._prompts = prompt_readers(100_000, None)  # noqa: SLF001
+    for name in () if explains else wire.APIS:
+        direct.observer._prompts[name].__self__._exactly = None  # noqa: SLF001 - so there is no outline
     return direct
 
 
@@ -48,18 +48,20 @@ def go_on(conversation):
     conversation._extend(said(0, conversation._call_id))  # noqa: SLF001
 
 
-async def added_ms(shape):
+async def cpu_ms(shape):
     """Both proxies get each request, and take turns to go first."""
-    proxies, rounds = [proxy(False), proxy(True)], []
+    proxies, rounds, without = [proxy(False), proxy(True)], [], []
     for number in range(CONVERSATIONS):
-        conversation, added = Conversation(steps=46, events=0, **shape), []
+        conversation, added = Conversation(steps=39, events=0, **shape), []
         for _ in range(WARM_UP + CALLS):
             body, order = conversation.body(), (0, 1) if number % 2 else (1, 0)
             taken = {at: await call(proxies[at], conversation, body) for at in order}
             added.append(taken[1] - taken[0])
+            without.append(taken[0])
             go_on(conversation)
         rounds.append(statistics.mean(added[WARM_UP:]))
-    return statistics.median(map(statistics.mean, zip(rounds[::2], rounds[1::2], strict=True))) / 1e6, len(body)
+    both_orders = map(statistics.mean, zip(rounds[::2], rounds[1::2], strict=True))
+    return statistics.median(without) / 1e6, statistics.median(both_orders) / 1e6, len(body)
 
 
 async def session_bytes(explains, shape):
@@ -79,11 +81,14 @@ async def session_bytes(explains, shape):
 
 
 async def main():
-    print("| Requests | Size | CPU a call | Memory a session |\n|---|--:|--:|--:|")
+    print("| Requests | Size | CPU without | CPU added | Memory added |\n|---|--:|--:|--:|--:|")
     for name, shape in SHAPES.items():
-        ms, size = await added_ms(shape)
+        without, added, size = await cpu_ms(shape)
         memory = await session_bytes(True, shape) - await session_bytes(False, shape)
-        print(f"| {name} | {size // 1000} KB | {ms:.3f} ms | {memory / 1000:.1f} KB |", flush=True)
+        print(
+            f"| {name} | {size // 1000} KB | {without:.2f} ms | {added:.3f} ms | {memory / 1000:.1f} KB |",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

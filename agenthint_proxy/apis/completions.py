@@ -14,6 +14,7 @@ from typing import Any
 from msgspec import Raw, Struct
 from xxhash import xxh3_64_intdigest
 
+from agenthint_proxy.apis import parameters
 from agenthint_proxy.apis.base import Assembler, Endpoint, Output, is_failure
 from agenthint_proxy.apis.chat import MAX_CHOICES
 from agenthint_proxy.apis.decoding import Decoder
@@ -25,6 +26,7 @@ from agenthint_proxy.config.keys import KIB
 from agenthint_proxy.facts.flat_text import JOINT, FlatText, extend_chain, without_joint
 from agenthint_proxy.facts.history import HUMAN, Piece, history_of
 from agenthint_proxy.facts.ids import model_name_from
+from agenthint_proxy.facts.outline import Outline
 from agenthint_proxy.facts.request import Prompt, ReplyForm
 
 SLICE = 32 * KIB
@@ -38,7 +40,7 @@ _JOINT_AT_END = re.compile(JOINT + rb"\Z")
 _NAMED_ID = "token_id:"  # vLLM's `return_tokens_as_token_ids`
 
 
-class Request(Struct, gc=False):
+class Request(parameters.Parameters, gc=False):
     prompt: str | list[Raw] | None = None
     model: str | None = None
     max_tokens: float | None = None
@@ -175,6 +177,12 @@ class CompletionReader:
             tools=0,
             max_tokens=None if limit is None else int(min(max(limit, -1), 2**31)),
             model=model_name_from(request.model or ""),
+            outline=Outline(
+                xxh3_64_intdigest((request.model or "").encode()),
+                parameters=parameters.digests(request),
+                lifetime_s=parameters.lifetime(request),
+                flat=whole,
+            ),
             flat=text,
             flat_reply=ReplyForm(in_token_ids=ids is not None, echo=whole if request.echo else None),
         )

@@ -5,24 +5,28 @@ and members that it does not know.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from operator import attrgetter
 from typing import Any
 
 import msgspec
 import orjson
 from msgspec import Raw, Struct
-from xxhash import xxh3_64, xxh3_64_digest
+from xxhash import xxh3_64, xxh3_64_digest, xxh3_64_intdigest
 
 from agenthint_proxy.apis.content import MAX_COMPARED_CHARACTERS, Content, parts_of
 from agenthint_proxy.apis.decoding import QUICK_BYTES, Decoder, first_byte
 from agenthint_proxy.apis.pacing import SLICE_BYTES, pace
+from agenthint_proxy.apis.recent import Recent
 from agenthint_proxy.facts.history import FROM_MODEL, HUMAN, SYSTEM, TEXT, Piece
 from agenthint_proxy.facts.outline import BY_MODEL, HASH_SIZE, INSTRUCTS, OTHER, SUMMARISES
 
 DEFAULT_LIFETIME_S = 300
 MAX_MARKER_BYTES = 256
 SUMMARY_LABEL = 300  # a summary says what it is within this many characters
+REMEMBERED_MESSAGES = 2048
+
+FaultHandler = Callable[[Exception], None]
 
 _NOTHING = (b"null", b'""', b"[]", b"{}", b"false")
 _TTL = re.compile(rb'"([1-9][0-9]{0,4})([smh])"')
@@ -100,9 +104,29 @@ def content(said: Content, markers: list[Raw]) -> list[Any]:
     return rendered
 
 
-def message_digest(rendered: object, pieces: list[Piece]) -> bytes:
-    """`pieces` are the same message's, and tell what kind it is."""
-    return _kind(pieces) + xxh3_64_digest(_encode(rendered))[1:HASH_SIZE]
+class MessageDigests:
+    """Each message is parsed at several calls, while it is among the last few, and is digested once."""
+
+    def __init__(self, rendered: Callable[[Any, list[Raw]], object], on_fault: FaultHandler) -> None:
+        self._rendered, self._on_fault = rendered, on_fault
+        self._known: Recent[tuple[bytes, int]] = Recent(REMEMBERED_MESSAGES)
+
+    def of(self, raw: Raw, message: object, pieces: list[Piece]) -> tuple[bytes, int]:
+        """The digest of a message given in its three forms, and the lifetime that it asks for.
+
+        The digest is empty after a failure, which must not end the reading of the request.
+        """
+        key = xxh3_64_intdigest(raw)
+        if (known := self._known.get(key)) is None:
+            markers: list[Raw] = []
+            try:
+                digest = xxh3_64_digest(_encode(self._rendered(message, markers)))
+                known = _kind(pieces) + digest[1:HASH_SIZE], lifetime(markers) if markers else 0
+            except Exception as error:
+                self._on_fault(error)
+                return b"", 0
+            self._known.put(key, known)
+        return known
 
 
 def _kind(pieces: list[Piece]) -> bytes:

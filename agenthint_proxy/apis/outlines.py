@@ -20,14 +20,13 @@ from agenthint_proxy.config.keys import KIB, MIB
 from agenthint_proxy.facts.ids import model_name_from, tool_name_from
 from agenthint_proxy.facts.outline import HASH_SIZE, Opening, Outline, Tools
 
-REMEMBERED_BYTES = MIB
+REMEMBERED_BYTES = MIB // 2
 MAX_NAMED_TOOLS, MAX_NAMED_BYTES = 2048, MIB
 MAX_MODEL_BYTES = KIB
 MAX_SPANNED_CHARACTERS = 2_000_000  # a change further into the system text is found, but not its place
 
 _SCHEMAS = ("parameters", "input_schema", "output_schema")
 _NOT_RENDERED = ("cache_control", "authorization", "headers")
-_NO_OPENING = Opening()
 
 
 class _SystemMessage(Struct):
@@ -67,9 +66,8 @@ class Outliner:
         outline = Outline(
             model,
             tools,
-            _NO_OPENING,
-            read.exact,
-            parameters.digests(envelope.parameters),
+            messages=read.exact,
+            parameters=parameters.digests(envelope.parameters),
             held=xxh3_64_intdigest(previous.encode()) if previous else 0,
             in_conversation=bool(envelope.conversation),
         )
@@ -114,7 +112,7 @@ def _read_instructions(raw: Raw) -> tuple[str, int, int]:
     parts = content.parts_of(_content(raw) if raw else None)
     text = "".join([part.text or "" for part in parts])
     lifetime = exact.lifetime([part.cache_control for part in parts])
-    return text[:MAX_SPANNED_CHARACTERS], int.from_bytes(exact.text_digest(text)), lifetime
+    return text[:MAX_SPANNED_CHARACTERS], int.from_bytes(exact.text_digest(text)) if text else 0, lifetime
 
 
 def _read_tools(raw: Raw) -> tuple[Tools, int]:

@@ -1,5 +1,6 @@
 """The members of a request, beside its tools and text, that bear on the prompt cache."""
 
+from itertools import compress
 from operator import attrgetter
 
 from msgspec import Raw, Struct
@@ -54,11 +55,11 @@ _DEFAULTS = {
 def digests(parameters: Parameters) -> str:
     """See `Outline.parameters`. One that spells out its default counts as absent."""
     listed = []
-    for name, raw in zip(COMPARED, _compared(parameters), strict=True):
-        if raw:
-            digest = b"off" if first_byte(raw) == b"f" else exact.value(raw)  # here `false` is not absence
-            if digest and digest not in _DEFAULTS.get(name, ()):
-                listed.append(f"{name}={digest[:HASH_SIZE].hex()}")
+    for name in compress(COMPARED, _compared(parameters)):
+        raw = getattr(parameters, name)
+        digest = b"off" if first_byte(raw) == b"f" else exact.value(raw)  # here `false` is not absence
+        if digest and digest not in _DEFAULTS.get(name, ()):
+            listed.append(f"{name}={digest[:HASH_SIZE].hex()}")
     return " ".join(listed)
 
 

@@ -11,7 +11,7 @@ import re
 import secrets
 from array import array
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
@@ -25,6 +25,7 @@ from agenthint_proxy.apis.bookmarks import WORTH_SKIPPING, Bookmark, Bookmarks, 
 from agenthint_proxy.apis.content import Content
 from agenthint_proxy.apis.decoding import QUICK_BYTES, QUICK_VALUES, Decoder, first_byte, is_present, is_slow
 from agenthint_proxy.apis.errors import TooLarge, Unreadable
+from agenthint_proxy.apis.exact import FaultHandler, MessageDigests
 from agenthint_proxy.apis.outlines import Outliner
 from agenthint_proxy.apis.pacing import leave_loop, pace
 from agenthint_proxy.apis.recent import Recent
@@ -40,8 +41,6 @@ REMEMBERED_BYTES = 8 * MIB  # of blocks, and of bookmarks; forgetting only costs
 PIECES_PER_MESSAGE = 2  # on average, at the limit on messages
 # Text for the decisions that digests cannot make: characters of a message, and pieces of a run of them.
 KEPT_CHARACTERS, KEPT_PIECES = 2 * MIB, 256
-
-FaultHandler = Callable[[Exception], None]
 
 _COUNT_SIZE = array("I").itemsize
 _PLACEHOLDER = b'{"%b":0}' % secrets.token_hex(8).encode()
@@ -89,38 +88,34 @@ def _clipped(pieces: list[Piece]) -> list[Piece]:
 
 
 def _parse(
-    api: Api[Any], messages: list[Raw], opening: bool, on_fault: FaultHandler | None = None
+    api: Api[Any], messages: list[Raw], opening: bool, exactly: MessageDigests | None = None
 ) -> tuple[list[Piece], Digested]:
-    """System text is no part of the history. That which opens the request is digested, to be split off.
-
-    Exact digests are made only for a caller with an `on_fault`, as their failure must not end the reading.
-    """
+    """System text is no part of the history. That which opens the request is digested, to be split off."""
     parsed: list[Piece] = []
-    markers: list[Raw] = []
-    counts, exactly = [], b""
-    for message in api.message.all(messages):
+    counts, digests, shortest = [], b"", 0
+    for raw, message in zip(messages, api.message.all(messages), strict=True):
         pieces = api.pieces([message])
-        if on_fault:
-            try:
-                exactly += exact.message_digest(api.rendered(message, markers), pieces)
-            except Exception as error:
-                on_fault(error)
         counts.append(len(pieces) if pieces and pieces[0][0] != SYSTEM else 0)
         parsed += pieces
+        if exactly:
+            digest, lifetime = exactly.of(raw, message, pieces)
+            digests, shortest = (
+                digests + digest,
+                exact.shortest([lifetime, shortest]) if lifetime else shortest,
+            )
     pace()
     digested = _without_system(parsed, opening) if 0 in counts else parsed
-    lifetime = exact.lifetime(markers) if markers else 0
-    return parsed, Digested(history_of(digested), array("I", counts).tobytes(), False, exactly, lifetime)
+    return parsed, Digested(history_of(digested), array("I", counts).tobytes(), False, digests, shortest)
 
 
 def _parse_slowly(
-    api: Api[Any], messages: list[Raw], opening: bool, on_fault: FaultHandler | None = None
+    api: Api[Any], messages: list[Raw], opening: bool, exactly: MessageDigests | None = None
 ) -> tuple[list[Piece], Digested]:
     """The same, with no more than one message whole in memory."""
     parsed: list[Piece] = []
     whole = Digested(b"", b"", slow=True)
     for message in messages:
-        pieces, digested = _parse(api, [message], opening and not any(whole.counts), on_fault)
+        pieces, digested = _parse(api, [message], opening and not any(whole.counts), exactly)
         pieces = _clipped(pieces)
         parsed, whole = parsed + pieces, _joined([whole, digested])
         pace()
@@ -219,7 +214,7 @@ class PromptReader:
     def __init__(self, api: Api[Any], max_messages: int, on_fault: FaultHandler = _raise) -> None:
         """`on_fault` hears of a failure that costs only the prompt's outline."""
         self._api, self._max_messages, self._on_fault = api, max_messages, on_fault
-        self._outliner = Outliner()
+        self._exactly, self._outliner = MessageDigests(api.rendered, on_fault), Outliner()
         self._blocks: Recent[Digested] = Recent(REMEMBERED_BYTES)
         self._bookmarks = Bookmarks(REMEMBERED_BYTES)
 
@@ -293,9 +288,9 @@ class PromptReader:
 
     def _digest(self, messages: list[Raw], opening: bool) -> tuple[list[Piece], Digested]:
         if not is_slow(messages):
-            return _parse(self._api, messages, opening, self._on_fault)
+            return _parse(self._api, messages, opening, self._exactly)
         leave_loop()
-        return _parse_slowly(self._api, messages, opening, self._on_fault)
+        return _parse_slowly(self._api, messages, opening, self._exactly)
 
     def _digest_settled(self, body: bytes, bookmark: Bookmark | None, messages: list[Raw]) -> Digested:
         if not messages:

@@ -11,7 +11,7 @@ from agenthint_proxy.facts.outline import HASH_SIZE, NO_STAMP, span_bounds
 
 MARGIN = 64  # a value may begin before its span, or end after it
 LONGEST_EXAMINED = 4000  # spans are longer only past half a million characters
-REMEMBERED_SPANS = 8192
+REMEMBERED_SPANS = 4096
 
 _IN_VALUE = string.ascii_letters + "_-"
 # Each pattern begins with one of a few characters, which the search skips to quickly.

@@ -3,6 +3,8 @@
 from bisect import bisect_left
 from collections import defaultdict
 
+from msgspec.structs import replace
+
 from agenthint_proxy.cache.explanation import Cause, Explanation, Where
 from agenthint_proxy.facts.outline import (
     BY_MODEL,
@@ -12,9 +14,11 @@ from agenthint_proxy.facts.outline import (
     SUMMARISES,
     Opening,
     Outline,
+    SentPrompt,
     Tools,
     span_bounds,
 )
+from agenthint_proxy.facts.request import Prompt
 
 MAX_NAMES = 64  # in each of `added`, `removed` and `edited`
 SUMMARY_WITHIN = 64  # messages of the first difference
@@ -22,7 +26,18 @@ SUMMARY_WITHIN = 64  # messages of the first difference
 _IN_TOOLS = Where("tools")
 
 
+def outline_after(earlier: SentPrompt | None, prompt: Prompt) -> Outline | None:
+    """The prompt's outline, with what can be learned only while its text is at hand."""
+    if prompt.flat and prompt.outline and earlier and earlier.outline.flat:
+        return replace(prompt.outline, extends_flat=prompt.flat.starts_with(earlier.outline.flat))
+    return prompt.outline
+
+
 def first_change(old: Outline, new: Outline) -> Explanation | None:
+    # Nearly always it has only grown, and the reader has handed out the same objects again.
+    is_alike = old.tools is new.tools and old.opening is new.opening and old.parameters == new.parameters
+    if is_alike and not new.flat and new.messages.startswith(old.messages):
+        return None
     both_whole = old.is_whole and new.is_whole
     return (
         _in_tools(old.tools, new.tools)
@@ -71,7 +86,9 @@ def _in_system(old: Outline, new: Outline, both_whole: bool) -> Explanation | No
 
 
 def _first_difference(old: Opening, new: Opening) -> tuple[int | None, bool]:
-    for at, (offset, _) in zip(range(0, max(len(old.spans), len(new.spans)), SPAN_SIZE), span_bounds(), strict=False):
+    for at, (offset, _) in zip(
+        range(0, max(len(old.spans), len(new.spans)), SPAN_SIZE), span_bounds(), strict=False
+    ):
         if old.spans[at : at + HASH_SIZE] != new.spans[at : at + HASH_SIZE]:
             return offset, _is_volatile(old, new, at // SPAN_SIZE)
     return None, False  # the spans are the same, and their roles or messages are not
@@ -93,14 +110,10 @@ def _in_parameters(old: str, new: str) -> Explanation | None:
     return Explanation(Cause.PARAMETER_CHANGED, parameter=name)
 
 
-def can_compare_messages(old: Outline, new: Outline) -> bool:
-    return old.held == new.held and not (old.in_conversation or new.in_conversation)
-
-
 def _first_edit(old: Outline, new: Outline) -> int | None:
     """The place of the first of the old messages that is not there as it was."""
     before, after = old.messages, new.messages
-    if not can_compare_messages(old, new) or after.startswith(before):
+    if old.held != new.held or old.in_conversation or new.in_conversation or after.startswith(before):
         return None
     counts = range(1, len(before) // HASH_SIZE + 1)
     index = bisect_left(counts, True, key=lambda count: not after.startswith(before[: count * HASH_SIZE]))
@@ -111,6 +124,8 @@ def _first_edit(old: Outline, new: Outline) -> int | None:
 
 
 def _in_messages(old: Outline, new: Outline) -> Explanation | None:
+    if old.flat or new.flat:
+        return None if new.extends_flat else Explanation(Cause.HISTORY_EDITED, where=Where("message"))
     index = _first_edit(old, new)
     return None if index is None else Explanation(Cause.HISTORY_EDITED, where=Where("message", index))
 

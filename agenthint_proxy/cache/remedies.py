@@ -14,7 +14,7 @@ _WITHOUT_PLACE = {
     Cause.NO_CACHE_MARKER: "no request asks for caching: add cache_control to the request or its last block",
     Cause.EXPIRED: "the pause outlasts the cache: ask the provider for a longer lifetime",
     Cause.PROVIDER_MISSED: (
-        "the prompt only grows, and the provider misses: check its routing, cache size and chat template"
+        "the prompt only grows, and the provider misses: check routing, cache size, markers and chat template"
     ),
 }
 

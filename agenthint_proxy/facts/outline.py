@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from agenthint_proxy.facts.flat_text import Prefix
+
 HASH_SIZE = 4
 
 # A message's digest is one of these and three bytes of hash.
@@ -63,9 +65,9 @@ class Opening(Struct, frozen=True, gc=False, omit_defaults=True):
 
 class Outline(Struct, frozen=True, gc=False, omit_defaults=True):
     model: int
-    tools: Tools
-    opening: Opening
-    messages: bytes
+    tools: Tools = Tools()
+    opening: Opening = Opening()
+    messages: bytes = b""
     """A digest for each in the request's own list."""
     parameters: str = ""
     """`name=digest` for each that bears on the cache, joined by spaces."""
@@ -75,6 +77,10 @@ class Outline(Struct, frozen=True, gc=False, omit_defaults=True):
     """A digest of the response that it continues; 0 when it carries its whole history."""
     in_conversation: bool = False
     """The provider holds the history, and adds these messages to it."""
+    flat: Prefix | None = None
+    """Stands for all of a prompt that is not made of messages."""
+    extends_flat: bool = False
+    """That prompt begins with the session's last one, which only its text could show."""
 
     @property
     def is_whole(self) -> bool:

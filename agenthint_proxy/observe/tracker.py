@@ -4,6 +4,7 @@ import math
 
 from msgspec import Struct
 
+from agenthint_proxy.cache.difference import outline_after
 from agenthint_proxy.config.keys import Config
 from agenthint_proxy.facts.clock import Clock
 from agenthint_proxy.facts.event import Event
@@ -86,7 +87,8 @@ class Tracker:
             attempt = self._begin_side_call(decision, request, now)
         else:
             attempt = self._begin_main_call(decision, request, now)
-        attempt.record.model, attempt.outline = request.prompt.model, request.prompt.outline
+        attempt.record.model, call = request.prompt.model, attempt.call
+        attempt.outline = outline_after(call.last_prompt, request.prompt) if call else None
         self.recent_calls.add(attempt.session, attempt.record)
         return attempt
 

@@ -226,3 +226,22 @@ async def test_only_what_is_shaped_like_a_name_is_kept(start):
     assert not any(
         CANARY.encode() in path.read_bytes() for path in world.store_path.parent.glob("*.sqlite3*")
     )
+
+
+@pytest.mark.parametrize("form", [str, lambda text: list(text.encode())], ids=["text", "token ids"])
+async def test_a_flat_prompt_grows_or_is_edited(start, form):
+    async def answer(request):
+        return web.json_response({"choices": [{"text": "ls", "finish_reason": "stop"}]})
+
+    async def cause(world, text, **extra):
+        body = {"model": "mock", "prompt": form(text), **extra}
+        await world.send(body, answer, "/v1/completions", {"X-Agent-Session": "s"})
+        return (await last_record(world))["cache"]["cause"]
+
+    world, task = await start(), "Find the bug in the parser. " * 400
+    assert [await cause(world, task + "ls" * steps) for steps in range(2)] == ["first_call", "none"]
+    await world.stop()
+    world = await start()
+    assert await cause(world, task + "ls" * 2) == "none"
+    assert await cause(world, task + "lx" * 3) == "history_edited"
+    assert await cause(world, task + "lx" * 4, cache_salt="other") == "parameter_changed"
