@@ -23,7 +23,7 @@ LIVELY_SESSIONS = 4
 @click.option("--keep", is_flag=True, help="Stay up with several busy sessions, to look at the page.")
 @click.option("--port", type=click.IntRange(0, 65535), default=0, help="A free one by default.")
 def command(keep: bool, port: int) -> None:
-    """Send a built-in agent's calls through the real proxy, and print the hints that the provider gets."""
+    """Send a built-in agent's calls through the real proxy, and print their hints and cache misses."""
     log = Log()
     with tempfile.TemporaryDirectory() as state_dir, exit_on_config_error():
         process.run(_demo(keep, port, state_dir, log), log)
@@ -37,7 +37,9 @@ async def _demo(keep: bool, port: int, state_dir: str, log: Log) -> None:
         config = Config.model_validate({"upstream": upstream, "port": port, "stateDir": state_dir})
         proxy = Proxy(Settings(config), log)
         async with proxy.serving(), aiohttp.ClientSession() as http:
-            _show([(step, provider.last_hint) async for step in short_story(Agent(http, proxy.url))])
+            story = short_story(Agent(http, proxy.url))
+            _show_hints([(step, provider.last_hint, provider.last_cached_share) async for step in story])
+            _show_misses(await proxy.status.calls.report(None, None))
             if not keep:
                 click.echo("\nTo see it live: agenthint-proxy demo --keep")
                 click.echo("With your agent: agenthint-proxy run --upstream URL -- COMMAND")
@@ -58,18 +60,19 @@ async def _demo(keep: bool, port: int, state_dir: str, log: Log) -> None:
                     task.cancel()
 
 
-def _show(steps: list[tuple[str, dict[str, Any]]]) -> None:
-    table = tables.table("what happened", "session", "call", "epoch", "priority", "ttl", "parent")
-    for step, hint in steps:
+def _show_hints(steps: list[tuple[str, dict[str, Any], float | None]]) -> None:
+    table = tables.table("what happened", "session", "call", "epoch", "priority", "ttl", "parent", "cached")
+    for step, hint, cached_share in steps:
         session, priority = hint["session"], hint["priority"]
         cells = (
             step,
-            session["session_id"][:9],
+            session["session_id"][:7],
             session["call_index"],
             session["epoch"],
             f"{priority['level']} {priority['reason']}",
             f"{hint['cache_control'][0]['ttl_s']} s" if "cache_control" in hint else "",
-            session.get("parent_session_id", "")[:9],
+            session.get("parent_session_id", "")[:7],
+            "" if cached_share is None else f"{cached_share:.0%}",
         )
         table.add_row(*map(tables.cell, cells))
     console = tables.console()
@@ -78,3 +81,10 @@ def _show(steps: list[tuple[str, dict[str, Any]]]) -> None:
     )
     console.print("The last hint in full:")
     console.print_json(data=steps[-1][1])
+
+
+def _show_misses(report: dict[str, Any]) -> None:
+    click.echo("\nOne call missed the cache needlessly. This is why, as `agenthint-proxy report` tells it:")
+    for cause in report["causes"]:
+        click.echo(f"  {cause['cause']}: {cause['lost_tokens']:,} tokens lost")
+        click.echo(click.wrap_text(cause["remedy"], initial_indent="  ", subsequent_indent="  "))

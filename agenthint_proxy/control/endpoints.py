@@ -1,18 +1,15 @@
 """Routes the requests under /agenthint."""
 
 import asyncio
-import base64
-import hashlib
 import importlib
 import re
 from dataclasses import dataclass
-from functools import cache
-from importlib import resources
 from urllib.parse import unquote
 
 import orjson
 from aiohttp import web
 
+from agenthint_proxy.control import page
 from agenthint_proxy.control.access import Access
 from agenthint_proxy.control.bodies import Bodies
 from agenthint_proxy.control.events import read_event, session_for
@@ -51,18 +48,6 @@ def _session_and_age(request: web.BaseRequest) -> tuple[str | None, float | None
         raise Refusal(400, "bad_since", f"since {error}") from None
 
 
-@cache
-def _page() -> tuple[str, str]:
-    """The page, and a policy under which only its own script runs and nothing is fetched from outside."""
-    html = (resources.files(__package__) / "page.html").read_text("utf-8")
-    script = re.findall(r"(?s)<script>(.*?)</script>", html)[0]
-    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    return html, (
-        f"default-src 'none'; script-src 'sha256-{digest}'; style-src 'unsafe-inline'; "
-        "connect-src 'self'; img-src data:; frame-ancestors 'none'"
-    )
-
-
 @dataclass
 class Readiness:
     is_draining: bool = False
@@ -86,6 +71,7 @@ class Control:
             "report": ("GET", self._report),
             "metrics": ("GET", self._metrics),
             "ui": ("GET", self._ui),
+            "ui/": ("GET", self._ui),
             "events": ("POST", self._event),
             "hooks/": ("POST", self._hook),
         }
@@ -94,7 +80,12 @@ class Control:
         path = request.raw_path.partition("?")[0].removeprefix(PREFIX).strip("/")
         name, slash, argument = path.partition("/")
         if path not in ("healthz", "readyz"):
-            self._access.check_control(request)
+            try:
+                self._access.check_control(request)
+            except Refusal as refusal:
+                if refusal.status == 401 and page.is_opened_in_browser(request):
+                    return page.locked(refusal)
+                raise
         if name + slash not in self._endpoints:
             raise Refusal(404, "not_found", f"no such endpoint; GET {PREFIX} gives the status")
         method, endpoint = self._endpoints[name + slash]
@@ -108,7 +99,7 @@ class Control:
             raise Refusal(503, "store_unavailable", f"the call log cannot be read: {error}") from None
 
     async def _overview(self, request: web.BaseRequest, _: str) -> web.Response:
-        if request.headers.get("Accept", "").startswith("text/html"):
+        if page.is_opened_in_browser(request):
             return web.Response(status=302, headers={"Location": f"{PREFIX}/ui", **_HEADERS})
         limit = min(_whole_number(request, "limit", SESSIONS_SHOWN), MAX_SESSIONS_SHOWN)
         skip = _whole_number(request, "offset", 0)
@@ -137,8 +128,8 @@ class Control:
         limit = min(_whole_number(request, "limit", PAGE), PAGE)
         if not limit:
             raise Refusal(400, "bad_limit", "limit must be 1 or more")
-        page = await self._status.calls.page(*_session_and_age(request), request.query.get("after"), limit)
-        return _json({"calls": [document(call) for call in page.calls], "next": page.next})
+        found = await self._status.calls.page(*_session_and_age(request), request.query.get("after"), limit)
+        return _json({"calls": [document(call) for call in found.calls], "next": found.next})
 
     async def _report(self, request: web.BaseRequest, _: str) -> web.Response:
         return _json(await self._status.calls.report(*_session_and_age(request)))
@@ -150,10 +141,8 @@ class Control:
         body = metrics.render(status.overview(0), status.counters, [relay.health for relay in status.relays])
         return web.Response(body=body, headers={"Content-Type": metrics.CONTENT_TYPE})
 
-    async def _ui(self, request: web.BaseRequest, _: str) -> web.Response:
-        html, policy = _page()
-        headers = {"Content-Security-Policy": policy, **_HEADERS}
-        return web.Response(text=html, content_type="text/html", headers=headers)
+    async def _ui(self, request: web.BaseRequest, name: str) -> web.Response:
+        return page.file(name or "index.html")
 
     async def _event(self, request: web.BaseRequest, _: str) -> web.Response:
         async with self._bodies.read(request, self._status.limits.max_control_bytes) as body:

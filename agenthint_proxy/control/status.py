@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from agenthint_proxy import __version__
+from agenthint_proxy.cache.remedies import remedy
 from agenthint_proxy.config.keys import Limits
 from agenthint_proxy.config.loading import Settings
 from agenthint_proxy.hint import encoding, pi
@@ -14,6 +15,7 @@ from agenthint_proxy.relay.relays import Relays
 from agenthint_proxy.sessions.lifecycle import State
 from agenthint_proxy.sessions.session import Session
 from agenthint_proxy.telemetry.call_log import CallLog
+from agenthint_proxy.telemetry.call_storage import NOT_MISSES
 from agenthint_proxy.telemetry.calls import document, share
 from agenthint_proxy.telemetry.counters import Counters
 from agenthint_proxy.telemetry.logs import Log
@@ -98,6 +100,11 @@ class Status:
             "child_count": len(children),
             "children": [_summary(child, offset) for child in children[:SESSIONS_SHOWN]],
             "calls": [document(call) for call in calls],
+            "remedies": {
+                call.id: remedy(call.cache)
+                for call in calls
+                if call.cache and call.cache.cause not in NOT_MISSES
+            },
         }
 
     def _prediction_inputs(self, session: Session) -> Document:

@@ -3,6 +3,8 @@
 import asyncio
 import random
 from collections.abc import AsyncIterator
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
 from typing import Any
 
 import aiohttp
@@ -11,21 +13,33 @@ from agenthint_proxy.config.environment import control_token
 
 Message = dict[str, Any]
 
-SYSTEM = {"role": "system", "content": "You are a careful coding agent."}
-TOOLS = [{"type": "function", "function": {"name": name}} for name in ("bash", "read", "edit")]
+ROLE = "You are a careful coding agent. Read the code before you change it.\n" * 15
+PROJECT_NOTES = "Run the tests after each change, and keep to the project's style.\n" * 120
+TOOL_NAMES = ("bash", "read", "edit")
+DAY_STARTS = datetime(2026, 1, 5, 9, 0)
 TASKS = ("Fix the failing test", "Add a --verbose flag", "Explain the cache layer", "Speed up the parser")
 
 
+@dataclass
 class Agent:
-    def __init__(
-        self, http: aiohttp.ClientSession, proxy_url: str, history: list[Message] | None = None
-    ) -> None:
-        self._http, self._url = http, proxy_url
-        self._history = history or [SYSTEM]
-        self._session_id: str | None = None
+    """It has two common habits that cost cached tokens: `read_clock` and `reload_tools`."""
+
+    _http: aiohttp.ClientSession
+    _url: str
+    _history: list[Message] = field(default_factory=list)
+    _time: datetime = DAY_STARTS
+    _tool_names: tuple[str, ...] = TOOL_NAMES
+    _session_id: str | None = None
 
     def fork(self, keeping: int) -> "Agent":
-        return Agent(self._http, self._url, self._history[:keeping])
+        return replace(self, _history=self._history[:keeping])
+
+    def read_clock(self, seconds_later: int) -> None:
+        """The time is in the middle of its system prompt."""
+        self._time += timedelta(seconds=seconds_later)
+
+    def reload_tools(self) -> None:
+        self._tool_names = (*self._tool_names[1:], self._tool_names[0])
 
     def hear(self, text: str) -> None:
         self._history.append({"role": "user", "content": text})
@@ -39,7 +53,9 @@ class Agent:
 
     async def call(self, tool_seconds: float = 0, **script: object) -> None:
         """One model call, and the tool that it asks for."""
-        reply = await self._post({"messages": self._history, "tools": TOOLS, "script": script})
+        system = {"role": "system", "content": f"{ROLE}The time is {self._time}.\n{PROJECT_NOTES}"}
+        tools = [{"type": "function", "function": {"name": name}} for name in self._tool_names]
+        reply = await self._post({"messages": [system, *self._history], "tools": tools, "script": script})
         if reply:
             self._history.append(reply)
             for call in reply.get("tool_calls", ()):
@@ -54,10 +70,10 @@ class Agent:
                 await asyncio.sleep(seconds if "kind" in event else 0)
 
     async def compact(self, summary: str) -> None:
-        transcript = "\n".join(f"[{message['role']}]: {message['content']}" for message in self._history[1:])
+        transcript = "\n".join(f"[{message['role']}]: {message['content']}" for message in self._history)
         messages = [{"role": "user", "content": f"Summarise this conversation.\n{transcript}"}]
         await self._post({"messages": messages, "script": {"say": summary, "seconds": 0.03}})
-        self._history = [SYSTEM, {"role": "user", "content": f"Earlier:\n{summary}"}]
+        self._history = [{"role": "user", "content": f"Earlier:\n{summary}"}]
 
 
 async def short_story(agent: Agent) -> AsyncIterator[str]:
@@ -72,9 +88,10 @@ async def short_story(agent: Agent) -> AsyncIterator[str]:
     await agent.call(0.02, tool="bash", seconds=0.04)
     yield "retry"
     await agent.ask_approval(0.1)
+    agent.read_clock(seconds_later=47)
     await agent.call(say="The test passes now.", seconds=0.04)
     yield "after approval"
-    fork = agent.fork(keeping=4)
+    fork = agent.fork(keeping=3)
     fork.hear("Try it another way")
     await fork.call(say="Here is another way.", seconds=0.03)
     yield "a fork"
@@ -89,6 +106,10 @@ async def long_story(agent: Agent, chance: random.Random) -> None:
     """Works on one task after another, for ever."""
     while True:
         for _ in range(chance.randint(2, 3)):
+            if chance.random() < 0.6:
+                agent.read_clock(seconds_later=chance.randrange(1, 600))
+            elif chance.random() < 0.5:
+                agent.reload_tools()
             agent.hear(f"{chance.choice(TASKS)} in module {chance.randrange(10_000)}")
             for _ in range(chance.randint(2, 5)):
                 tool = chance.choice(("bash", "bash", "read", "edit"))

@@ -34,6 +34,7 @@ async def test_the_demo_prints_decoded_hints_and_ignores_the_users_settings(tmp_
         line.split() for line in done.stdout.splitlines() if "user_waiting  " in line or "background" in line
     ]
     assert (done.returncode, done.stderr, len(rows)) == (0, "", 5)
+    assert "the system prompt changes near character 1,000, at what looks like a clock" in done.stdout
     hint = json.loads(done.stdout[done.stdout.index("{") : done.stdout.rindex("}") + 1])
     assert (hint["session"]["call_index"], hint["session"]["epoch"], (tmp_path / "state").exists()) == (
         5,

@@ -112,6 +112,13 @@ async def test_a_browser_lands_on_the_page(world):
     async with world.http.get(f"{world.url}/agenthint", headers={"Accept": "text/html,*/*"}) as response:
         assert (response.url.path, response.content_type) == ("/agenthint/ui", "text/html")
         assert "default-src 'none'" in response.headers["Content-Security-Policy"]
+        assert "unsafe" not in response.headers["Content-Security-Policy"]
+
+
+async def test_the_page_serves_its_own_files_and_no_others(world):
+    for name, status in (("main.js", 200), ("page.css", 200), ("none.js", 404), ("..%2Fpage.py", 404)):
+        async with world.http.get(f"{world.url}/agenthint/ui/{name}") as response:
+            assert response.status == status
 
 
 async def test_metrics_count_calls_with_labels_that_traffic_cannot_choose(world):

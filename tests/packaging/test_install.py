@@ -56,3 +56,5 @@ async def test_demo_serve_setup_and_the_page_work(install, source, wheel, tmp_pa
         assert (await world.talk().work(1)).counters == (2, 0)
         async with http.get(f"{world.url}/agenthint/ui") as response:
             assert "<title>agenthint-proxy</title>" in await response.text()
+        async with http.get(f"{world.url}/agenthint/ui/main.js") as response:
+            assert (response.status, response.content_type) == (200, "text/javascript")

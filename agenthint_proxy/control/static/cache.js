@@ -1,0 +1,98 @@
+// "Is the cache helping?" and "Why did it miss?", from the report.
+
+import { chart, shareOf } from "./chart.js";
+import { byId, el, note, show, toned } from "./dom.js";
+import { capitalised, counted, percent, rounded, sentence } from "./format.js";
+import { causeName } from "./labels.js";
+
+const CAUSES_IN_VIEW = 3;
+
+const hasReplies = (report) => report.calls > report.failed;
+
+function share(report) {
+  if (!report.calls) return note("No calls in this period.");
+  const cached = shareOf(report);
+  const figure =
+    cached == null
+      ? el("b", { class: "soft" }, hasReplies(report) ? "Not reported" : "No replies")
+      : [
+          el("b", {}, percent(cached)),
+          ` of ${rounded(report.cache_reported_tokens)} input tokens were cached`,
+        ];
+  const lost = report.lost_tokens > 0 && ` · ${counted(report.lost_tokens, "token")} lost to misses`;
+  return [
+    el("p", { class: "figure" }, figure),
+    (cached != null || report.failed > 0) && chart(report.series, Date.now()),
+    note(
+      counted(report.calls, "call"),
+      report.failed > 0 && toned("bad", ` · ${rounded(report.failed)} failed`),
+      lost,
+    ),
+    report.no_usage.map(missingUsage),
+  ];
+}
+
+function missingUsage({ upstream, calls, advice }) {
+  const name = upstream === "default" ? "The upstream" : upstream;
+  return el(
+    "p",
+    { class: "notice soft" },
+    `${name} gave no cached tokens for ${counted(calls, "call")}. `,
+    sentence(advice),
+  );
+}
+
+function cost({ calls, lost_tokens: lost }) {
+  return lost == null ? counted(calls, "call") : `${counted(lost, "token")} in ${counted(calls, "call")}`;
+}
+
+function causeRow(cause) {
+  const [{ agent_type: agent, model }, ...others] = cause.groups;
+  const who = `${others.length ? "Most of all " : ""}${[agent, model].filter(Boolean).join(" on ")}`;
+  const name = el(
+    "b",
+    { class: cause.cause === "compaction" ? "soft" : null },
+    capitalised(causeName(cause.cause)),
+  );
+  return el(
+    "li",
+    { "data-key": cause.cause },
+    el(
+      "div",
+      { class: "heading" },
+      el("span", {}, name, el("small", { class: "soft" }, ` ${who}`)),
+      el("span", {}, cost(cause)),
+    ),
+    note(sentence(cause.remedy)),
+  );
+}
+
+function causes(report) {
+  const rows = [...report.causes, report.compaction].filter(Boolean).map(causeRow);
+  const more = rows.splice(CAUSES_IN_VIEW);
+  const allWell =
+    shareOf(report) == null
+      ? "No prompt changed in a way that breaks a cache."
+      : "No avoidable miss was seen.";
+  return [
+    !report.causes.length &&
+      note(hasReplies(report) ? allWell : "The causes of misses appear here, each with its remedy."),
+    el("ol", {}, rows),
+    more.length > 0 && el("details", {}, el("summary", {}, `${more.length} more`), el("ol", {}, more)),
+  ];
+}
+
+export function showReport(report) {
+  show(byId("share"), share(report));
+  show(byId("causes"), causes(report));
+}
+
+// When the whole proxy is out of reach, the last report stays, under the page's own warning.
+export function showReportTrouble(error) {
+  if (!error.status || error.status === 401) return;
+  show(
+    byId("share"),
+    el("p", { class: "notice warning" }, `The call log cannot be read just now (${error.message}).`),
+  );
+  show(byId("causes"));
+}

@@ -1,0 +1,79 @@
+// One call in full, in a panel that stays in view whatever the table does.
+
+import { byId, el, facts, note, show, toned } from "./dom.js";
+import { capitalised, counted, duration, moment, number, sentence, spaced } from "./format.js";
+import { cachedShare, callName, causeName, isMiss, priority, result } from "./labels.js";
+import { RULES, TERMS } from "./words.js";
+
+let opened = null;
+export const openedKey = () => opened;
+
+const maybe = (value, format) => (value == null ? null : format(value));
+const code = (text) => el("code", {}, text);
+const explained = (value, meaning) => [value, el("div", { class: "soft" }, meaning)];
+
+// What was measured, beside what the hint predicted.
+function measured(actual, predicted, format) {
+  if (predicted == null) return maybe(actual, format);
+  return [maybe(actual, format) ?? "–", toned("soft", ` · predicted ${format(predicted)}`)];
+}
+
+function cost({ lost_tokens: lost }) {
+  return lost == null ? "the provider does not report the cost" : `${counted(lost, "cached token")} lost`;
+}
+
+function explanation(cache, remedy) {
+  if (!isMiss(cache)) return null;
+  const headline = el("p", {}, el("b", {}, capitalised(causeName(cache.cause))), `: ${cost(cache)}`);
+  return el("div", { id: "explanation" }, headline, el("p", { class: "notice" }, sentence(remedy)));
+}
+
+function exchange(call, session) {
+  const [tokens, predicted] = [call.tokens ?? {}, call.hint?.prediction ?? {}];
+  return facts([
+    ["Started", moment(call.started_ms, session.now_ms)],
+    ["Upstream", call.upstream],
+    ["Model", call.model],
+    ["Reply", result(call)],
+    ["HTTP status", call.status],
+    ["Request id", maybe(call.request_id, code)],
+    ["Trace id", maybe(call.trace_id, code)],
+    ["Input tokens", maybe(tokens.input, number)],
+    ["Cached", cachedShare(call)],
+    ["Output tokens", measured(tokens.output, predicted.output_tokens, number)],
+    ["First token", maybe(call.first_token_ms, duration)],
+    ["Latency", measured(call.latency_ms, predicted.latency_ms, duration)],
+    ["Gap after it", measured(call.gap_ms, predicted.interval_ms, duration)],
+  ]);
+}
+
+function hint(call) {
+  const lifetime = [call.hint?.cache_control].flat()[0]?.ttl_s;
+  return [
+    facts([
+      ["Placed by", explained(spaced(call.evidence), RULES[call.evidence])],
+      ["Epoch", explained(call.epoch, TERMS.Epoch)],
+      ["Priority", priority(call)],
+      ["Keep cached", maybe(lifetime, (seconds) => duration(1000 * seconds))],
+    ]),
+    call.hint ? el("pre", {}, JSON.stringify(call.hint, null, 2)) : note("No hint was sent."),
+  ];
+}
+
+export function showCall(call, session) {
+  opened = call.id;
+  show(byId("call-title"), `Call ${callName(call)}`);
+  show(
+    byId("call-facts"),
+    explanation(call.cache, session.remedies[call.id]),
+    exchange(call, session),
+    el("h3", {}, "The hint"),
+    hint(call),
+  );
+  byId("call").hidden = false;
+}
+
+export function closeCall() {
+  opened = null;
+  byId("call").hidden = true;
+}

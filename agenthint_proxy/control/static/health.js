@@ -1,0 +1,113 @@
+// "Is it working?": the upstreams, by their real calls, and the proxy's own parts.
+
+import { byId, dot, el, facts, show, toned } from "./dom.js";
+import { ago, counted, counts, number } from "./format.js";
+
+// One refused request is an agent's everyday life. A run of them, as with a wrong key, is not.
+const WORRYING_RUN = 2;
+
+function condition(upstream) {
+  if (!upstream.ok) return ["bad", "failing"];
+  if (upstream.failed_in_a_row >= WORRYING_RUN) return ["warning", "refusing calls"];
+  if (upstream.failed_in_a_row) return ["warning", "last call failed"];
+  return upstream.calls ? ["good", "answering"] : ["soft", "not called yet"];
+}
+
+function upstreamRow(upstream, status) {
+  const [tone, name] = condition(upstream);
+  const { calls, failed, failed_in_a_row: run, last_failure: last } = upstream;
+  const tally = calls > 0 && ` · ${counted(calls, "call")}${failed ? `, ${number(failed)} failed` : ""}`;
+  const label = upstream.name === "default" && status.upstreams.length === 1 ? "Upstream" : upstream.name;
+  const lead = run > 1 ? `${number(run)} in a row, the last` : "Last failure";
+  return el(
+    "li",
+    { "data-key": upstream.name },
+    el("div", {}, dot(tone), el("b", {}, label), " ", toned(tone, name), toned("soft", tally)),
+    el("div", { class: "id soft" }, upstream.url),
+    last &&
+      el("div", { class: run ? tone : "soft" }, `${lead} ${ago(status.now_ms - last.at_ms)}: ${last.cause}`),
+  );
+}
+
+// What is wrong now. Each of these clears when its cause does.
+function problems({ config_error: configuration, store, call_log: log, reporting, upstreams }) {
+  return [
+    configuration && `A reload was refused, and the earlier configuration runs on: ${configuration}`,
+    store.error && `The store has a problem: ${store.error}`,
+    log.error && !store.error && `Calls are not being logged: ${log.error}`,
+    reporting.failing && `Reports are not being delivered: ${reporting.last_error}`,
+    ...upstreams.map(
+      ({ strict_priority: strict }) => strict.startsWith("refused") && `Strict priority is ${strict}`,
+    ),
+  ].filter(Boolean);
+}
+
+const isHinting = (status) => status.upstreams.some((upstream) => upstream.enabled);
+const deliveredHints = (status) => status.injected - status.unanswered;
+
+function verdict(status) {
+  const upstreams = status.upstreams.filter((upstream) => upstream.calls);
+  const down = upstreams.filter((upstream) => !upstream.ok || upstream.failed_in_a_row >= WORRYING_RUN);
+  if (down.length && down.length === upstreams.length) return ["bad", "No, calls are failing"];
+  if (down.length) return ["bad", "Some calls are failing"];
+  if (problems(status).length) return ["warning", "It needs attention"];
+  if (!upstreams.length) return ["soft", "Waiting for a call"];
+  if (upstreams.every((upstream) => upstream.failed === upstream.calls))
+    return ["warning", "No call has succeeded"];
+  return isHinting(status) && !deliveredHints(status)
+    ? ["warning", "Yes, but with no hints"]
+    : ["good", "Yes"];
+}
+
+function hints(status) {
+  if (!isHinting(status)) return "off";
+  const unanswered =
+    status.unanswered > 0 && toned("soft", `, and ${number(status.unanswered)} that got no answer`);
+  return [`${number(deliveredHints(status))} delivered`, unanswered];
+}
+
+// An upstream's failures are told beside it, so this is what else the proxy has turned away.
+function lastRefusal({ last_relay_error: error, last_relay_error_ms: at, now_ms: now, upstreams }) {
+  if (!error || upstreams.some(({ last_failure: last }) => last && error.includes(last.cause))) return null;
+  return [error, toned("soft", ` · ${ago(now - at)}`)];
+}
+
+function parts(status) {
+  const { sent, queued, failed, dropped, enabled } = status.reporting;
+  const ended = status.states.finalize;
+  return facts([
+    ["Hints", hints(status)],
+    ["No hint", counts(status.skips)],
+    [
+      "Sessions",
+      status.session_count > 0 && `${number(status.session_count - ended)} open, ${number(ended)} ended`,
+    ],
+    ["Reports", enabled && (counts({ sent, queued, failed, dropped }) || "none yet")],
+    ["Store", status.store.ok ? "healthy" : "memory only"],
+    ["Last refusal", lastRefusal(status)],
+    [
+      "Faults",
+      status.last_fault && toned("warning", `${counts(status.faults)}; the last was ${status.last_fault}`),
+    ],
+  ]);
+}
+
+export function showHealth(status) {
+  const [tone, text] = verdict(status);
+  const added = status.upstreams.flatMap(({ dialect, router }) => [
+    `${dialect} dialect`,
+    router && `${router} headers`,
+  ]);
+  show(byId("about"), [status.version, ...new Set(added)].filter(Boolean).join(" · "));
+  show(byId("verdict"), el("b", { class: tone }, text));
+  show(
+    byId("health"),
+    problems(status).map((problem) => el("p", { class: "notice warning" }, problem)),
+    el(
+      "ul",
+      { id: "upstreams" },
+      status.upstreams.map((upstream) => upstreamRow(upstream, status)),
+    ),
+    parts(status),
+  );
+}

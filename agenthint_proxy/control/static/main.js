@@ -1,0 +1,58 @@
+// Joins the control API's three documents to the parts of the page.
+
+import { chooseByDefault, chosenId } from "./address.js";
+import { Feed, get, Refused } from "./api.js";
+import { showReport, showReportTrouble } from "./cache.js";
+import { watchConnection } from "./connection.js";
+import { byId } from "./dom.js";
+import { showHealth } from "./health.js";
+import { revealSession, showInstead, showSession, watchSession } from "./session.js";
+import { drawList, listQuery, showSessions, watchList } from "./sessions.js";
+import { missingSession, welcome } from "./welcome.js";
+
+// A session that cannot be read must not take the rest of the page with it.
+async function loadSession(id, signal) {
+  try {
+    return id ? await get("/sessions", { id }, signal) : null;
+  } catch (error) {
+    if (error instanceof Refused) return error;
+    throw error;
+  }
+}
+
+function showStatus([status, session]) {
+  showHealth(status);
+  if (session instanceof Refused) showInstead(missingSession(chosenId(), session));
+  else if (session) showSession(session, status);
+  else if (!status.session_count) showInstead(welcome(status));
+  else if (status.sessions.length) {
+    chooseByDefault(status.sessions[0].session_id);
+    live.refresh();
+  }
+  showSessions(status);
+}
+
+const live = new Feed({
+  everyMs: 1000,
+  load: (signal) => Promise.all([get("", listQuery(), signal), loadSession(chosenId(), signal)]),
+  onAnswer: showStatus,
+});
+
+const period = byId("period");
+const report = new Feed({
+  everyMs: 3000,
+  load: (signal) => get("/report", period.value ? { since: period.value } : {}, signal),
+  onAnswer: showReport,
+  onError: showReportTrouble,
+});
+
+addEventListener("hashchange", () => {
+  drawList();
+  live.refresh();
+});
+period.addEventListener("change", () => report.refresh());
+watchList({ onQuery: () => live.refresh(), onChoice: revealSession });
+watchSession();
+watchConnection(live);
+live.refresh();
+report.refresh();
