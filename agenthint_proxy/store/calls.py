@@ -5,6 +5,7 @@ are amended in their columns alone. SQLite lets one writer in at a time and neve
 so the ids are a cursor that skips and repeats nothing, however many proxies write.
 """
 
+import asyncio
 import contextlib
 import itertools
 import re
@@ -13,10 +14,9 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-import msgspec
-
 from agenthint_proxy.cache.explanation import Cause, Explanation
 from agenthint_proxy.facts.reply import Outcome, Usage
+from agenthint_proxy.store.call_format import dump_call, load_call
 from agenthint_proxy.store.database import Database, ForeignFile, describe_failure, open_for_reading
 from agenthint_proxy.store.thread import StoreThread
 from agenthint_proxy.telemetry.call_storage import (
@@ -36,14 +36,11 @@ from agenthint_proxy.telemetry.call_storage import (
 )
 from agenthint_proxy.telemetry.calls import MAIN, SIDE, CallRecord
 
-ROWS_AT_ONCE = 500  # within SQLite's limit of 32,766 values for a statement
+ROWS_AT_ONCE = 128
 
 Result = TypeVar("Result")
 Row = tuple[Any, ...]
-Writer = Callable[[Callable[[Database], int]], Awaitable[int]]
-
-_encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(CallRecord).decode
+Writer = Callable[[Callable[[Database], None]], Awaitable[None]]
 
 # Each statement takes many rows, because the thread must wait for the interpreter after every step.
 _APPEND = "INSERT INTO calls SELECT NULL, * FROM (VALUES {})"
@@ -83,8 +80,13 @@ class SqliteCalls:
 
     async def write(self, amendments: Sequence[Amendment], calls: Sequence[CallRecord]) -> int:
         assert self._writer is not None
+        rows: list[Row] = []
+        for start in range(0, len(calls), ROWS_AT_ONCE):
+            rows += rows_for(calls[start : start + ROWS_AT_ONCE])  # the thread would wait its turn for each
+            await asyncio.sleep(0)
         with _as_unavailable():
-            return await self._writer(lambda database: write(database, amendments, calls))
+            await self._writer(lambda database: write(database, amendments, rows))
+        return len(rows)
 
     async def page(self, selection: Selection, after: str | None, limit: int) -> Page:
         if after and not re.fullmatch("[0-9]{1,18}", after):
@@ -115,11 +117,15 @@ def _as_unavailable() -> Iterator[None]:
         raise Unavailable(describe_failure(error)) from None
 
 
-def write(database: Database, amendments: Sequence[Amendment], calls: Sequence[CallRecord]) -> int:
+def rows_for(calls: Sequence[CallRecord]) -> list[Row]:
     rows = []
     for call in calls:
         with contextlib.suppress(ValueError, TypeError, OverflowError):
             rows.append(_row(call))
+    return rows
+
+
+def write(database: Database, amendments: Sequence[Amendment], rows: Sequence[Row]) -> None:
     with database.changing_calls() as db:
         for kind, alike in itertools.groupby(amendments, type):
             if kind is Gap:
@@ -127,12 +133,14 @@ def write(database: Database, amendments: Sequence[Amendment], calls: Sequence[C
             else:
                 db.executemany(_TAKE_BACK, [{"id": each[0], "index": each[1]} for each in alike])
         _execute_for(db, _APPEND, rows)
-    return len(rows)
 
 
 def _execute_for(db: sqlite3.Connection, statement: str, rows: Sequence[Row]) -> None:
-    for start in range(0, len(rows), ROWS_AT_ONCE):
-        part = rows[start : start + ROWS_AT_ONCE]
+    """In parts of 1, 2, 4... rows, so that only a few statements are compiled and kept."""
+    done = 0
+    while left := len(rows) - done:
+        part = rows[done : done + min(ROWS_AT_ONCE, 1 << left.bit_length() - 1)]
+        done += len(part)
         marks = ",".join([f"({','.join('?' * len(part[0]))})"] * len(part))
         db.execute(statement.format(marks), list(itertools.chain.from_iterable(part)))
 
@@ -159,7 +167,7 @@ def _row(call: CallRecord) -> Row:
         place_of(cache) if cache and cache.cause not in NOT_MISSES else None,
         call.gap,
         call.human_wait,
-        _encode(call),
+        dump_call(call),
     )
 
 
@@ -167,7 +175,7 @@ def _records(rows: list[Row]) -> list[CallRecord]:
     records = []
     for _, kind, gap, human_wait, data in rows:
         with contextlib.suppress(ValueError, TypeError):
-            record = _decode(data)
+            record = load_call(data)
             record.gap, record.human_wait = gap and float(gap), human_wait and float(human_wait)
             if kind != record.kind:
                 record.take_back()

@@ -133,6 +133,8 @@ class Database:
                         db.execute(statement)
                 db.execute(f"PRAGMA user_version = {VERSION}")
         self._db.execute("PRAGMA synchronous = NORMAL")
+        self._db.execute("PRAGMA temp_store = MEMORY")  # else a statement of many rows writes a journal file
+        self._db.execute("PRAGMA cache_size = -8000")  # KiB: room for the pages that one batch touches
 
     def is_gone(self) -> bool:
         """SQLite writes on happily to a file that has been deleted."""

@@ -122,15 +122,15 @@ class StoreWriter:
         self._in_thread.stop()
         self.calls.close()
 
-    async def _write_calls(self, write: Callable[[Database], int]) -> int:
-        def write_unless_gone() -> int:
+    async def _write_calls(self, write: Callable[[Database], None]) -> None:
+        def write_unless_gone() -> None:
             if (database := self._open()).is_gone():
                 raise Unavailable(f"{FILE_NAME}: deleted or replaced")
-            return write(database)
+            write(database)
 
         if self._given_up:
             raise Unavailable(self._error)
-        return await self._in_thread(write_unless_gone)
+        await self._in_thread(write_unless_gone)
 
     def _open(self) -> Database:
         if self._database is None:

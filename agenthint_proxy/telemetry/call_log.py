@@ -12,13 +12,14 @@ from agenthint_proxy.telemetry.logs import Log, describe
 from agenthint_proxy.telemetry.recent_calls import RecentCalls
 from agenthint_proxy.telemetry.report import report_from
 
-WRITE_DELAY_S = 0.4  # calls gather for so long, because a write costs far more than a row
-BATCH = 500
+WRITE_DELAY_S = 0.6  # calls gather for so long, because a write costs far more than a row
+BATCH = 2000
 PER_SESSION = 100
 FLUSH_BEFORE_READING_S = 0.25
 LAST_FLUSH_S = READ_S = 2.0
 MANY_CALLS = 20_000
 REUSE_FACTOR = 30  # a report on many calls is reused for so many times as long as it took
+LONGEST_REUSE_S = 10
 REPORTS_KEPT = 8
 
 
@@ -99,7 +100,7 @@ class CallLog:
         return in_order[-PER_SESSION:]
 
     async def report(self, session_id: str | None, age_ms: float | None) -> dict[str, Any]:
-        """However many pages ask for it, and however often, it takes a small share of one core."""
+        """One at a time, and a large one is reused, because every open page keeps asking for it."""
         async with self._reporting:
             good_until, report = self._large_reports.get((session_id, age_ms), (0.0, {}))
             if time.monotonic() < good_until:
@@ -111,7 +112,8 @@ class CallLog:
             if len(self._large_reports) >= REPORTS_KEPT:
                 self._large_reports.clear()
             if report["calls"] > MANY_CALLS:
-                self._large_reports[session_id, age_ms] = time.monotonic() + REUSE_FACTOR * took, report
+                good_until = time.monotonic() + min(REUSE_FACTOR * took, LONGEST_REUSE_S)
+                self._large_reports[session_id, age_ms] = good_until, report
             return report
 
     async def own_report(self) -> dict[str, Any] | None:

@@ -34,7 +34,8 @@ def record(cause=Cause.NONE, lost=0, ago_ms=0, explanation=None, **members):
 
 def write_log(folder, records, amendments=()):
     with contextlib.closing(Database(folder)) as database:
-        return calls.write(database, amendments, records)
+        calls.write(database, amendments, rows := calls.rows_for(records))
+    return len(rows)
 
 
 def storage_in(folder):
