@@ -6,9 +6,11 @@ import io
 import json
 import sqlite3
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -16,7 +18,9 @@ from agenthint_proxy.cache.explanation import Cause, Where
 from agenthint_proxy.facts.reply import Usage
 from agenthint_proxy.telemetry.call_storage import TakeBack, bucket_starts, duration_ms
 from agenthint_proxy.telemetry.export import as_text
+from tests.support import wire
 from tests.support.call_logs import record, write_log
+from tests.support.wire import Said
 from tests.support.world import COMMAND, run_command, until
 
 HOUR_MS = 3_600_000
@@ -212,3 +216,39 @@ def test_at_most_sixty_buckets_cover_every_moment(first, length):
 
 def test_an_age_is_read_as_people_type_it():
     assert [duration_ms(text) for text in ("2h", "1h60m", "120 min", " 2H", "2.0h")] == [2 * HOUR_MS] * 5
+
+
+async def missing_the_cache(_):
+    usage = {"prompt_tokens": 5000, "completion_tokens": 5, "prompt_tokens_details": {"cached_tokens": 0}}
+    return web.json_response(wire.whole_reply("chat", Said("Hello.")) | {"usage": usage})
+
+
+AGENT_WITH_A_CLOCK = """
+import json, os, urllib.request
+messages = []
+for minute in range(3):
+    messages.append({"role": "user", "content": f"Question {minute}"})
+    system = {"role": "system", "content": f"You help with code. The time is 12:0{minute}:00."}
+    body = json.dumps({"model": "m", "messages": [system, *messages]}).encode()
+    url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+    with urllib.request.urlopen(urllib.request.Request(url, body, {"X-Agent-Session": "s-9"})) as reply:
+        messages.append(json.load(reply)["choices"][0]["message"])
+"""
+
+
+async def test_run_ends_by_naming_the_top_cause_of_its_own_calls(provider, folder):
+    write_log(folder, [record(Cause.TOOLS_REORDERED, 9000, ago_ms=-HOUR_MS) for _ in range(5)])
+    provider.default = lambda _: missing_the_cache
+    done = await run_command(
+        "run", "--upstream", provider.url, "--", sys.executable, "-c", AGENT_WITH_A_CLOCK
+    )
+    assert "Top cache miss: system_changed (2 calls, 10,000 tokens lost): the system prompt" in done.stderr
+
+
+async def test_metrics_count_lost_tokens_by_cause(world):
+    talk = world.talk(headers={"X-Agent-Session": "s-1"})
+    for model in ("small", "large"):
+        await talk.ask("Hello", missing_the_cache, model=model)
+        talk.history.append(Said("Hello."))
+    async with world.http.get(f"{world.url}/agenthint/metrics") as response:
+        assert 'agenthint_lost_tokens_total{cause="model_changed"} 5000.0' in await response.text()
