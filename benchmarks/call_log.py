@@ -28,7 +28,7 @@ from agenthint_proxy.telemetry.calls import MAIN, CallRecord
 from agenthint_proxy.telemetry.logs import Log
 from agenthint_proxy.telemetry.recent_calls import RecentCalls
 from benchmarks import rig
-from benchmarks.processes import PROXY, free_port, server
+from benchmarks.processes import PROXY, ROOT, free_port, server
 
 FULL = Config().limits.max_calls
 WEEK_MS = 7 * 86_400_000
@@ -94,7 +94,7 @@ def fill(folder):
 
 async def cpu_per_call_us(folder, per_write):
     """All threads, on a full log. Each call also drops the oldest, and amends its predecessor's gap."""
-    count, recent, in_thread = 4000 if per_write > 1 else 1000, RecentCalls(), StoreThread()
+    count, recent, in_thread = 6000 if per_write > 1 else 1000, RecentCalls(), StoreThread()
     records = list(made_up_calls(count, time.time() * 1000, 1))
     sessions = {
         each.session_id: Change.of_new_session(each.session_id, "agent", 0).session for each in records
@@ -115,17 +115,20 @@ async def cpu_per_call_us(folder, per_write):
 
 def command(folder, *arguments):
     """Seconds in all, seconds of CPU, and peak memory in MB."""
-    began = time.perf_counter()
-    process = subprocess.Popen([*PROXY, *arguments, "--state-dir", folder], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
+    began, peak = time.perf_counter(), 0
+    process = psutil.Popen([*PROXY, *arguments, "--state-dir", folder], stdout=subprocess.DEVNULL, cwd=ROOT)
+    while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+        peak = max(peak, process.memory_info().rss)  # the kernel's own peak would include ours
+        time.sleep(0.01)
+    _, status, usage = ended
     assert status == 0
-    return time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000
+    return time.perf_counter() - began, usage.ru_utime + usage.ru_stime, peak / 1e6
 
 
 async def requests(folder, session_id):
     port, rows = free_port(), []
     argv = [*PROXY, "serve", "--port", port, "--upstream", "http://127.0.0.1:9/v1", "--state-dir", folder]
-    with server(argv, port) as process:
+    with server(argv, port, {"PYTHONPATH": str(ROOT)}) as process:
         proxy = rig.Running(f"http://127.0.0.1:{port}/agenthint", psutil.Process(process.pid))
         async with rig.client() as http:
 
@@ -160,7 +163,7 @@ def main():
         rows = [[f"`{words}`", *command(folder, *words.split())] for words in commands]
         rig.print_table("Commands", ["Command", "s", "CPU s", "Memory, MB"], rows)
         rig.print_table("Endpoints", ["Request", "ms", "CPU ms"], asyncio.run(requests(folder, session_id)))
-        rows = [[size, asyncio.run(cpu_per_call_us(folder, size))] for size in (400, 40, 4, 1)]
+        rows = [[size, asyncio.run(cpu_per_call_us(folder, size))] for size in (600, 60, 6, 1)]
         rig.print_table("Writing", ["Calls in one write", "CPU µs a call"], rows)
 
 

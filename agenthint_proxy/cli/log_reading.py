@@ -52,6 +52,7 @@ def read_log(
     since: float | None,
     config: str | None,
     state_dir: str | None,
+    needs_folder: bool = False,
 ) -> Result:
     folder = load_settings(config, state_dir=state_dir).state_dir
 
@@ -59,6 +60,8 @@ def read_log(
         with contextlib.closing(SqliteCalls(folder)) as storage:
             return await read(storage, Selection(session, since))
 
+    if needs_folder and not os.path.exists(folder):
+        raise Problem(f"there is no folder {folder}; give the proxy's own --state-dir or --config")
     if os.path.isfile(folder):
         raise Problem(f"{folder} is a file; the state folder is the one that holds {FILE_NAME}")
     try:

@@ -38,7 +38,9 @@ Examples:
 @log_options
 def command(as_json: bool, max_lost: float | None, **options: Any) -> None:
     """Rank the causes of prompt cache misses by the tokens they cost. No proxy needs to be running."""
-    report = report_from(read_log(lambda storage, selection: storage.totals(selection), **options))
+    is_gate = max_lost is not None  # which must not pass because a path is mistyped
+    totals = read_log(lambda storage, chosen: storage.totals(chosen), needs_folder=is_gate, **options)
+    report = report_from(totals)
     click.echo(json.dumps(report, indent=2) if as_json else "\n".join(_lines(report)))
     if max_lost is None:
         return

@@ -143,6 +143,7 @@ async def test_reading_creates_and_migrates_nothing(folder, start):
     done = await run_command("report", "--json")
     assert (done.returncode, json.loads(done.stdout)["calls"], folder.exists()) == (0, 0, False)
     assert "no store" in done.stderr
+    assert (await run_command("report", "--max-lost", "5")).returncode == 2
 
     folder.mkdir()
     with contextlib.closing(sqlite3.connect(folder / "state.sqlite3")) as db:
