@@ -18,12 +18,14 @@ from agenthint_proxy.apis.content import MAX_COMPARED_CHARACTERS, Content, parts
 from agenthint_proxy.apis.decoding import QUICK_BYTES, Decoder, first_byte
 from agenthint_proxy.apis.pacing import SLICE_BYTES, pace
 from agenthint_proxy.apis.recent import Recent
+from agenthint_proxy.apis.stepwise import count_marks
 from agenthint_proxy.facts.history import FROM_MODEL, HUMAN, SYSTEM, TEXT, Piece
 from agenthint_proxy.facts.outline import BY_MODEL, HASH_SIZE, INSTRUCTS, OTHER, SUMMARISES
 
 DEFAULT_LIFETIME_S = 300
 MAX_MARKER_BYTES = 256
 SUMMARY_LABEL = 300  # a summary says what it is within this many characters
+MAX_RESPELLED_VALUES = 50_000
 REMEMBERED_MESSAGES = 2048
 
 FaultHandler = Callable[[Exception], None]
@@ -45,14 +47,17 @@ class _Attachment(Struct):
 _attachment = Decoder(_Attachment)
 
 
+def is_too_large_to_respell(raw: Raw) -> bool:
+    """Parsing it would be one long step, so it is compared byte for byte."""
+    return len(raw) > MAX_COMPARED_CHARACTERS or count_marks(raw, b",[{") > MAX_RESPELLED_VALUES
+
+
 def value(raw: Raw) -> bytes | None:
     """A digest of any JSON value. None for one that says no more than its absence would."""
     if not raw:
         return None
-    if len(raw) > QUICK_BYTES:
-        pace()
-        if len(raw) > MAX_COMPARED_CHARACTERS:
-            return xxh3_64_digest(raw)
+    if len(raw) > QUICK_BYTES and is_too_large_to_respell(raw):
+        return xxh3_64_digest(raw)
     try:
         spelled = orjson.dumps(orjson.loads(memoryview(raw)), option=orjson.OPT_SORT_KEYS)
     except (orjson.JSONDecodeError, orjson.JSONEncodeError):

@@ -1,5 +1,6 @@
 """Makes a request's outline. Its tools and system text are parsed only when they are new."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -125,11 +126,7 @@ def _read_tools(raw: Raw) -> tuple[Tools, int]:
         return Tools(xxh3_64_digest(raw)[:HASH_SIZE]), 0
     names, digests, markers = [], [], []
     for each in listed:
-        try:
-            tool = orjson.loads(memoryview(each))
-            spelled = _spelled(tool)
-        except (orjson.JSONDecodeError, orjson.JSONEncodeError, RecursionError):
-            tool, spelled = None, bytes(each)
+        tool, spelled = _parsed(each)
         names.append(tool_name_from(_name_of(tool)))
         digests.append(xxh3_64_digest(spelled)[:HASH_SIZE])
         if isinstance(tool, dict) and tool.get("cache_control"):
@@ -145,8 +142,13 @@ def _name_of(tool: Any) -> str:
     return name if isinstance(name, str) else ""
 
 
-def _spelled(tool: Any) -> bytes:
-    return orjson.dumps(_rendered(tool), option=orjson.OPT_SORT_KEYS)
+def _parsed(raw: Raw) -> tuple[Any, bytes | Raw]:
+    """A tool, and one spelling for all that render alike."""
+    if not exact.is_too_large_to_respell(raw):
+        with contextlib.suppress(orjson.JSONDecodeError, orjson.JSONEncodeError, RecursionError):
+            tool = orjson.loads(memoryview(raw))
+            return tool, orjson.dumps(_rendered(tool), option=orjson.OPT_SORT_KEYS)
+    return None, raw
 
 
 def _rendered(tool: Any) -> Any:
