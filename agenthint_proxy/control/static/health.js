@@ -30,11 +30,15 @@ function upstreamRow(upstream, status) {
 }
 
 // What is wrong now. Each of these clears when its cause does.
-function problems({ config_error: configuration, store, call_log: log, reporting, upstreams }) {
+function problems({ config_error: configuration, store, call_log: log, reporting, releases, upstreams }) {
   return [
     configuration && `A reload was refused, and the earlier configuration runs on: ${configuration}`,
     store.error && `The store has a problem: ${store.error}`,
     log.error && !store.error && `Calls are not being logged: ${log.error}`,
+    ...Object.entries(releases).map(
+      ([name, each]) =>
+        each.failing && `Ended sessions are not being released at ${name}: ${each.last_error}`,
+    ),
     reporting.failing && `Reports are not being delivered: ${reporting.last_error}`,
     ...upstreams.map(
       ({ strict_priority: strict }) => strict.startsWith("refused") && `Strict priority is ${strict}`,
