@@ -102,6 +102,8 @@ class Api(Endpoint, Generic[Message]):
     pieces: Callable[[list[Message]], list[Piece]]
     rendered: Callable[[Message, list[Raw]], object]
     """All that a provider renders of a message; see `exact.py`. Its cache markers are added to the list."""
+    tool_calls: Callable[[list[Message]], list[ToolCall]]
+    """Those that the agent is to run, as the assembler gives them."""
 
 
 def is_failure(finish_reason: str) -> bool:

@@ -129,6 +129,14 @@ def _rendered(message: Message, markers: list[Raw]) -> object:
     return rendered + exact.values(_other_members(message))
 
 
+def _tool_calls(messages: list[Message]) -> list[ToolCall]:
+    functions = [call.function or call.custom or _NO_FUNCTION for each in messages for call in each.calls()]
+    return [
+        ToolCall("", each.name or "", content.arguments_text(each.arguments or each.input))
+        for each in functions
+    ]
+
+
 class _OpenChoice:
     """One of a reply's `n` choices, as far as it has come."""
 
@@ -209,4 +217,6 @@ class ChatAssembler(Assembler):
         return Output(*self._first.result(), openai_usage(self._usage, self._timings), other_choices=others)
 
 
-API = Api("chat", "/chat/completions", ChatAssembler, _open, Decoder(Message), _pieces, _rendered)
+API = Api(
+    "chat", "/chat/completions", ChatAssembler, _open, Decoder(Message), _pieces, _rendered, _tool_calls
+)

@@ -121,6 +121,9 @@ class _Source:
     def messages_holding(self, digests: int) -> int:
         return 0
 
+    def reply_without_ids(self, reply: bytes, digests_after: int) -> int:
+        return 0
+
     def has_tokens(self, count: int) -> bool:
         return False
 

@@ -6,7 +6,7 @@ arguments are compared as values; reminders are cut out.
 
 import orjson
 from msgspec import Raw, Struct
-from xxhash import xxh3_64_hexdigest
+from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
 from agenthint_proxy.apis.errors import TooLarge
 from agenthint_proxy.apis.pacing import SLICE_BYTES, pace
@@ -20,11 +20,14 @@ from agenthint_proxy.facts.history import (
     UNIQUE_CALL,
     UNIQUE_ID_LENGTH,
     Piece,
+    digests_in,
 )
+from agenthint_proxy.facts.reply import ToolCall
 
 MAX_PARTS = 10_000
 MAX_REMINDERS = 10_000  # cut out of one text
 MAX_COMPARED_CHARACTERS = 1 << 20  # longer tool arguments are compared as text, as parsing them takes long
+MAX_HASHED_ARGUMENTS = 1 << 15  # characters; every reply is hashed, so this must take next to no time
 RESULT_END = 256
 SYSTEM_ROLES = ("system", "developer")
 
@@ -137,6 +140,15 @@ def call_piece(call_id: str | None, name: str | None, arguments: str | Raw) -> P
         # A call made in Responses may come back in another API with its item's id joined on.
         return UNIQUE_CALL, call_id.partition("_fc_")[0]
     return CALL, f"{call_id or ''} {name} {_canonical(arguments_text(arguments))}"
+
+
+def hash_without_ids(reply: bytes, calls: list[ToolCall]) -> int:
+    """Of a reply's text and its tools' names and arguments. `reply` is its digests. 0 without tool calls."""
+    if not calls or sum([len(call.arguments) for call in calls]) > MAX_HASHED_ARGUMENTS:
+        return 0
+    said = [digest for digest in digests_in(reply) if digest[:1] == TEXT]
+    called = "\n".join([f"{call.name} {_canonical(call.arguments)}" for call in calls])
+    return xxh3_64_intdigest(b"".join(said) + called.encode())
 
 
 def arguments_text(arguments: str | Raw) -> str:

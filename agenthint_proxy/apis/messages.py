@@ -124,6 +124,15 @@ def _rendered(message: Message, markers: list[Raw]) -> object:
     return message.role, exact.content(message.content, markers)
 
 
+def _tool_calls(messages: list[Message]) -> list[ToolCall]:
+    blocks = [block for message in messages for block in content.parts_of(message.content)]
+    return [
+        ToolCall("", block.name or "", content.arguments_text(block.input))
+        for block in blocks
+        if block.type == "tool_use"
+    ]
+
+
 def _is_paused(stop: ReplyMessage | Delta) -> bool:
     """A request that enables resumption turns a stop at a limit into a pause, with a token to go on."""
     match stop.stop_details:
@@ -222,4 +231,6 @@ class MessagesAssembler(Assembler):
         )
 
 
-API = Api("messages", "/messages", MessagesAssembler, _open, Decoder(Message), _pieces, _rendered)
+API = Api(
+    "messages", "/messages", MessagesAssembler, _open, Decoder(Message), _pieces, _rendered, _tool_calls
+)

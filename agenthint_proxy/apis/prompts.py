@@ -27,7 +27,7 @@ from agenthint_proxy.apis.decoding import QUICK_BYTES, QUICK_VALUES, Decoder, fi
 from agenthint_proxy.apis.errors import TooLarge, Unreadable
 from agenthint_proxy.apis.exact import FaultHandler, MessageDigests
 from agenthint_proxy.apis.outlines import Outliner
-from agenthint_proxy.apis.pacing import leave_loop, pace
+from agenthint_proxy.apis.pacing import SLICE_BYTES, leave_loop, pace
 from agenthint_proxy.apis.recent import Recent
 from agenthint_proxy.config.keys import LARGE_BYTES, MIB
 from agenthint_proxy.facts.history import DIGEST_SIZE, RESPONSE, SYSTEM, Piece, ends_of, history_of, kinds_of
@@ -171,6 +171,15 @@ class RequestText:
     def messages_holding(self, digests: int) -> int:
         totals = list(accumulate(array("I", self._counts), initial=0))
         return min(bisect_left(totals, digests), len(totals) - 1) + is_present(self._envelope.instructions)
+
+    def reply_without_ids(self, reply: bytes, digests_after: int) -> int:
+        from_end = list(accumulate(reversed(array("I", self._counts))))
+        count = bisect_left(from_end, digests_after + len(reply) // DIGEST_SIZE) + 1
+        last = self._envelope.messages if count <= len(self._envelope.messages) else self.messages
+        messages = last[-count:][: count - bisect_left(from_end, digests_after + 1)]
+        if sum(map(len, messages)) > SLICE_BYTES:
+            return 0
+        return content.hash_without_ids(reply, self._api.tool_calls(self._api.message.all(messages)))
 
     def has_tokens(self, count: int) -> bool:
         return _reaches(self._parsed, count) or _reaches(self._all_pieces(), count)

@@ -12,6 +12,7 @@ import msgspec
 
 from agenthint_proxy.apis.base import Assembler, Endpoint
 from agenthint_proxy.apis.codings import inflater_for
+from agenthint_proxy.apis.content import hash_without_ids
 from agenthint_proxy.apis.errors import TooLarge
 from agenthint_proxy.apis.pacing import pace
 from agenthint_proxy.apis.sse import EventSplitter
@@ -164,7 +165,7 @@ class ReplyReader:
         pace()
         return Reply(
             Outcome.COMPLETE,
-            history_of(output.pieces),
+            digests := history_of(output.pieces),
             "\n".join([text for kind, text in output.pieces if kind == TEXT]),
             output.tool_calls,
             self.response,
@@ -175,6 +176,7 @@ class ReplyReader:
             output.compacts,
             output.declined_to_cache,
             output.flat,
+            hash_without_ids(digests, output.tool_calls),
         )
 
 

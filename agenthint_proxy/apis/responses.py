@@ -244,7 +244,7 @@ class CompactionAssembler(ResponsesAssembler):
         return super().result()
 
 
-API = Api("responses", "/responses", ResponsesAssembler, _open, _item, _pieces, _rendered)
+API = Api("responses", "/responses", ResponsesAssembler, _open, _item, _pieces, _rendered, _calls_to_run)
 COMPACT_API = replace(
     API,
     name="responses_compact",

@@ -54,3 +54,5 @@ class Reply(Struct):
     """The provider says that it neither read from its cache nor wrote to it."""
     flat: tuple[bytes, ...] = ()
     """For a flat prompt: each form in which one of its choices may come back."""
+    without_ids: int = 0
+    """A hash of its text and its tools' names and arguments; 0 when it calls no tool."""

@@ -21,6 +21,9 @@ class PromptText(Protocol):
     def messages_holding(self, digests: int) -> int:
         """How many messages it takes to hold the history's first `digests`."""
 
+    def reply_without_ids(self, reply: bytes, digests_after: int) -> int:
+        """`Reply.without_ids` for these digests of the history, which that many more follow."""
+
     def has_tokens(self, count: int) -> bool:
         """Whether the messages are estimated at `count` tokens or more."""
 

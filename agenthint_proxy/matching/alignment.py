@@ -47,6 +47,8 @@ class Alignment(Struct, frozen=True, gc=False):
     shares_user_text: bool
     at_last_exchange: bool
     """The request's last reply is the session's latest, and follows the piece that it answered."""
+    restores_calls: bool
+    """Tool calls that the session's last request had left out are back, as after a handoff."""
 
     @property
     def continues(self) -> bool:
@@ -103,11 +105,16 @@ def align(session: Session, new: bytes) -> Alignment:
     kinds = kinds_of(old[:start] + b"".join(kept))
     unique_ids = kinds_of(old[:start]).count(UNIQUE_CALL) + len({d for d in kept if d[:1] == UNIQUE_CALL})
 
-    relation = _relation(call, new, common, solid, bool(returned))
+    restores_calls = bool(rest and returned) and any(
+        digest[:1] == UNIQUE_CALL and digest in from_model and digest not in old + reply for digest in +spare
+    )
+    relation = Relation.REWRITES if restores_calls else _relation(call, new, common, solid, bool(returned))
     if relation is Relation.EXTENDS and _follows_an_earlier_reply(old, reply, from_model, new):
         relation = Relation.BRANCHES
     at_last_exchange = bool(reply) and new.endswith(exchange, 0, last_reply_end(new))
-    return Alignment(session, relation, common, len(kinds), unique_ids, HUMAN in kinds, at_last_exchange)
+    return Alignment(
+        session, relation, common, len(kinds), unique_ids, HUMAN in kinds, at_last_exchange, restores_calls
+    )
 
 
 def _is_solid(history: bytes, at: int, from_model: bytes) -> bool:

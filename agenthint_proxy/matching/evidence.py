@@ -18,7 +18,7 @@ from agenthint_proxy.facts.history import (
 from agenthint_proxy.facts.request import Request
 from agenthint_proxy.matching.alignment import Alignment, align, latest_call
 from agenthint_proxy.matching.index import Candidates
-from agenthint_proxy.matching.keys import Key, last_exchange_key
+from agenthint_proxy.matching.keys import Key, answered_without_ids_key, last_exchange_key, request_key
 from agenthint_proxy.matching.quotes import Quote, RequestPhrases
 from agenthint_proxy.sessions.session import Call, Session
 
@@ -33,7 +33,8 @@ class Evidence:
         self.declared, self.wording, self.candidates = request.declared, request.wording, candidates
         self.prompt, self.now = request.prompt, now
         self._instructions = self.prompt.system, self.prompt.tools
-        if self._ends_in_prefill():
+        self._has_prefill = self._ends_in_prefill()
+        if self._has_prefill:
             history, latest = self.prompt.history[:-DIGEST_SIZE], self.prompt.latest[:-1]
             self.prompt = replace(self.prompt, history=history, latest=latest)
         self.history, self.replied = self.prompt.history, self.prompt.replied
@@ -88,6 +89,24 @@ class Evidence:
     def last_exchange(self) -> bytes:
         """The last reply, after the piece that it answered."""
         return self.history[: self.replied][-len(self.last_reply) - DIGEST_SIZE :]
+
+    @cached_property
+    def last_reply_without_ids(self) -> int:
+        """It parses the reply's messages again, so it is only for where digests do not decide."""
+        if not kinds_of(self.last_reply).strip(TEXT):
+            return 0
+        digests_after = (len(self.prompt.history) - self.replied) // DIGEST_SIZE + self._has_prefill
+        return self.prompt.source.reply_without_ids(self.last_reply, digests_after)
+
+    def was_sent_the_same_calls(self, session: Session) -> bool:
+        return latest_call(session).reply_without_ids == self.last_reply_without_ids
+
+    def answered_with_the_same_calls(self) -> list[Session]:
+        """The sessions that sent all before the last reply, and got that reply, whatever its ids."""
+        request = request_key(self.history[: self.replied - len(self.last_reply)])
+        if not self.find(request) or not self.last_reply_without_ids:
+            return []
+        return self.find(answered_without_ids_key(request, self.last_reply_without_ids))
 
     @cached_property
     def has_system_prompt(self) -> bool:

@@ -72,6 +72,24 @@ def previous_response_id(evidence: Evidence) -> Match | None:
 def reply_returned(evidence: Evidence) -> Match | None:
     """The ordinary next call: a session's last request, the model's reply to it, and something new."""
     found = evidence.replied and evidence.find(keys.answered_key(evidence.history[: evidence.replied]))
+    if not found:
+        return None
+    if len(found) > 1:  # one id may have been given to calls with other arguments
+        same = [each for each in evidence.answered_with_the_same_calls() if _got_the_reply(evidence, each)]
+        found = same or found
+    return Match(Step.NEXT, found[0])
+
+
+def _got_the_reply(evidence: Evidence, session: Session) -> bool:
+    return evidence.last_reply in latest_call(session).replies
+
+
+def ids_rewritten(evidence: Evidence) -> Match | None:
+    """The same, from an agent that gives the reply's tool calls other ids."""
+    last = evidence.last_reply[-DIGEST_SIZE:]
+    if last[:1] == UNIQUE_CALL and evidence.find(last):  # this id was not rewritten, and is another's
+        return None
+    found = evidence.answered_with_the_same_calls()
     return Match(Step.NEXT, found[0]) if found else None
 
 
@@ -79,50 +97,67 @@ def shared_history(evidence: Evidence) -> Match | None:
     """The next call of an agent that edits its history."""
     relatives = evidence.relatives
     most_ids = max([each.unique_ids for each in relatives], default=0)
-    ranked = []
-    for each in relatives:
-        if not each.continues or each.unique_ids < most_ids:
-            continue
-        summarised = each.relation is Relation.REWRITES and holds_awaited_summary(evidence, each.session)
-        # Another run of the task may be a step ahead, with the same words and so one more of them.
-        close = each.shared == relatives[0].shared or (
-            each.at_last_exchange and 2 * each.shared > relatives[0].shared
+    fitting = [
+        each
+        for each in relatives
+        if each.continues
+        and each.unique_ids == most_ids
+        and (_is_summarised(evidence, each) or (_is_closest(evidence, each) and _is_tied(evidence, each)))
+    ]
+
+    def strength(each: Alignment) -> tuple[bool, ...]:
+        return (
+            _is_summarised(evidence, each),
+            each.at_last_exchange,
+            evidence.has_same_system(each.session),
+            evidence.was_sent_the_same_calls(each.session),
         )
-        if summarised or (close and _is_tied(evidence, each)):
-            ranked.append(((summarised, each.at_last_exchange, evidence.has_same_system(each.session)), each))
-    return step_within(evidence, max(ranked, key=lambda pair: pair[0])[1].session) if ranked else None
+
+    if len(fitting) > 1:
+        fitting = [max(fitting, key=strength)]
+    return step_within(evidence, fitting[0].session) if fitting else None
+
+
+def _is_summarised(evidence: Evidence, alignment: Alignment) -> bool:
+    return alignment.relation is Relation.REWRITES and holds_awaited_summary(evidence, alignment.session)
+
+
+def _is_closest(evidence: Evidence, alignment: Alignment) -> bool:
+    """Another run of the task may be a step ahead, with the same words and so one more of them."""
+    most = evidence.relatives[0].shared
+    return alignment.shared == most or (alignment.at_last_exchange and 2 * alignment.shared > most)
 
 
 def _is_tied(evidence: Evidence, alignment: Alignment) -> bool:
     """Replies repeat and so do some providers' call ids, so one of them alone ties nothing."""
-    session, history = alignment.session, evidence.history
-    call, kept = latest_call(session), session.fingerprints
-    if alignment.unique_ids > 1 or (call.partial and alignment.shared > 1):
+    if alignment.unique_ids > 1 or alignment.restores_calls:
+        return True
+    if latest_call(alignment.session).partial and alignment.shared > 1:
         return True
     if alignment.relation is Relation.REWRITES:
-        if alignment.shared == 1:  # a window that keeps only the last tool call
-            return bool(alignment.unique_ids) and history[0] in FROM_MODEL
-        return bool(alignment.unique_ids) or alignment.shared > 2 or evidence.has_same_system(session)
-    if alignment.shares_user_text and (
+        return _is_what_a_window_kept(evidence, alignment)
+    return _goes_on_from_its_question(evidence, alignment)
+
+
+def _is_what_a_window_kept(evidence: Evidence, alignment: Alignment) -> bool:
+    if alignment.shared == 1:  # only the last tool call
+        return bool(alignment.unique_ids) and evidence.history[0] in FROM_MODEL
+    return bool(alignment.unique_ids) or alignment.shared > 2 or evidence.has_same_system(alignment.session)
+
+
+def _goes_on_from_its_question(evidence: Evidence, alignment: Alignment) -> bool:
+    session = alignment.session
+    before_reply = evidence.history[: evidence.replied - len(evidence.last_reply)]
+    has_more_in_common = (
         alignment.unique_ids
         or alignment.at_last_exchange
-        or call.history.startswith(history[: evidence.replied - len(evidence.last_reply)])
+        or latest_call(session).history.startswith(before_reply)
         or _is_under_way(evidence, session)
-    ):
+    )
+    if alignment.shares_user_text and has_more_in_common:
         return True
-    if (
-        len(
-            {
-                digest
-                for digest in digests_in(history)
-                if digest[:1] == UNIQUE_CALL and digest in kept.reply_digests
-            }
-        )
-        > 1
-    ):
-        return True  # what a handoff had left out is back
-    # A question has come back without its reminder.
-    return not evidence.phrases.by_user.isdisjoint(kept.questions)
+    # The question may have come back without its reminder.
+    return not evidence.phrases.by_user.isdisjoint(session.fingerprints.questions)
 
 
 def request_returned(evidence: Evidence) -> Match | None:
@@ -257,6 +292,7 @@ RULES: dict[str, Callable[[Evidence], Match | None]] = {
     "same_request": same_request,
     "previous_response_id": previous_response_id,
     "reply_returned": reply_returned,
+    "ids_rewritten": ids_rewritten,
     "shared_history": shared_history,
     "request_returned": request_returned,
     "detour_ended": detour_ended,

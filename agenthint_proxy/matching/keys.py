@@ -38,6 +38,11 @@ def side_thread_key(last_piece_and_reply: bytes) -> int:
     return xxh3_64_intdigest(last_piece_and_reply, 4)
 
 
+def answered_without_ids_key(request: int, reply_without_ids: int) -> int:
+    """`request` is the key of the request that was answered."""
+    return request ^ reply_without_ids
+
+
 class Role(enum.IntEnum):
     """What a key for a flat prompt or reply says of its session. The lower numbers index `STEPS`."""
 
@@ -78,7 +83,10 @@ def _flat_keys(points: tuple[Point, ...], call: Call) -> Iterator[int]:
 def _call_keys(call: Call) -> list[int]:
     keys = [last_exchange_key(call.history[-DIGEST_SIZE:] + reply) for reply in call.replies]
     if not call.partial:
-        keys += [request_key(call.history), *[answered_key(call.history + reply) for reply in call.replies]]
+        request = request_key(call.history)
+        keys += [request, *[answered_key(call.history + reply) for reply in call.replies]]
+        if call.reply and call.reply_without_ids:
+            keys.append(answered_without_ids_key(request, call.reply_without_ids))
     if call.failed:
         keys.append(failed_key(call.previous, call.history))
     return keys

@@ -11,6 +11,7 @@ from agenthint_proxy.facts.history import (
     RESULT,
     TEXT,
     digests_in,
+    ends_of,
     history_of,
     kinds_of,
 )
@@ -26,7 +27,9 @@ from agenthint_proxy.sessions.session import SPAWN, Lineage
 
 ENDING = 2000  # characters of a reply in which a command is looked for
 SPEAKER_LABEL = 80  # characters that a group chat may add to a reply
+LONG_INSTRUCTIONS = 120  # characters; a person may well say a short thing twice
 
+_NUMBER = re.compile(r"\d+")
 _COMMAND = re.compile(r"(?s)(?:```\w*\n|<\w+>\s*)((?:(?!```|<\w+>).)+?)\s*(?:```|</\w+>)\Z")
 
 
@@ -38,6 +41,10 @@ class NewInput:
         call = match.session.call if match.session else None
         self.last = call.before if call and match.takes_back else call
         self.digests = digests_in(evidence.history[evidence.replied :])
+
+    @property
+    def has_tool_result(self) -> bool:
+        return any(digest[:1] == RESULT for digest in self.digests)
 
     @cached_property
     def texts(self) -> dict[bytes, str]:
@@ -117,13 +124,22 @@ def written_by_agent(new: NewInput) -> bool | None:
     evidence, summary = new.evidence, new.match.summary
     if new.last is None and not evidence.replied:  # whatever opens a conversation was asked for
         return None
-    in_turn = any(digest[:1] == RESULT for digest in new.digests)
     for text in reversed(new.messages):
         if summary and not evidence.phrases.of((HUMAN, text)).isdisjoint(summary):
             break  # what stands before the summary introduces it
-        if not evidence.wording.is_agents_note(text, in_turn):
+        if not evidence.wording.is_agents_note(text, new.has_tool_result):
             return None
     return False
+
+
+def repeated_instructions(new: NewInput) -> bool | None:
+    """After a tool's result, the agent says again a long part of what it first said, numbers aside."""
+    text = new.messages[-1]
+    if len(text) < LONG_INSTRUCTIONS or not new.has_tool_result:
+        return None
+    first = next((said for kind, said in new.evidence.prompt.source.opening() if kind == HUMAN), "")
+    whole, part = (_NUMBER.sub("", ends_of(each, ENDING)) for each in (first, text))
+    return False if part in whole and first != text else None
 
 
 def relayed_reply(new: NewInput) -> bool | None:
@@ -159,6 +175,7 @@ RULES: dict[str, Callable[[NewInput], bool | None]] = {
     "only_media": only_media,
     "no_new_text": no_new_text,
     "written_by_agent": written_by_agent,
+    "repeated_instructions": repeated_instructions,
     "relayed_reply": relayed_reply,
     "command_output": command_output,
 }

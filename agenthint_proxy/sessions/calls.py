@@ -193,6 +193,7 @@ def finish(
         reply=reply.digests,
         other_replies=references + reply.other_choices,
         reply_length=len(reply.text),
+        reply_without_ids=reply.without_ids,
         response=reply.response,
         last_prompt=sent if reply.outcome in (Outcome.COMPLETE, Outcome.UNREAD) else call.last_prompt,
     )

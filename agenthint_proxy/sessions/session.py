@@ -47,6 +47,7 @@ class Call(Struct, frozen=True, gc=False):
     other_replies: tuple[bytes, ...] = ()
     """What may come back in the reply's place: another of its choices, or references to its items."""
     reply_length: int = 0
+    reply_without_ids: int = 0
     response: bytes = b""
 
     request_number: int = 0

@@ -41,6 +41,7 @@ class StoredCall(Struct, omit_defaults=True):
     reply: bytes = b""
     other_replies: tuple[bytes, ...] = ()
     reply_length: int = 0
+    reply_without_ids: int = 0
     response: bytes = b""
     partial: bool = False
     previous: bytes = b""
