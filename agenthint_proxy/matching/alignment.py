@@ -108,9 +108,12 @@ def align(session: Session, new: bytes) -> Alignment:
     restores_calls = bool(rest and returned) and any(
         digest[:1] == UNIQUE_CALL and digest in from_model and digest not in old + reply for digest in +spare
     )
-    relation = Relation.REWRITES if restores_calls else _relation(call, new, common, solid, bool(returned))
-    if relation is Relation.EXTENDS and _follows_an_earlier_reply(old, reply, from_model, new):
+    if restores_calls:
+        relation = Relation.REWRITES
+    elif _takes_another_reply(old + reply, common, from_model, new):
         relation = Relation.BRANCHES
+    else:
+        relation = _relation(call, new, common, solid, bool(returned))
     at_last_exchange = bool(reply) and new.endswith(exchange, 0, last_reply_end(new))
     return Alignment(
         session, relation, common, len(kinds), unique_ids, HUMAN in kinds, at_last_exchange, restores_calls
@@ -150,15 +153,10 @@ def _head_is_cut(old: bytes, new: bytes) -> bool:
     return cut > 0 and count_replies(old[: cut + DIGEST_SIZE]) > 0
 
 
-def _follows_an_earlier_reply(old: bytes, reply: bytes, from_model: bytes, new: bytes) -> bool:
-    """The request was sent twice, and this history goes on from the first of its two replies."""
-    following = new[len(old) : len(old) + DIGEST_SIZE]
-    return (
-        bool(reply and following)
-        and new.startswith(old)
-        and following in from_model
-        and following not in reply
-    )
+def _takes_another_reply(known: bytes, common: int, from_model: bytes, new: bytes) -> bool:
+    """Where the two part, the request has another choice, or the reply to an earlier sending of that call."""
+    following = new[common * DIGEST_SIZE :][:DIGEST_SIZE]
+    return 0 < common * DIGEST_SIZE < len(known) and following in from_model and following not in known
 
 
 def calls_since(last: Call, history: bytes) -> int:

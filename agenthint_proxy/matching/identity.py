@@ -262,13 +262,16 @@ def forked_history(evidence: Evidence) -> Match | None:
     if evidence.prompt.partial:
         parents = evidence.find(evidence.prompt.previous) if evidence.prompt.previous else []
         return Match(Step.FIRST, parent=parents[0]) if parents else None
+    digests = digests_in(evidence.history) if evidence.relatives else []
     for each in evidence.relatives:
         from_model = set(digests_in(each.session.fingerprints.reply_digests))
         # The next piece may be another choice of the reply at which the two part.
-        inherited = digests_in(evidence.history[: (each.common + bool(each.common)) * DIGEST_SIZE])
+        inherited = digests[: each.common + bool(each.common)]
         if not from_model.isdisjoint(inherited):
             return Match(Step.FIRST, parent=each.session, inherited=each.common)
-        if each.unique_ids and each.shared > 1 and each.shares_user_text:
+        # A window may have slid past the beginning, or the session may have been compacted since.
+        own_calls = [digest for digest in from_model.intersection(digests) if digest[:1] == UNIQUE_CALL]
+        if len(own_calls) > 1 or (each.unique_ids and each.shares_user_text):
             return Match(Step.FIRST, parent=each.session)
     return None
 

@@ -13,7 +13,6 @@ from agenthint_proxy.apis import completions
 from agenthint_proxy.apis.completions import CompletionReader
 from agenthint_proxy.store.format import dump_session
 from tests.support import wire
-from tests.support.direct import Direct
 from tests.support.provider import Received, streaming
 
 PATH = "/v1/completions"
@@ -89,11 +88,6 @@ class Rollout:
 
     async def run(self, calls):
         return [await self.call() for _ in range(calls)][-1]
-
-
-@pytest.fixture
-def world():
-    return Direct()
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -1,4 +1,4 @@
-"""The proxy without its sockets, for property tests that make thousands of calls."""
+"""The proxy without its sockets, for tests that make thousands of calls or are run many times."""
 
 import json
 
@@ -6,6 +6,7 @@ from multidict import CIMultiDict
 
 from agenthint_proxy.apis import api_at
 from agenthint_proxy.config.keys import Config
+from agenthint_proxy.facts.event import Event
 from agenthint_proxy.hint.composer import Composer
 from agenthint_proxy.observe.observer import Observer
 from agenthint_proxy.observe.tracker import Tracker
@@ -14,6 +15,13 @@ from agenthint_proxy.telemetry.logs import Log
 from tests.support import wire
 from tests.support.provider import Received
 from tests.support.world import Clock, Talk
+
+
+def _chunks(api, answer, stream):
+    """An answer is a Said, an HTTP status or a whole body."""
+    if isinstance(answer, wire.Said):
+        return wire.reply_chunks(api, answer, stream)
+    return [] if isinstance(answer, int) else [json.dumps(answer).encode()]
 
 
 class Direct:
@@ -28,14 +36,12 @@ class Direct:
 
     async def begin(self, body, path, headers=None):
         """Returns what the provider would receive, and a function that delivers the answer."""
-        api, data = api_at(path), json.dumps(body).encode()
+        api, data = api_at(path), body if isinstance(body, bytes) else json.dumps(body).encode()
         added, observation = await self.observer.observe(api, CIMultiDict(headers or {}), data, None)
 
         def finish(answer):
             observation.reply_started(answer if isinstance(answer, int) else 200, {})
-            for chunk in (
-                () if isinstance(answer, int) else wire.reply_chunks(api.name, answer, body["stream"])
-            ):
+            for chunk in _chunks(api.name, answer, b'"stream": true' in data):
                 observation.take(chunk)
                 observation.read()
             observation.end()
@@ -44,7 +50,20 @@ class Direct:
         assert observation, self.log.last_fault
         return Received("POST", path, added, data), finish
 
-    async def send(self, body, answer, path, headers=None, takes_ms=0):
+    def wait(self, ms):
+        self.clock.now += ms
+        while self.tracker.registry.run_next_timer(self.clock.now):
+            pass
+
+    def declare(self, name, session_id):
+        self.tracker.declare(self.tracker.registry.get(session_id), Event(name, session_id=session_id))
+
+    async def state(self, session_id):
+        status = self.tracker.registry.get(session_id).status
+        return status.state, status.reason
+
+    async def send(self, body=None, answer=None, path=wire.PATHS["chat"], headers=None, takes_ms=0):
+        body, answer = body or wire.request("chat", [wire.User("Hello")]), answer or wire.Said("Hello.")
         received, finish = await self.begin(body, path, headers)
         self.clock.now += takes_ms
         finish(answer)

@@ -1,22 +1,9 @@
-"""Summaries, titles, memory and cache warming, and the compaction that follows a summary."""
+"""Compaction: the call for a summary, and the summary's return in place of the history."""
 
 import pytest
 
-from tests.support.wire import Result, Said, User, calls
-
-SUMMARY = "The parser dropped the last token.\nA fix is half written in parse.py."
-LONG_ORDER = (
-    "Create a detailed summary of the conversation so far. " + "Keep every file name and decision. " * 12
-)
-
-
-def transcript(history):
-    labels = {User: "User", Said: "Assistant", Result: "Tool result"}
-    return "\n\n".join(f"[{labels[type(entry)]}]: {entry.text}" for entry in history)
-
-
-async def samples(world):
-    return (await world.get())["prediction_inputs"]["samples"]
+from tests.matching.texts import LONG_ORDER, SUMMARY, paragraphs, samples, transcript
+from tests.support.wire import Said, Tool, User, calls
 
 
 @pytest.mark.parametrize("kept", [0, 3])
@@ -73,20 +60,20 @@ async def test_compaction_that_extends_the_history_is_a_side_call(world, api, or
     talk = world.talk(api=api)
     last = await talk.work(2)
     side = await talk.copy(tools=tools).ask(order, Said(SUMMARY))
-    assert (side.id, side.counters, side.level, await samples(world)) == (last.id, (3, 0), 1, 3)
+    assert (side.id, side.counters, side.level, samples(world)) == (last.id, (3, 0), 1, 3)
     talk.history = [talk.history[0], User(f"Summary:\n{SUMMARY}")]
     assert ((sent := await talk.call()).id, sent.counters, sent.level) == (last.id, (4, 1), 2)
 
 
 @pytest.mark.parametrize("headers", [{}, {"X-Agent-Session": "s-1"}])
-async def test_a_summary_call_that_only_shows_afterwards_is_taken_back(world, api, headers):
-    talk = world.talk(api=api, headers=headers)
+async def test_a_summary_call_that_only_shows_afterwards_is_taken_back(served, api, headers):
+    talk = served.talk(api=api, headers=headers)
     last = await talk.work(2)
     await talk.copy().ask("Schreibe alles Wichtige auf.", Said(SUMMARY))
     talk.history = [User(f"Bisher:\n{SUMMARY}")]
     sent = await talk.call(500)
-    assert (sent.id, sent.counters, await samples(world)) == (last.id, (4, 1), 3)
-    assert [call["kind"] for call in (await world.session(last.id))["calls"]][-2:] == ["side", "main"]
+    assert (sent.id, sent.counters, samples(served.proxy)) == (last.id, (4, 1), 3)
+    assert [call["kind"] for call in (await served.session(last.id))["calls"]][-2:] == ["side", "main"]
 
 
 async def test_a_flattened_summary_in_unknown_words_still_links(world):
@@ -99,60 +86,6 @@ async def test_a_flattened_summary_in_unknown_words_still_links(world):
     assert (side.id, side.level) == (last.id, 1)
 
 
-async def test_a_person_who_asks_for_a_summary_is_having_a_turn(world):
-    talk = world.talk()
-    await talk.work(1)
-    sent = [
-        await talk.ask("Summarize the conversation so far.", Said(SUMMARY)),
-        await talk.ask(f"You said:\n{SUMMARY}"),
-    ]
-    assert [(each.counters, each.level) for each in sent] == [((3, 0), 3), ((4, 0), 3)]
-
-
-@pytest.mark.parametrize(
-    "text", ["Summarize this article: the sky is blue.", "Write a title for my essay on bees."]
-)
-async def test_a_first_message_that_asks_for_a_summary_or_title_is_a_conversation(world, text):
-    assert (await world.talk(tools=()).ask(text)).level == 3
-
-
-async def test_memory_extraction_and_its_tool_loop_are_side_calls(world):
-    talk = world.talk()
-    last = await talk.work(1)
-    memory = talk.copy(system="You keep notes.", tools=("write",))
-    sent = [await memory.ask("Extract any memories worth keeping.", calls("write")), await memory.call()]
-    assert [(each.id, each.counters, each.level) for each in sent] == [(last.id, (2, 0), 1)] * 2
-    assert (await talk.ask("Next")).counters == (3, 0)
-
-
-async def test_a_detour_under_other_instructions_is_taken_back_when_the_session_goes_on(world):
-    talk = world.talk()
-    last = await talk.work(1)
-    detour = talk.copy(system="Du führst Notizen.", tools=("write",))
-    await detour.ask("Notiere das Wichtigste.", calls("write"))
-    await detour.call()
-    sent = await talk.ask("Next", 500)
-    assert (sent.id, sent.counters, sent.parent, await samples(world)) == (last.id, (3, 0), None, 2)
-
-
-async def test_a_title_with_no_known_owner_gets_no_hint(world):
-    title = await world.talk(system="Generate a short title for this conversation.", tools=()).ask(
-        "Fix the parser"
-    )
-    status = await world.get()
-    assert (title.hint, status["last_skip"], status["session_count"]) == (None, "side_call", 0)
-
-
-async def test_a_title_before_the_first_call_leaves_the_counters_alone(world):
-    headers = {"x-opencode-session-id": "ses_1"}
-    title = await world.talk(system="You are a title generator.", tools=(), headers=headers).ask("Fix it")
-    first = await world.talk(headers=headers).ask("Fix it")
-    assert [(each.id, each.counters, each.level) for each in (title, first)] == [
-        ("ses_1", (1, 0), 1),
-        ("ses_1", (1, 0), 3),
-    ]
-
-
 async def test_a_commit_message_that_comes_back_is_no_summary(world):
     talk = world.talk(tools=())
     await talk.ask("Fix the bug in the parser", Said("Here is the corrected function."))
@@ -161,20 +94,6 @@ async def test_a_commit_message_that_comes_back_is_no_summary(world):
     talk.history[0] = User("Fix the bug in the parser\n(edited)")
     talk.history += [User("I committed it: keep the last token of a line"), Said("Ok.")]
     assert (await talk.ask("Is that all?")).counters == (2, 0)
-
-
-@pytest.mark.parametrize("steps", [0, 2])
-async def test_cache_warming_changes_nothing(world, api, steps):
-    talk = world.talk(api=api, history=[User("Fix it")])
-    for _ in range(steps):
-        await talk.call(calls())
-    repeat = talk.copy()
-    last = await talk.call(calls())
-    limit = {"max_output_tokens": 16} if api == "responses" else {"max_tokens": 1}
-    warming = await repeat.call(Said("I"), **limit)
-    assert (warming.id, warming.counters, warming.level) == (last.id, last.counters, 1)
-    assert (await world.state(last.id), await samples(world)) == (("tool", "await_tool"), steps + 1)
-    assert (await talk.call()).counters == (steps + 2, 0)
 
 
 async def test_a_new_chat_that_holds_an_extracted_memory_is_a_new_session(world):
@@ -199,24 +118,94 @@ async def test_runs_of_one_task_are_told_apart_by_the_call_ids_in_their_summary_
         assert (side.id, side.level, sent.id, sent.counters) == (expected, 1, expected, (3, 1))
 
 
-async def test_a_system_prompt_alone_may_make_a_summary_call(world):
-    talk = world.talk()
-    await talk.work(1)
-    assert (await talk.copy(system="You summarize chat history.", tools=()).ask("Begin.")).level == 1
+async def summarised(world, reply=None, order="Summarise the chat:", **options):
+    talk = world.talk(**options)
+    last = await talk.work(2)
+    await world.talk(system=None, tools=()).ask(
+        f"{order}\n{transcript(talk.history)}", reply or Said(SUMMARY)
+    )
+    return talk, last
 
 
-async def test_a_question_about_a_session_between_its_tools_is_a_side_call(world):
-    first = await world.talk().ask("Find the bug in the parser", calls())
-    selector = await world.talk(system="Pick the tools.", tools=()).ask("Find the bug in the parser")
-    assert (selector.id, selector.level) == (first.id, 1)
+async def test_a_summary_may_be_given_as_a_tools_arguments(world):
+    talk, last = await summarised(world, Said(tools=(Tool("save", {"summary": SUMMARY}),)))
+    assert ((sent := await talk.copy(keep=0).ask(f"So far:\n{SUMMARY}")).id, sent.counters) == (
+        last.id,
+        (4, 1),
+    )
 
 
 @pytest.mark.parametrize(
-    ("system", "text"),
+    ("order", "summary", "returned", "same"),
     [
-        ("You are a conference guide. Always give the session title.", "Where now?"),
-        (None, "Write a blog title about our chat app"),
+        ("Summarise the chat:", SUMMARY, SUMMARY.split("\n")[0], False),
+        ("Summarise the chat:", "It was one short bug.", "It was one short bug.", True),
+        ("Kürze:", "It was one short bug.", "It was one short bug.", False),
+        ("Write a title, not a summary, of the chat:", SUMMARY, SUMMARY, False),
     ],
 )
-async def test_titles_of_other_things_are_conversations(world, system, text):
-    assert (await world.talk(system=system, tools=()).ask(text)).level == 3
+async def test_one_phrase_is_a_summary_only_when_one_was_asked_for_and_it_had_no_more(
+    world, order, summary, returned, same
+):
+    talk, last = await summarised(world, Said(summary), order)
+    assert ((await talk.copy(keep=0).ask(f"So far:\n{returned}")).id == last.id) is same
+
+
+async def test_another_agent_that_is_handed_the_summary_is_another_session(world):
+    _, last = await summarised(world)
+    assert (await world.talk(system="B", tools=("edit",)).ask(f"So far:\n{SUMMARY}")).id != last.id
+
+
+@pytest.mark.parametrize(("steps", "same"), [(3, True), (9, False)])
+async def test_a_summary_made_in_the_background_is_awaited_for_a_few_calls(world, steps, same):
+    talk, last = await summarised(world)
+    await talk.work(steps, "Now the lexer")
+    assert ((await talk.copy(keep=0).ask(f"So far:\n{SUMMARY}")).id == last.id) is same
+
+
+async def test_a_summary_links_only_once(world):
+    talk, last = await summarised(world)
+    sent = [await talk.copy(keep=0).ask(f"So far:\n{SUMMARY}\n{text}", Said("OK")) for text in ("One", "Two")]
+    assert [each.id == last.id for each in sent] == [True, False]
+
+
+async def test_a_summary_that_comes_back_beside_a_lone_reply_links(world):
+    talk, last = await summarised(world)
+    talk.history = [User("What follows is a summary."), User(SUMMARY), talk.history[-1]]
+    assert ((sent := await talk.call()).id, sent.counters, sent.level) == (last.id, (4, 1), 2)
+
+
+@pytest.mark.parametrize(
+    ("order", "same"), [(paragraphs(12), True), ("What was wrong?", False)], ids=["long", "short"]
+)
+async def test_a_last_reply_in_the_system_prompt_is_a_summary_only_after_an_order(world, order, same):
+    talk = world.talk()
+    await talk.work(1)
+    last = await talk.ask(order, Said(SUMMARY))
+    assert ((await world.talk(system=f"{talk.system}\n{SUMMARY}").ask("Go on")).id == last.id) is same
+
+
+@pytest.mark.parametrize(("kept", "same"), [(1, False), (2, True)])
+async def test_a_third_of_a_reply_must_come_back_for_it_to_have_been_a_summary(world, kept, same):
+    talk = world.talk()
+    await talk.work(1)
+    last = await talk.ask("Schreibe alles auf.", Said(paragraphs(6)))
+    assert ((await talk.copy(keep=0).ask(f"Bisher:\n{paragraphs(kept)}")).id == last.id) is same
+
+
+async def test_a_summary_call_under_other_instructions_that_only_shows_afterwards_is_taken_back(world):
+    talk = world.talk()
+    last = await talk.work(1)
+    await talk.copy(system="Du kürzt.", tools=("write",)).ask("Los.", Said(SUMMARY))
+    assert ((sent := await talk.copy(keep=0).ask(f"Bisher:\n{SUMMARY}")).id, sent.counters) == (
+        last.id,
+        (3, 1),
+    )
+
+
+async def test_a_person_who_quotes_the_last_reply_under_a_sliding_window_takes_nothing_back(world):
+    talk = world.talk()
+    await talk.work(1)
+    await talk.ask("What was wrong?", Said(SUMMARY))
+    talk.history = talk.history[-3:]
+    assert (await talk.ask(f"You said:\n{SUMMARY}")).counters == (4, 1)

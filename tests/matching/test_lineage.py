@@ -1,0 +1,187 @@
+"""Forks and sub-agents, and the parents that must not be named."""
+
+import asyncio
+
+import pytest
+
+from tests.matching.texts import TASK, paragraphs
+from tests.support.provider import streaming
+from tests.support.wire import Said, Tool, User, calls
+
+
+async def test_shared_examples_are_no_evidence_of_a_fork(world):
+    examples = [User("What is 1+1?"), Said("It is 2.")]
+    sent = [await world.talk(history=examples).ask(f"What is {n}+{n}?") for n in (2, 3)]
+    assert sent[0].id != sent[1].id
+    assert sent[1].parent is None
+
+
+async def test_asking_again_after_a_good_reply_is_a_new_call_and_the_old_reply_a_fork(world):
+    talk = world.talk()
+    first = await talk.work(1)
+    again = talk.copy(keep=-1)
+    assert ((second := await again.call()).id, second.counters) == (first.id, (3, 0))
+    assert (await talk.ask("From the first reply")).parent == first.id
+    assert (await again.ask("From the second reply")).id == first.id
+
+
+async def test_a_fork_names_its_parent_and_fork_point(world, api):
+    talk = world.talk(api=api)
+    parent = await talk.work(1)
+    await talk.work(1, "Now the lexer")
+    fork = talk.copy(keep=4)
+    first = await fork.ask("Try the docs instead")
+    assert first.hint["session"] | {"session_id": ""} == {
+        "session_id": "",
+        "parent_session_id": parent.id,
+        "derivation": {"relation": "fork", "fork_point": 5},
+        "agent_type": "agent",
+        "call_index": 1,
+        "epoch": 0,
+    }
+    assert ((await fork.ask("More")).id, (await talk.ask("More")).id) == (first.id, parent.id)
+    assert (await fork.copy(keep=6).ask("A fork of the fork")).parent == first.id
+
+
+@pytest.mark.parametrize("compacted", [False, True])
+async def test_a_fork_from_far_back_finds_its_parent(world, compacted):
+    talk = world.talk()
+    parent = await talk.work(20)
+    talk.history = [User("In short"), *talk.history[-3:]] if compacted else talk.history
+    await talk.work(60, "A long job")
+    fork = await talk.copy(keep=51).ask("Another way")
+    assert (fork.parent, fork.hint["session"]["derivation"]["fork_point"]) == (parent.id, 52)
+
+
+async def test_two_continuations_at_once_are_a_session_and_its_fork(served):
+    talk, release = served.talk(), asyncio.Event()
+    parent = await talk.work(1)
+    served.provider.arrived.clear()
+    slow = asyncio.create_task(talk.copy().ask("One way", streaming(release)))
+    await served.provider.arrived.wait()
+    other = await talk.ask("Another way")
+    release.set()
+    assert ((await slow).id, other.parent, other.counters) == (parent.id, parent.id, (1, 0))
+
+
+async def test_a_sub_agent_is_a_session_of_its_own_that_no_person_waits_on(world):
+    talk = world.talk()
+    parent = await talk.ask("Survey it", Said(tools=(Tool("task", {"prompt": "Inspect the lexer module"}),)))
+    child = await world.talk(system="You are a scout.").ask("Task: Inspect the lexer module")
+    assert (child.id != parent.id, child.parent, child.level) == (True, parent.id, 2)
+    assert ((back := await talk.call()).id, back.counters) == (parent.id, (2, 0))
+
+
+ERRAND = "Inspect the lexer module"
+
+
+def delegates(task=ERRAND):
+    return Said(tools=(Tool("task", {"prompt": task}),))
+
+
+async def test_a_sub_agent_in_the_background_has_its_parent_and_opens_no_turn(world):
+    talk = world.talk()
+    parent = await talk.ask(TASK, delegates())
+    await talk.call(calls())
+    child = world.talk(system="You are a scout.")
+    sent = [await child.ask(ERRAND), await child.ask("Now look at the printer")]
+    assert [(each.parent, each.level) for each in sent] == [(parent.id, 2)] * 2
+    assert sent[0].hint["session"]["derivation"] == {"relation": "spawn"}
+
+
+async def test_a_task_that_two_sessions_have_given_names_no_parent_and_opens_no_turn(world):
+    for _ in range(2):
+        await world.talk().ask(TASK, delegates())
+    assert ((child := await world.talk(system="You are a scout.").ask(ERRAND)).parent, child.level) == (
+        None,
+        2,
+    )
+
+
+async def test_the_session_whose_task_is_repeated_most_is_the_parent(world):
+    task = f"{ERRAND}.\nReport what it does with tabs."
+    parent = await world.talk().ask(TASK, delegates(task))
+    await world.talk().ask("Another job entirely", delegates(f"{ERRAND}."))
+    assert (await world.talk(system="You are a scout.").ask(task)).parent == parent.id
+
+
+@pytest.mark.parametrize(("task", "is_child"), [(ERRAND, False), (paragraphs(2), True)])
+async def test_one_phrase_does_not_make_a_sub_agent_of_the_same_agent(world, task, is_child):
+    parent = await world.talk().ask(TASK, delegates(task))
+    assert (await world.talk().ask(task)).parent == (parent.id if is_child else None)
+
+
+@pytest.mark.parametrize(("tools", "is_child"), [(("bash",), False), (("search",), True)])
+async def test_a_model_that_repeats_its_own_task_is_no_parent_of_another_run(world, tools, is_child):
+    parent = await world.talk().ask(paragraphs(2), delegates(paragraphs(2)))
+    sent = await world.talk(system="It is Tuesday.", tools=tools).ask(paragraphs(2))
+    assert sent.parent == (parent.id if is_child else None)
+
+
+async def test_a_task_from_the_same_template_is_no_sub_agent(world):
+    await world.talk().ask(f"Do the task below.\n{TASK}", delegates())
+    assert (await world.talk(system="B", tools=("edit",)).ask(f"Do the task below.\n{ERRAND}")).parent is None
+
+
+async def test_an_old_tool_call_or_a_conversation_under_way_has_no_such_link(world):
+    await world.talk().ask(TASK, delegates())
+    under_way = world.talk(system="You are a scout.", history=[User("Hello"), Said("Hi")])
+    assert (await under_way.ask(ERRAND)).parent is None
+    world.wait(600_000)
+    assert (await world.talk(system="You are a scout.").ask(ERRAND)).parent is None
+
+
+async def test_a_sub_agent_without_tools_is_no_side_call(world):
+    parent = await world.talk().ask(TASK, delegates("Summarise the chat history of the team"))
+    child = await world.talk(system="You read.", tools=()).ask("Summarise the chat history of the team")
+    assert (child.parent, child.level) == (parent.id, 2)
+
+
+async def test_a_sub_agent_that_is_also_given_the_question_is_no_side_call(world):
+    parent = await world.talk().ask(TASK, delegates())
+    child = await world.talk(system="You summarise the conversation.", tools=("read",)).ask(
+        f"{ERRAND}\n{TASK}"
+    )
+    assert (child.parent, child.level) == (parent.id, 2)
+
+
+async def test_a_fork_that_begins_with_a_window_has_a_parent_and_no_fork_point(world):
+    talk = world.talk()
+    parent = await talk.work(1)
+    await talk.work(3, "Now the lexer")
+    fork = await talk.copy(history=talk.history[4:7]).ask("Another way")
+    assert (fork.parent, fork.hint["session"]["derivation"]) == (parent.id, {"relation": "fork"})
+
+
+async def test_a_fork_of_a_compacted_session_is_found_by_the_replies_that_open_it(world):
+    talk = world.talk()
+    await talk.work(5)
+    talk.history = talk.history[-5:]
+    parent = await talk.work(20, "A long job")
+    assert (await talk.copy(keep=2).ask("Another way")).parent == parent.id
+
+
+async def test_a_fork_from_before_a_compaction_is_found_by_the_first_replies(world):
+    talk = world.talk()
+    await talk.work(5)
+    fork, talk.history = talk.copy(keep=5), talk.history[-5:]
+    parent = await talk.work(20, "A long job")
+    assert (await fork.ask("Another way")).parent == parent.id
+
+
+async def test_a_declared_parent_outweighs_the_history_and_is_never_the_session_itself(world):
+    talk = world.talk()
+    await talk.work(2)
+    fork = await talk.copy(keep=3, headers={"X-Agent-Session": "a", "X-Agent-Parent-Session": "b"}).call()
+    assert (fork.parent, fork.hint["session"]["derivation"]) == ("b", {"relation": "fork"})
+    assert (await world.send(headers={"X-Agent-Session": "c", "X-Agent-Parent-Session": "c"})).parent is None
+
+
+async def test_a_parent_from_an_event_outweighs_what_traffic_suggests(served):
+    talk = served.talk()
+    await talk.work(1)
+    await talk.ask("Delegate", delegates())
+    for name, history in (("fork", talk.history[:3]), ("child", [])):
+        await served.event("session_start", session_id=name, parent_session_id="root")
+        other = served.talk(system="You are a scout.", history=history, headers={"X-Agent-Session": name})
+        assert (await other.ask(ERRAND)).parent == "root"

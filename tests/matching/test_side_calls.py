@@ -1,0 +1,333 @@
+"""Titles, memory, guards and cache warming, and the main calls that resemble them."""
+
+import pytest
+
+from tests.matching.texts import LONG_ORDER, SUMMARY, TASK, paragraphs, samples, transcript
+from tests.support import wire
+from tests.support.wire import Said, Tool, User, calls
+
+
+async def test_a_person_who_asks_for_a_summary_is_having_a_turn(world):
+    talk = world.talk()
+    await talk.work(1)
+    sent = [
+        await talk.ask("Summarize the conversation so far.", Said(SUMMARY)),
+        await talk.ask(f"You said:\n{SUMMARY}"),
+    ]
+    assert [(each.counters, each.level) for each in sent] == [((3, 0), 3), ((4, 0), 3)]
+
+
+@pytest.mark.parametrize(
+    "text", ["Summarize this article: the sky is blue.", "Write a title for my essay on bees."]
+)
+async def test_a_first_message_that_asks_for_a_summary_or_title_is_a_conversation(world, text):
+    assert (await world.talk(tools=()).ask(text)).level == 3
+
+
+async def test_memory_extraction_and_its_tool_loop_are_side_calls(world):
+    talk = world.talk()
+    last = await talk.work(1)
+    memory = talk.copy(system="You keep notes.", tools=("write",))
+    sent = [await memory.ask("Extract any memories worth keeping.", calls("write")), await memory.call()]
+    assert [(each.id, each.counters, each.level) for each in sent] == [(last.id, (2, 0), 1)] * 2
+    assert (await talk.ask("Next")).counters == (3, 0)
+
+
+async def test_a_detour_under_other_instructions_is_taken_back_when_the_session_goes_on(world):
+    talk = world.talk()
+    last = await talk.work(1)
+    detour = talk.copy(system="Du führst Notizen.", tools=("write",))
+    await detour.ask("Notiere das Wichtigste.", calls("write"))
+    await detour.call()
+    sent = await talk.ask("Next", 500)
+    assert (sent.id, sent.counters, sent.parent, samples(world)) == (last.id, (3, 0), None, 2)
+
+
+async def test_a_title_with_no_known_owner_gets_no_hint(served):
+    title = await served.talk(system="Generate a short title for this conversation.", tools=()).ask(
+        "Fix the parser"
+    )
+    status = await served.get()
+    assert (title.hint, status["last_skip"], status["session_count"]) == (None, "side_call", 0)
+
+
+async def test_a_title_before_the_first_call_leaves_the_counters_alone(world):
+    headers = {"x-opencode-session-id": "ses_1"}
+    title = await world.talk(system="You are a title generator.", tools=(), headers=headers).ask("Fix it")
+    first = await world.talk(headers=headers).ask("Fix it")
+    assert [(each.id, each.counters, each.level) for each in (title, first)] == [
+        ("ses_1", (1, 0), 1),
+        ("ses_1", (1, 0), 3),
+    ]
+
+
+@pytest.mark.parametrize("steps", [0, 2])
+async def test_cache_warming_changes_nothing(world, api, steps):
+    talk = world.talk(api=api, history=[User("Fix it")])
+    for _ in range(steps):
+        await talk.call(calls())
+    repeat = talk.copy()
+    last = await talk.call(calls())
+    limit = {"max_output_tokens": 16} if api == "responses" else {"max_tokens": 1}
+    warming = await repeat.call(Said("I"), **limit)
+    assert (warming.id, warming.counters, warming.level) == (last.id, last.counters, 1)
+    assert (await world.state(last.id), samples(world)) == (("tool", "await_tool"), steps + 1)
+    assert (await talk.call()).counters == (steps + 2, 0)
+
+
+async def test_a_system_prompt_alone_may_make_a_summary_call(world):
+    talk = world.talk()
+    await talk.work(1)
+    assert (await talk.copy(system="You summarize chat history.", tools=()).ask("Begin.")).level == 1
+
+
+async def test_a_question_about_a_session_between_its_tools_is_a_side_call(world):
+    first = await world.talk().ask("Find the bug in the parser", calls())
+    selector = await world.talk(system="Pick the tools.", tools=()).ask("Find the bug in the parser")
+    assert (selector.id, selector.level) == (first.id, 1)
+
+
+@pytest.mark.parametrize(
+    ("system", "text"),
+    [
+        ("You are a conference guide. Always give the session title.", "Where now?"),
+        (None, "Write a blog title about our chat app"),
+    ],
+)
+async def test_titles_of_other_things_are_conversations(world, system, text):
+    assert (await world.talk(system=system, tools=()).ask(text)).level == 3
+
+
+ANSWER = "The loop stops one token early."
+
+
+async def conversation(world, **options):
+    talk = world.talk(**options)
+    await talk.ask(TASK, calls(), result="A listing of the source files")
+    return talk, await talk.call(Said(ANSWER))
+
+
+@pytest.mark.parametrize(
+    "ask", ["Give a short title for the chat below.", "List three tags.", "Bewerte das:"]
+)
+async def test_a_request_that_retells_a_conversation_serves_it_in_any_words(world, ask):
+    talk = world.talk(system=None, tools=())
+    first = await talk.ask(TASK, Said(ANSWER))
+    side = await talk.copy(keep=0).ask(f"{ask}\n{transcript(talk.history)}")
+    assert (side.id, side.level, (await talk.ask("Why?")).counters) == (first.id, 1, (2, 0))
+
+
+@pytest.mark.parametrize("place", ["system", "only system", "parts"])
+async def test_a_memory_helper_may_have_tools_and_get_the_transcript_anywhere(world, place):
+    talk, last = await conversation(world)
+    helper = world.talk(system="Du führst Notizen.", tools=("add_memory",) * (place != "only system"))
+    if place == "parts":
+        helper.history = [User("Hier:"), *[User(transcript([entry])) for entry in talk.history]]
+    else:
+        helper.system += f"\n{transcript(talk.history)}"
+        helper.history = [User("Los.")] * (place == "system")
+    assert ((side := await helper.call()).id, side.level) == (last.id, 1)
+
+
+async def test_a_grader_that_quotes_the_question_and_the_answer_is_no_sub_agent(world):
+    talk = world.talk()
+    first = await talk.ask(TASK, Said(tools=(Tool("submit", {"answer": ANSWER}),)))
+    side = await world.talk(system=None, tools=()).ask(f"Grade this.\n[Task]: {TASK}\n[Answer]: {ANSWER}")
+    assert (side.id, side.level) == (first.id, 1)
+
+
+async def test_a_summary_call_that_retells_tool_calls_as_text_is_a_side_call(world):
+    talk, last = await conversation(world)
+    history = [User(TASK), Said(f"@bash({talk.history[1].tools[0].id}): ls"), User("Kürze das.")]
+    assert ((side := await world.talk(system="B", tools=(), history=history).call()).id, side.level) == (
+        last.id,
+        1,
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "text"),
+    [
+        ({"system": "You review.", "tools": ("read",)}, f"Check this work.\n{TASK}\n{ANSWER}"),
+        ({"system": "You review."}, f"User: what next?\nAssistant: {TASK}\n{ANSWER}"),
+        ({"system": "You summarise the chat.", "tools": ("read",)}, f"Look at this.\n{ANSWER}"),
+        ({"system": "You review.", "tools": ()}, f"Is this so?\n{ANSWER}"),
+        ({"system": "You review.", "tools": ()}, f"{TASK}\n{ANSWER}"),
+    ],
+)
+async def test_an_agent_that_is_handed_anothers_work_is_a_conversation(world, options, text):
+    _, last = await conversation(world)
+    assert ((sent := await world.talk(**options).ask(text)).id != last.id, sent.counters) == (True, (1, 0))
+
+
+async def test_a_new_chat_with_the_same_assistant_may_quote_an_old_one(world):
+    talk, last = await conversation(world, tools=())
+    assert (await talk.copy(keep=0).ask(f"Yesterday we had this.\n{TASK}\n{ANSWER}")).id != last.id
+
+
+async def test_a_task_from_the_same_template_is_no_side_call(world):
+    template = "Complete the assignment that follows.\n"
+    await world.talk(system="You are a botanist.", tools=()).ask(f"{template}Name three ferns.")
+    teacher = world.talk(system="You are a teacher.", tools=())
+    assert (await teacher.ask(f"{template}Write a summary of the history of canals.")).level == 3
+
+
+async def test_a_forced_tool_is_a_form_to_fill_and_no_agents_tool(world):
+    talk, last = await conversation(world)
+    forced = {"type": "function", "function": {"name": "grade"}}
+    grader = world.talk(system="B", tools=("grade",), tool_choice=forced)
+    assert ((side := await grader.ask(f"Bewerte:\n{TASK}\n{ANSWER}")).id, side.level) == (last.id, 1)
+    assert (await talk.copy(tool_choice="none").ask("Summarize the conversation.")).level == 1
+
+
+@pytest.mark.parametrize(("quoted", "is_side"), [(TASK, False), (f"{TASK}\n{ANSWER}", True)])
+async def test_an_old_session_needs_more_than_its_question_quoted(world, quoted, is_side):
+    _, last = await conversation(world)
+    world.wait(600_000)
+    sent = await world.talk(system="You summarise the chat.", tools=()).ask(f"Here it is:\n{quoted}")
+    assert (sent.id == last.id) is is_side
+
+
+async def test_a_side_call_that_fits_two_sessions_names_neither(world):
+    talks = [(await conversation(world))[0] for _ in range(2)]
+    assert (
+        await world.talk(system="B", tools=()).ask(f"Kürze:\n{transcript(talks[0].history)}")
+    ).hint is None
+
+
+async def test_a_supposed_side_call_that_goes_on_is_a_conversation_after_all(world):
+    talk, last = await conversation(world)
+    reviewer = world.talk(system="You review.", tools=())
+    assert (await reviewer.ask(f"Review this:\n{transcript(talk.history)}")).level == 1
+    assert ((sent := await reviewer.ask("Why do you say so?")).id != last.id, sent.level) == (True, 3)
+
+
+@pytest.mark.parametrize(
+    ("answer", "helper", "question", "is_side"),
+    [
+        (calls(), {"system": "Pick a model.", "tools": ("choose",)}, "Now look at the lexer", True),
+        (calls(), {"system": "Pick a model.", "tools": ("choose",)}, TASK, False),
+        (
+            calls(),
+            {"system": "Pick a model.", "tools": ("choose",)},
+            "Do this:\nNow look at the lexer",
+            False,
+        ),
+        (calls(), {"system": "Another day."}, "Now look at the lexer", False),
+        (calls(), {"system": "Pick the tools.", "tools": ()}, f"{TASK}\nof another project", False),
+        (None, {"system": "Pick the tools.", "tools": ()}, "Now look at the lexer", False),
+        (None, {"system": "You are a memory manager.", "tools": ("add",)}, TASK, True),
+    ],
+)
+async def test_a_helper_may_be_given_only_the_question(world, answer, helper, question, is_side):
+    talk = world.talk()
+    await talk.ask(TASK)
+    last = await talk.ask("Now look at the lexer", answer)
+    assert ((await world.talk(**helper).ask(question)).id == last.id) is is_side
+
+
+async def test_a_guard_beside_an_open_call_is_a_side_call(world):
+    first, _ = await world.begin(world.talk(history=[User(TASK)]).body(), wire.PATHS["chat"])
+    assert ((side := await world.talk(system="Is it safe?", tools=()).ask(TASK)).id, side.level) == (
+        first.id,
+        1,
+    )
+
+
+@pytest.mark.parametrize("guard_first", [True, False])
+async def test_a_guard_that_is_sent_the_whole_history_costs_no_index(world, guard_first):
+    talk, last = await conversation(world)
+    talk.history.append(User("Now the lexer"))
+    main, guard = talk, talk.copy(system="Is it safe?", tools=())
+    sent = {each: await each.call() for each in ((guard, main) if guard_first else (main, guard))}
+    assert (sent[main].id, sent[main].counters, sent[main].level) == (last.id, (3, 0), 3)
+    assert (await talk.ask("Go on")).counters == (4, 0)
+
+
+@pytest.mark.parametrize(
+    ("order", "steps", "is_taken_back"),
+    [
+        (paragraphs(12), 0, True),
+        ("<review>Notes?</review>", 2, True),
+        ("Notes?", 0, False),
+        (paragraphs(12), 9, False),
+    ],
+    ids=["long", "markup", "short", "a long way"],
+)
+async def test_a_review_under_the_sessions_own_instructions_is_taken_back(world, order, steps, is_taken_back):
+    talk, last = await conversation(world)
+    await talk.copy().work(steps, order)
+    sent = await talk.ask("Now the lexer")
+    assert (sent.id == last.id, sent.counters[0]) == ((True, 3) if is_taken_back else (False, 1))
+
+
+@pytest.mark.parametrize("changes", [{"system": "Du führst Notizen."}, {"tools": ("write",)}])
+async def test_a_short_detour_is_taken_back_if_its_instructions_differed(world, changes):
+    talk, last = await conversation(world)
+    await talk.copy(**changes).ask("Notizen?")
+    assert ((sent := await talk.ask("Next")).id, sent.counters) == (last.id, (3, 0))
+
+
+@pytest.mark.parametrize(
+    ("changes", "text", "level"),
+    [
+        ({"tools": ()}, "Just answer", 3),
+        ({"tools": ()}, paragraphs(12), 1),
+        ({"system": "It is Tuesday."}, "Summarise the chat", 3),
+        ({"tools": ("write",)}, "Summarise the chat", 3),
+        ({"system": "You keep notes.", "tools": ("write",)}, "Carry on", 3),
+        ({}, f"Do not call any tools. Write a checkpoint.\n{paragraphs(12)}", 1),
+        ({}, f"Our conversation is too long, so save what matters to memory.\n{paragraphs(12)}", 1),
+        ({}, f"Add a checkpoint to the trainer.\n{paragraphs(12)}", 3),
+        ({}, f"In this conversation, mind the title.\n{paragraphs(12)}", 3),
+    ],
+    ids=range(9),
+)
+async def test_an_order_on_the_sessions_history_is_told_from_a_persons_next_message(
+    world, changes, text, level
+):
+    talk, _ = await conversation(world)
+    assert (await talk.copy(**changes).ask(text)).level == level
+
+
+async def test_a_retry_or_a_tool_result_is_never_in_doubt(world):
+    talk = world.talk()
+    await talk.ask(TASK, calls(), result=LONG_ORDER)
+    assert (await talk.copy(system="You summarise the chat.", tools=()).call(Said("Done."))).level == 2
+    talk = world.talk()
+    await talk.ask(TASK)
+    await talk.ask(paragraphs(12), 500)
+    assert (await talk.copy(tools=()).call()).level == 3
+
+
+@pytest.mark.parametrize(("first", "second", "level"), [(None, 17, 2), (8, 8, 2), (None, 16, 1)])
+async def test_a_repeated_request_warms_the_cache_only_with_a_new_and_tiny_limit(world, first, second, level):
+    talk = world.talk()
+    await talk.ask(TASK, calls())
+    await talk.copy().call(max_tokens=first)
+    assert (await talk.call(max_tokens=second)).level == level
+
+
+async def test_a_tiny_limit_on_a_new_request_is_a_main_call(world):
+    talk, _ = await conversation(world)
+    assert (await talk.ask("Yes or no?", max_tokens=2)).level == 3
+
+
+async def test_a_declared_compaction_claims_a_call_that_quotes_the_session_without_its_id(world):
+    talk = world.talk(headers={"X-Agent-Session": "s"})
+    await talk.ask(TASK, Said(ANSWER))
+    world.declare("compaction_start", "s")
+    assert (await world.talk(system="B", tools=("read",)).ask(f"Prüfe:\n{ANSWER}")).id != "s"
+    assert ((side := await world.talk(system="B", tools=()).ask(f"Kürze:\n{ANSWER}")).id, side.level) == (
+        "s",
+        1,
+    )
+
+
+async def test_a_transcript_to_summarise_is_a_side_call_even_of_no_known_session(world):
+    text = "Summarise the conversation.\nUser: hello\nAssistant: hi"
+    assert (await world.talk(system=None, tools=()).ask(text)).hint is None
+    assert (await world.talk(system=None).ask(text)).level == 3
+    assert (
+        await world.talk(system=None, tools=()).ask("Summarise the conversation.\nUser: hello")
+    ).level == 3

@@ -1,0 +1,207 @@
+"""Which calls a person waits on."""
+
+import pytest
+
+from tests.matching.texts import TASK, paragraphs
+from tests.support.provider import streaming
+from tests.support.wire import Said, User, calls
+
+
+@pytest.mark.parametrize(
+    ("text", "level"),
+    [
+        ("Now fix the lexer", 3),
+        ("continue", 3),
+        ("Error: this is what I see when I run it", 3),
+        ("<user_query>Now the lexer</user_query>", 3),
+        ("<div>Why does this not render?</div>", 3),
+        ("[attempt_completion] Result:\n<feedback>Not quite</feedback>", 3),
+        ("<returncode>0</returncode>\n<output>ok</output>", 2),
+        ("Observation: 3 files", 2),
+        ("<tool_response>3 files</tool_response>", 2),
+        ("[read_file for 'a.py'] Result:\nprint(1)", 2),
+        ("Validation feedback:\nline must be a number", 2),
+        ("Continue if you have next steps, or stop.", 2),
+        ("<system-reminder>The list is empty.</system-reminder>", 2),
+    ],
+)
+async def test_a_persons_input_is_told_from_what_the_agent_writes(world, text, level):
+    talk = world.talk()
+    await talk.ask("Fix the parser")
+    assert (await talk.ask(text)).level == level
+
+
+async def test_a_person_may_speak_after_a_tool_result_or_an_aborted_reply(served):
+    talk = served.talk()
+    first = await talk.ask("Fix it", calls())
+    steered = await talk.ask("Keep it short", streaming(b": working\n\n", "cut"))
+    again = await talk.ask("Never mind")
+    assert [(each.id, each.counters[0], each.level) for each in (steered, again)] == [
+        (first.id, n, 3) for n in (2, 3)
+    ]
+
+
+@pytest.mark.parametrize("reminder", ["Reminder: you have {} steps left.", "Keep going."])
+async def test_a_reminder_after_each_tool_result_is_neither_a_fork_nor_a_person(world, reminder):
+    talk, sent = world.talk(history=[User("Fix it")]), []
+    for number in range(4):
+        talk.history += [User("And be quick")] * (number == 3)
+        sent.append(await talk.ask(reminder.format(number), calls()))
+        del talk.history[-3]
+    assert [(each.id, each.counters[0], each.level) for each in sent] == [
+        (sent[0].id, number, level) for number, level in enumerate((3, 2, 2, 3), 1)
+    ]
+
+
+async def test_in_a_group_chat_another_agents_reply_is_no_persons_input(world):
+    writer, critic = world.talk(system="You write."), world.talk(system="You criticise.")
+    await writer.ask("Write a poem", Said("Roses are red, violets blue."))
+    assert (await critic.ask("Roses are red, violets blue.", Said("That is hardly original."))).level == 2
+    assert (await writer.ask("That is hardly original.")).level == 2
+
+
+CLAUDE = {"headers": {"X-Claude-Code-Session-Id": "s"}}
+QWEN = {"headers": {"User-Agent": "QwenCode/0.9 (linux)"}}
+AIDER = {"system": "Act as an expert software developer."}
+
+
+@pytest.mark.parametrize(
+    ("agent", "text", "level"),
+    [
+        (QWEN, "Please continue.", 2),
+        (CLAUDE, "Please continue. Also add tests.", 3),
+        (CLAUDE, "Stop hook feedback: run the tests", 2),
+        ({}, "Stop hook feedback: run the tests", 3),
+        (AIDER, "I ran this command: pytest", 2),
+        ({}, "I ran this command: pytest", 3),
+        (CLAUDE, "[SUGGESTION MODE: guess what comes next]", 1),
+        ({}, "[SUGGESTION MODE: guess what comes next]", 3),
+    ],
+)
+async def test_an_agents_wording_applies_only_to_it(world, agent, text, level):
+    talk = world.talk(**agent)
+    await talk.ask(TASK)
+    assert (await talk.ask(text)).level == level
+
+
+@pytest.mark.parametrize(
+    ("text", "after_tool", "level"),
+    [
+        ("<budget>3 steps left</budget>", True, 2),
+        ("<budget>3 steps left</budget>", False, 3),
+        ("<b>Stop</b> and look at <i>this</i>", True, 3),
+        ("<context>x</context> Now the lexer", False, 3),
+        ("<context>x</context><user_query>Now the lexer</user_query>", False, 3),
+    ],
+)
+async def test_markup_is_the_agents_when_it_is_the_whole_message(world, text, after_tool, level):
+    talk = world.talk()
+    await talk.ask(TASK, calls() if after_tool else None)
+    assert (await talk.ask(text)).level == level
+
+
+async def test_whatever_opens_a_conversation_was_asked_for(world):
+    assert (await world.talk().ask("Parse error on line 3, why?")).level == 3
+    assert (await world.talk(history=[User(TASK), Said("ls")]).ask("Parse error: no action")).level == 2
+
+
+async def test_the_agents_own_word_on_who_caused_a_call_is_taken(world):
+    talk = world.talk(headers={"X-Claude-Code-Session-Id": "s"})
+    copilot = world.talk(headers={"x-initiator": "agent", "x-interaction-type": "conversation-agent"})
+    assert [(await each.ask(f"Task for {id(each)}")).level for each in (talk, copilot)] == [3, 2]
+
+
+async def test_a_picture_alone_is_a_persons_once_the_agent_has_handed_back(world):
+    picture = {"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,1"}}]}
+    assert (await world.send({"messages": [picture]})).level == 3
+    for answer, level in ((Said("Show me."), 3), (calls("screenshot"), 2)):
+        talk = world.talk()
+        await talk.ask(TASK, answer)
+        body = talk.copy(keep=2).body()
+        assert (await world.send(body | {"messages": [*body["messages"], picture]})).level == level
+
+
+async def test_going_back_or_asking_again_is_a_persons_doing(world):
+    talk = world.talk(headers={"X-Agent-Session": "s"})
+    for number in range(3):
+        await talk.ask(f"Question {number}")
+    assert (await talk.copy(keep=3).call()).level == 3
+
+
+@pytest.mark.parametrize(("padding", "added", "level"), [(3, "", 2), (3, "Stop that. ", 3), (1, "", 3)])
+async def test_instructions_that_the_agent_repeats_after_each_tool_open_no_turn(world, padding, added, level):
+    def instructions(step):
+        return f"Step {step} of 20.\n{paragraphs(padding, 'the format of the answer')}"
+
+    talk = world.talk()
+    await talk.ask(f"{TASK}\n{instructions(1)}", calls())
+    assert (await talk.ask(added + instructions(2))).level == level
+    assert (await talk.ask(instructions(3))).level == 3
+
+
+async def test_a_person_may_send_a_long_first_message_again_after_a_tool(world):
+    talk = world.talk()
+    await talk.ask(paragraphs(5), calls())
+    assert (await talk.ask(paragraphs(5))).level == 3
+
+
+POEM = "Roses are red, violets blue.\nSugar is sweet, and so on."
+
+
+@pytest.mark.parametrize(
+    ("text", "system", "waited", "level"),
+    [
+        (f"writer: {POEM}", "You criticise.", 0, 2),
+        (f"{POEM}\n{paragraphs(3)}", "You criticise.", 0, 3),
+        ("Roses are red, violets blue.\nIs that the start of a real poem?", "You criticise.", 0, 3),
+        (POEM, "You write.", 0, 3),
+        (POEM, "You criticise.", 600_000, 3),
+    ],
+)
+async def test_only_the_whole_fresh_reply_of_another_agent_is_a_relayed_one(
+    world, text, system, waited, level
+):
+    other = world.talk(system=system)
+    await other.ask("Stand by")
+    await world.talk(system="You write.").ask("Write a poem", Said(POEM))
+    world.wait(waited)
+    assert (await other.ask(text)).level == level
+
+
+async def test_a_person_who_begins_as_another_conversations_reply_did_opens_a_turn(world):
+    await world.talk(system="A").ask("Is the cafe open?", Said("I am afraid that I cannot say. No."))
+    talk = world.talk(system="B")
+    await talk.ask("Renew my loans")
+    assert (await talk.ask("I am afraid that I cannot say.")).level == 3
+
+
+async def test_tool_output_in_a_group_chat_opens_no_turn(world):
+    code = "Run this to get the total.\n```\nprint(4 + 5)\n```"
+    await world.talk(system="You write code.", tools=()).ask("Add up the invoices", Said(code))
+    reviewer = world.talk(system="You review.", tools=(), history=[User("Add up the invoices"), User(code)])
+    assert ((sent := await reviewer.ask("exitcode: 0\nCode output: 9")).counters, sent.level) == ((1, 0), 2)
+
+
+COMMAND = "I will wait.\n```bash\nsleep 900\n```"
+
+
+@pytest.mark.parametrize(
+    ("before", "reply", "text", "tools", "level"),
+    [
+        (TASK, COMMAND, "The command <command>sleep 900</command> timed out.", (), 2),
+        ("Observation: ok", COMMAND, "Nothing was printed.", (), 2),
+        ("Observation: ok", "<execute>ls</execute>", "a.py", (), 2),
+        (f"{TASK}\nbash-$", COMMAND, "a.py\nbash-$", (), 2),
+        ("continue", COMMAND, "continue", (), 3),
+        ("Mend:\n```\na\n```", COMMAND, "And:\n```\nb\n```", (), 3),
+        (TASK, COMMAND, "Why so long?", (), 3),
+        ("Observation: ok", "It is done.", "Thanks", (), 3),
+        ("Observation: ok", COMMAND, "Thanks", ("bash",), 3),
+    ],
+)
+async def test_what_follows_a_command_in_plain_text_may_be_its_output(
+    world, before, reply, text, tools, level
+):
+    talk = world.talk(tools=tools)
+    await talk.ask(before, Said(reply))
+    assert (await talk.ask(text)).level == level
