@@ -107,7 +107,8 @@ class StoreWriter:
                 continue
             pending_s = STATISTICS_EVERY_MS / 1000 if self._statistics_unsaved else QUIET_CHECK_S
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), pending_s)
+                async with asyncio.timeout(pending_s):  # `wait_for` can lose a cancellation on Python 3.11
+                    await self._changed.wait()
                 await asyncio.sleep(WRITE_DELAY_S)
 
     async def close(self) -> None:
