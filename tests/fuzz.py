@@ -1,6 +1,6 @@
 """Coverage-guided fuzzing of everything that reads outside bytes. Needs atheris; pytest does not run it.
 
-python -m tests.fuzz {reply,body,event} [-max_total_time=SECONDS]
+python -m tests.fuzz {reply,body,event,leg} [-max_total_time=SECONDS]
 """
 
 import asyncio
@@ -28,11 +28,13 @@ with atheris.instrument_imports(include=["agenthint_proxy"]):
     from agenthint_proxy.observe.tracker import Tracker
     from agenthint_proxy.store import format
     from tests.apis.test_readers import read_reply
+    from tests.relay.in_memory import SEEDS, check_leg
     from tests.support import wire
 
 CONFIG = Config.model_validate({"dialect": "v1", "limits": {"maxSessions": 20}})
 TRACKER, PROMPTS = Tracker(CONFIG, Clock()), {api.name: PromptReader(api, 1000) for api in APIS}
 COMPOSER, HOOKS = Composer(CONFIG, TRACKER.statistics, TRACKER.clock), Hooks(TRACKER)
+LOOP = asyncio.new_event_loop()
 SAID = wire.Said("Let me look at it.", (wire.Tool(id="call_0"), wire.Tool()))
 HISTORY = [
     wire.User("Summarise this conversation"),
@@ -77,7 +79,13 @@ def event(data):
             asyncio.run(HOOKS.take(agent, data))
 
 
+def leg(data):
+    LOOP.run_until_complete(check_leg(data))
+
+
 def seeds(target):
+    if target is leg:
+        return SEEDS
     if target is reply:
         streams = [
             b"".join(wire.reply_chunks(api, SAID, stream)) for api in wire.APIS for stream in (True, False)
@@ -104,7 +112,7 @@ def seeds(target):
 
 
 if __name__ == "__main__":
-    chosen = {"reply": reply, "body": body, "event": event}[sys.argv[1]]
+    chosen = {"reply": reply, "body": body, "event": event, "leg": leg}[sys.argv[1]]
     corpus = Path(tempfile.mkdtemp())
     for number, seed in enumerate(seeds(chosen)):
         (corpus / str(number)).write_bytes(seed)

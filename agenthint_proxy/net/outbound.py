@@ -1,6 +1,5 @@
-"""Outgoing HTTP, for the relay and the reporter: trust, proxies, keepalive, and failures in plain words."""
+"""Outgoing HTTP, for the relay and the reporter: trust, proxies and keepalive, and the reporter's client."""
 
-import errno
 import ipaddress
 import os
 import socket
@@ -13,9 +12,9 @@ import aiohttp
 from yarl import URL
 
 from agenthint_proxy.config.keys import Limits
+from agenthint_proxy.net import failures
 
 BAD_ENVIRONMENT = "SSL_CERT_FILE is not a readable PEM file, or HTTP(S)_PROXY is not a URL"
-OUT_OF_FILES = "out_of_files"
 TCP_KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 15, "TCP_KEEPCNT": 4}
 
 
@@ -61,7 +60,10 @@ def _in_networks(host: str, proxies: dict[str, str]) -> bool:
     return False
 
 
-def _trust() -> ssl.SSLContext:
+def trust_for(url: URL, proxy: URL | None) -> ssl.SSLContext | None:
+    """None when neither of them speaks TLS."""
+    if url.scheme != "https" and not (proxy and proxy.scheme == "https"):
+        return None
     import truststore
 
     context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -75,7 +77,7 @@ def _trust() -> ssl.SSLContext:
     return context.wrap_bio(ssl.MemoryBIO(), ssl.MemoryBIO(), server_hostname="localhost").context
 
 
-def _socket_with_keepalive(address: aiohttp.AddrInfoType) -> socket.socket:
+def socket_with_keepalive(address: aiohttp.AddrInfoType) -> socket.socket:
     """A NAT forgets a connection that is silent through a long spell of reasoning."""
     connection = socket.socket(*address[:3])
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
@@ -88,13 +90,12 @@ def _socket_with_keepalive(address: aiohttp.AddrInfoType) -> socket.socket:
 def client_for(url: URL, limits: Limits, **options: Any) -> aiohttp.ClientSession:
     """A client that adds, keeps and decodes nothing."""
     proxy = proxy_for(url)
-    secure = url.scheme == "https" or (proxy is not None and proxy.scheme == "https")
     connector = aiohttp.TCPConnector(
         limit=0,
         # Servers such as uvicorn drop an idle connection after 5 s, and a POST is never sent twice.
         keepalive_timeout=limits.upstream_keep_alive_ms / 1000,
-        socket_factory=_socket_with_keepalive,
-        ssl=_trust() if secure else True,
+        socket_factory=socket_with_keepalive,
+        ssl=trust_for(url, proxy) or True,
     )
     return aiohttp.ClientSession(
         connector=connector,
@@ -108,29 +109,22 @@ def client_for(url: URL, limits: Limits, **options: Any) -> aiohttp.ClientSessio
     )
 
 
-def explain(error: BaseException) -> tuple[str, str]:
-    """A code and a cause. The exception's own text is not used: it holds the URL."""
-    if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
-        return OUT_OF_FILES, "out of open files, of which each call takes two; raise the limit (ulimit -n)"
-    if isinstance(error, aiohttp.ConnectionTimeoutError):
-        return "connect_timeout", "the connection timed out"
+def explain(error: BaseException) -> failures.Failure:
+    """An error of that client, in our own words."""
+    if failures.is_out_of_files(error):
+        return failures.OUT_OF_FILES
     if isinstance(error, TimeoutError):
-        return "timeout", "it sent nothing in the time allowed"
+        return (
+            failures.CONNECT_TIMEOUT if isinstance(error, aiohttp.ConnectionTimeoutError) else failures.SILENT
+        )
     if isinstance(error, aiohttp.ClientHttpProxyError):
-        return "proxy_refused", f"the proxy in HTTP(S)_PROXY answered {error.status}"
+        return failures.proxy_refused(error.status)
     if isinstance(error, aiohttp.ClientProxyConnectionError):
-        return "proxy_unreachable", "the proxy in HTTP(S)_PROXY cannot be reached"
-    if isinstance(error, aiohttp.ClientConnectorCertificateError):
-        detail = getattr(error.certificate_error, "verify_message", None) or "not trusted"
-        return "tls_error", f"its TLS certificate was refused ({detail}); SSL_CERT_FILE adds a CA"
+        return failures.PROXY_UNREACHABLE
     if isinstance(error, aiohttp.ClientSSLError):
-        return "tls_error", "the TLS handshake failed; check that it speaks https"
+        return failures.of_handshake(getattr(error, "certificate_error", error))
     if isinstance(error, aiohttp.ClientConnectorDNSError):
-        return "dns_error", "its name was not found in DNS"
+        return failures.UNKNOWN_NAME
     if isinstance(error, aiohttp.ClientConnectorError):
-        number = error.os_error.errno or 0
-        cause = os.strerror(number).lower() if number in errno.errorcode else "no address took the connection"
-        return "connect_error", f"cannot connect ({cause})"
-    if isinstance(error, aiohttp.ClientResponseError):
-        return "bad_reply", "its reply is not valid HTTP, or has headers past the limit"
-    return "disconnected", "it closed the connection without a reply"
+        return failures.of_connecting(error.os_error)
+    return failures.BAD_REPLY if isinstance(error, aiohttp.ClientResponseError) else failures.DISCONNECTED

@@ -1,5 +1,6 @@
 """One model call's observation, from its placing to its single ending."""
 
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from agenthint_proxy.agents.base import Headers
@@ -26,6 +27,13 @@ _FAILURES = {
     Outcome.ABANDONED: "the client left",
 }
 
+Hold = Callable[[], Awaitable[None]]
+"""What the relay must await before the client gets the head, chunk or failure that it was returned for.
+
+Meanwhile the observation is told nothing more, unless the client leaves: then the hold is cancelled, and
+`end` follows. A hold does not raise.
+"""
+
 
 class Shared(NamedTuple):
     """What all observations have in common."""
@@ -50,18 +58,32 @@ class CallObservation:
         self._form = form
         self._reservation = Reservation(shared.budget)
         self._reader: ReplyReader | None = None
-        self._has_last_chunk = self._ended = False
+        self._is_sent = self._has_last_chunk = self._ended = False
 
-    def reply_started(self, status: int, headers: Headers) -> None:
+    def request_sent(self) -> None:
+        """The place for work that the hint does not need: the model is thinking, and nobody waits for us.
+
+        A reply that comes before the upload is over brings this moment forward.
+        """
+        if not (self._is_sent or self._ended):
+            self._is_sent = True
+            self._start_reading("")  # few replies are compressed
+
+    def reply_started(self, status: int, headers: Headers) -> Hold | None:
+        self.request_sent()
         self._attempt.record.status, self._attempt.record.request_id = status, request_id_in(headers)
         if not 200 <= status < 300:
             self.end(Outcome.FAILED, f"the upstream answered HTTP {status}")
-            return
+        elif content_encoding := headers.get("Content-Encoding"):
+            self._start_reading(content_encoding)
+        return None
+
+    def _start_reading(self, content_encoding: str) -> None:
         limits = self._shared.limits
         try:
             self._reader = ReplyReader(
                 self._api,
-                headers.get("Content-Encoding", ""),
+                content_encoding,
                 limits.max_event_bytes,
                 limits.max_inflated_bytes,
                 self._form,
@@ -69,22 +91,26 @@ class CallObservation:
         except Exception as error:
             self._stop_reading(error)
 
-    def take(self, chunk: bytes, is_last: bool = False) -> bool:
-        """Set a chunk aside. True when it takes long to read: `read_in_worker` must then come before it is
-        passed on, or the client's next request could overtake the reading."""
+    def take(self, chunk: bytes, is_last: bool = False) -> Hold | None:
+        """Set a chunk aside. One that takes long to read is held back while a thread reads it, or the
+        client's next request could overtake the reading."""
         try:
             if (reader := self._reader) is None or not (reader.take(chunk) or is_last):
-                return False
+                return None
             self.has_news, self._has_last_chunk = True, is_last
             if reader.held_bytes <= QUICK_BYTES:  # nearly always
-                return False
+                return None
             self._reserve(reader)
-            return reader.is_slow_to_parse or (
-                reader.is_slow_to_finish and (is_last or reader.may_close(chunk))
-            )
+            if reader.is_slow_to_parse or (reader.is_slow_to_finish and (is_last or reader.may_close(chunk))):
+                return self._read_in_worker
         except Exception as error:
             self._stop_reading(error)
-            return False
+        return None
+
+    def failed(self, failure: str) -> Hold | None:
+        """The client is about to get a cut, or an error of ours."""
+        self.end(Outcome.FAILED, failure)
+        return None
 
     def read(self) -> None:
         self.has_news = False
@@ -98,7 +124,7 @@ class CallObservation:
         except Exception as error:
             self._stop_reading(error)
 
-    async def read_in_worker(self) -> None:
+    async def _read_in_worker(self) -> None:
         reader, self._reader, self.has_news = self._reader, None, False  # the thread has it to itself
         assert reader is not None
 

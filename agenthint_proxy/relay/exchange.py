@@ -6,24 +6,25 @@ from multidict import CIMultiDict
 from agenthint_proxy.agents.declarations import SESSION_HEADER
 from agenthint_proxy.apis import api_at
 from agenthint_proxy.facts.reply import Outcome
+from agenthint_proxy.net.failures import Failed, Failure
 from agenthint_proxy.net.refusal import Refusal
 from agenthint_proxy.observe.call import CallObservation
 from agenthint_proxy.observe.memory_budget import Reservation
 from agenthint_proxy.observe.observer import Observer
-from agenthint_proxy.relay.aiohttp_internals import leave_without_writing, response_with_held_head
-from agenthint_proxy.relay.headers import LOCATIONS, NOT_DOWNSTREAM, end_to_end
+from agenthint_proxy.relay.aiohttp_internals import leave_without_writing
+from agenthint_proxy.relay.download import Download
 from agenthint_proxy.relay.routes import Route, Routes
 from agenthint_proxy.relay.upload import Upload
-from agenthint_proxy.relay.upstream import SMALL_BODY_BYTES, Upstream, UpstreamBrokeOff, UpstreamReply
+from agenthint_proxy.relay.upstream import SMALL_BODY_BYTES, Upstream
 
 
 class Exchange:
     """Each way to fail has its own exception, which says whose side it was.
 
-    Refusal           before the reply: the client's upload (4xx) or the upstream (5xx)
-    UpstreamBrokeOff  the upstream, in mid-reply
-    ConnectionError   the client, found gone when written to
-    CancelledError    the client, found gone at any other time
+    Refusal          the client's upload
+    Failed           the upstream, unless it was given up for the upload's sake
+    ConnectionError  the client, found gone when written to
+    CancelledError   the client, found gone at any other time
     """
 
     def __init__(
@@ -34,40 +35,35 @@ class Exchange:
         self._api = api_at(route.path) if request.method == "POST" else None
         limits, reservation = observer.limits, Reservation(observer.budget) if self._api else None
         self._upload = Upload(request, limits.max_request_bytes, limits.upload_idle_ms, reservation)
-        self._reply: UpstreamReply | None = None
+        self._download = Download(request, lambda location: routes.location_for_client(location, route))
         self._observation: CallObservation | None = None
         self.is_model_call, self.was_cut = self._api is not None, False
 
     @property
     def status(self) -> int | None:
         """The upstream's, once it has answered."""
-        return self._reply.status if self._reply else None
+        return self._download.status or None
 
     async def run(self, headers: CIMultiDict[str]) -> web.StreamResponse:
         """`headers` are those for the upstream. Raises Refusal while nothing has been sent to the client."""
         interruption: Outcome | None = Outcome.ABANDONED
-        failure = None
         try:
             await self._read_request(headers)
-            self._reply = await self._upstream.send(
-                self._request.method, self._route.url, headers, self._upload
+            response = await self._upstream.relay(
+                self._request.method, self._route.url, headers, self._upload, self._download
             )
-            response = await self._pass_on(self._reply)
             interruption = None
             return response
-        except Refusal as refusal:
-            interruption, failure = Outcome.FAILED, str(refusal)
-            if self._observation and self._observation.session_id:
-                refusal.headers = {SESSION_HEADER: self._observation.session_id}
-            raise
-        except UpstreamBrokeOff:
-            interruption, failure = Outcome.FAILED, "the upstream broke off its reply"
-            self._cut_client_off()
-            raise leave_without_writing() from None
+        except Failed as failed:
+            raise await self._give_up(failed.failure) from None
         except ConnectionError:
             raise leave_without_writing() from None
         finally:
-            self._end(interruption, failure)
+            self._upload.release()
+            if interruption and self._download.status:
+                self._download.cut()
+            if self._observation:
+                self._observation.end(interruption)
 
     async def _read_request(self, headers: CIMultiDict[str]) -> None:
         upload, observer, sent, path_session = (
@@ -87,58 +83,21 @@ class Exchange:
             )
         for name, value in added.items():
             headers.setdefault(name, value)
+        self._download.observation = self._observation
 
-    async def _pass_on(self, reply: UpstreamReply) -> web.StreamResponse:
-        """Each chunk as it arrives. It is read afterwards, so that reading adds nothing to the wait."""
-        request, observation, headers = self._request, self._observation, self._reply_headers(reply)
-        if observation:
-            observation.reply_started(reply.status, headers)
-
-        chunk = await reply.read(wait=False)  # what has already arrived goes out with the head
-        if observation and observation.take(chunk, reply.has_ended):
-            await observation.read_in_worker()
-        if reply.has_ended:
-            whole = web.Response(
-                status=reply.status, reason=reply.reason, headers=headers, body=chunk or None
-            )
-            await whole.prepare(request)
-            await whole.write_eof()
-            return whole
-
-        response = response_with_held_head(request, reply.status, reply.reason, headers)
-        writer = await response.prepare(request)
-        assert writer is not None
-        if chunk:
-            await writer.write(chunk)
-        writer.send_headers()
-        while not reply.has_ended:
-            if observation and observation.has_news:
-                observation.read()
-            chunk = await reply.read()
-            if observation and observation.take(chunk, reply.has_ended):
-                await observation.read_in_worker()
-            await (writer.write_eof(chunk) if reply.has_ended else writer.write(chunk))
-        return response
-
-    def _reply_headers(self, reply: UpstreamReply) -> CIMultiDict[str]:
-        headers = end_to_end(reply.headers, NOT_DOWNSTREAM)
-        for name in LOCATIONS:
-            if name in headers:
-                headers[name] = self._routes.location_for_client(headers[name], self._route)
-        if self._observation and self._observation.session_id:
-            headers[SESSION_HEADER] = self._observation.session_id
-        return headers
-
-    def _cut_client_off(self) -> None:
-        """Close without the last chunk. A tidy ending would pass a broken reply off as whole."""
-        if transport := self._request.transport:
-            transport.close()
-        self._observer.counters.relay_errors["upstream_cut"] += 1
-        self.was_cut = True
-
-    def _end(self, interruption: Outcome | None, failure: str | None) -> None:
+    async def _give_up(self, failure: Failure) -> BaseException:
+        """The exception to leave with: a Refusal, unless the reply has begun."""
         self._upload.release()
-        if self._reply:
-            self._reply.close()
-        if self._observation:
-            self._observation.end(interruption, failure)
+        ours, observation = self._upload.refusal, self._observation
+        refusal = Refusal(ours.status, ours.code, str(ours)) if ours else self._upstream.refusal_for(failure)
+        if self._download.status and not ours:
+            self._observer.counters.relay_errors["upstream_cut"] += 1
+            self.was_cut = True
+        if observation:
+            if observation.session_id:
+                refusal.headers = {SESSION_HEADER: observation.session_id}
+            if hold := observation.failed(
+                "the upstream broke off its reply" if self.was_cut else str(refusal)
+            ):
+                await hold()
+        return leave_without_writing() if self._download.status else refusal

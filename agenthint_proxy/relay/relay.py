@@ -9,7 +9,7 @@ from agenthint_proxy.config.keys import Config
 from agenthint_proxy.net.refusal import Refusal
 from agenthint_proxy.observe.observer import Observer
 from agenthint_proxy.relay.exchange import Exchange
-from agenthint_proxy.relay.headers import NOT_UPSTREAM, end_to_end
+from agenthint_proxy.relay.headers import NOT_UPSTREAM, decode_headers, end_to_end
 from agenthint_proxy.relay.routes import Routes
 from agenthint_proxy.relay.upstream import Upstream
 from agenthint_proxy.telemetry.health import UpstreamHealth
@@ -70,7 +70,7 @@ class Relay:
             self.health.results["abandoned"] += 1
 
     def _upstream_headers(self, request: web.BaseRequest) -> CIMultiDict[str]:
-        headers = end_to_end(request.headers, NOT_UPSTREAM)
+        headers = end_to_end(decode_headers(request.raw_headers), NOT_UPSTREAM)
         if self.routes.credentials:
             headers.setdefault("Authorization", self.routes.credentials)
         # A request that was meant for the upstream and came here may be our own, sent round by a

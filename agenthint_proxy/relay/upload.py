@@ -28,7 +28,9 @@ class Upload:
         """Whether `held` is all of the body."""
         self.found_no_room = False
         self.refusal: Refusal | None = None
-        """Why streaming stopped. The HTTP client hides it behind an error of its own."""
+        """Why streaming stopped."""
+        self.length = request.content_length
+        """That of the whole body, where it is known."""
         if self._announced > limit:
             raise self._too_large()
         if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
@@ -52,7 +54,8 @@ class Upload:
                 buffer.write(await self._next_chunk())
                 fits = self._may_hold(self._size, at_most)
             self.held = buffer.getvalue()
-        self.is_whole = fits
+        if fits:
+            self.is_whole, self.length = True, len(self.held)
         return fits
 
     def _may_hold(self, size: int, at_most: int) -> bool:

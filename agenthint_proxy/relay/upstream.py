@@ -1,83 +1,130 @@
-"""The upstream's side of an exchange. The rest of the relay knows nothing of the HTTP client."""
+"""The upstream's side of an exchange: find a connection, send the request, and follow the reply."""
 
-import aiohttp
+import asyncio
+from collections.abc import Callable
+
+from aiohttp import web
 from multidict import CIMultiDict
 from yarl import URL
 
-from agenthint_proxy.config.keys import KIB, Limits
-from agenthint_proxy.net import outbound
+from agenthint_proxy.config.keys import KIB, LARGE_BYTES, Limits
+from agenthint_proxy.net import failures, outbound
+from agenthint_proxy.net.failures import Failed, Failure
 from agenthint_proxy.net.refusal import Refusal
-from agenthint_proxy.relay.aiohttp_internals import ReplyBody, UploadPayload
+from agenthint_proxy.relay.connection import UpstreamConnection
+from agenthint_proxy.relay.dialer import Dialer
+from agenthint_proxy.relay.download import Download
+from agenthint_proxy.relay.headers import as_chunk, encode_head, last_chunk
+from agenthint_proxy.relay.pool import Pool
+from agenthint_proxy.relay.reply_parser import ReplyParser
 from agenthint_proxy.relay.upload import Upload
 
 SMALL_BODY_BYTES = 64 * KIB
-
-_ERRORS = (aiohttp.ClientError, TimeoutError, aiohttp.http.HttpProcessingError)
-
-
-class UpstreamBrokeOff(Exception):
-    """The upstream failed after its reply had begun."""
-
-
-class UpstreamReply:
-    def __init__(self, reply: aiohttp.ClientResponse) -> None:
-        self.status, self.reason, self.headers = reply.status, reply.reason, reply.headers
-        self._content, self._body = reply.content, ReplyBody(reply)
-        self.has_ended = False
-        """The chunk last read was the end of a whole reply."""
-
-    async def read(self, wait: bool = True) -> bytes:
-        """All that has arrived. Raises UpstreamBrokeOff."""
-        try:
-            chunk = await self._body.read(wait)
-        except _ERRORS:
-            raise UpstreamBrokeOff from None
-        if self._content.at_eof():
-            self.has_ended = not self._body.ended_by_reset
-            if wait and not chunk and not self.has_ended:
-                raise UpstreamBrokeOff
-        return chunk
-
-    def close(self) -> None:
-        """An unfinished reply's connection is closed, which stops the model."""
-        self._body.release()
+ONE_WRITE_BYTES = 256 * KIB  # up to here, joining the head to the body costs less than a second write
+IDEMPOTENT = frozenset({"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"})
+WITH_BODY = frozenset({"POST", "PUT", "PATCH"})
 
 
 class Upstream:
     def __init__(self, url: URL, limits: Limits) -> None:
-        self._url = url
-        self._client = outbound.client_for(
-            url,
-            limits,
-            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
-            timeout=aiohttp.ClientTimeout(
-                connect=limits.connect_timeout_ms / 1000, sock_read=limits.upstream_idle_ms / 1000 or None
-            ),
-        )
+        self._url, self._limits = url, limits
+        self._dialer, self._pool = Dialer(url, limits), Pool(limits.upstream_keep_alive_ms / 1000)
+        self._origin = str(url.origin()) if self._dialer.asks_proxy else ""
+        self._own_headers = {"Host": url.host_port_subcomponent or ""}
+        if self._dialer.asks_proxy:
+            self._own_headers |= self._dialer.proxy_headers
 
     async def close(self) -> None:
-        await self._client.close()
+        self._pool.close()
 
-    async def send(self, method: str, url: URL, headers: CIMultiDict[str], upload: Upload) -> UpstreamReply:
-        """Returns with the reply's head. Raises Refusal: a 4xx when the client failed, else a 5xx."""
-        # Only a POST is never repeated on a stale connection, so other small bodies are kept.
-        kept = upload.is_whole and len(upload.held) <= (0 if method == "POST" else SMALL_BODY_BYTES)
-        data = (upload.held or None) if kept else UploadPayload(upload)
+    async def relay(
+        self,
+        method: str,
+        url: URL,
+        headers: CIMultiDict[str],
+        upload: Upload,
+        download: Download,
+    ) -> web.StreamResponse:
+        """Returns when `download` has passed the whole reply on. Raises Failed, or what `download` raises."""
+        head = self._head(method, url, headers, upload)
+        reply = ReplyParser(self._limits, head_only=method == "HEAD")
+        if connection := self._pool.take():
+            connection.expect(reply)
+            # The upstream may just have closed it. Only what is harmless to repeat gets a second try.
+            if method not in IDEMPOTENT or not upload.is_whole or len(upload.held) > SMALL_BODY_BYTES:
+                return await self._relay_on(connection, head, upload, download)
+            body = upload.held
+            try:
+                return await self._relay_on(connection, head, upload, download)
+            except Failed as failed:
+                if failed.failure != failures.DISCONNECTED or not reply.is_untouched:
+                    raise
+            upload.held, reply = body, ReplyParser(self._limits, head_only=method == "HEAD")
+        return await self._relay_on(await self._dialer.connect(reply), head, upload, download)
+
+    def _head(self, method: str, url: URL, headers: CIMultiDict[str], upload: Upload) -> bytes:
+        """The framing is our own, so that no header of the client's can be at odds with it."""
+        was_announced = headers.popall("Content-Length", None)
+        if upload.length is None:
+            headers["Transfer-Encoding"] = "chunked"
+        elif upload.length or was_announced or method in WITH_BODY:
+            headers["Content-Length"] = str(upload.length)
+        first_line = f"{method} {self._origin}{url.raw_path_qs} HTTP/1.1"
+        return encode_head(first_line, [*self._own_headers.items(), *headers.items()])
+
+    async def _relay_on(
+        self,
+        connection: UpstreamConnection,
+        head: bytes,
+        upload: Upload,
+        download: Download,
+    ) -> web.StreamResponse:
+        def sent() -> None:
+            upload.release()
+            connection.request_sent(self._limits.upstream_idle_ms / 1000)
+            if download.observation:
+                download.observation.request_sent()
+
+        sending = None
         try:
-            return UpstreamReply(
-                await self._client.request(method, url, headers=headers, data=data, allow_redirects=False)
-            )
-        except _ERRORS as error:
-            error.__traceback__ = None  # aiohttp's errors sit in cycles, which would keep these frames
-            if refusal := upload.refusal:
-                raise Refusal(refusal.status, refusal.code, str(refusal)) from None
-            raise self._failure(error) from None
+            # A reply may come at any time, so whatever has to wait is left to a task of its own.
+            if not upload.is_whole or len(upload.held) > LARGE_BYTES:
+                connection.write(head)
+                sending = asyncio.create_task(_send_in_pieces(connection, upload, sent))
+            else:
+                _write_whole(connection, head, upload.held)
+                connection.when_drained(sent)
+            return await download.run(connection)
+        finally:
+            if sending:
+                sending.cancel()
+            self._pool.give_back(connection)
 
-    def _failure(self, error: Exception) -> Refusal:
-        code, cause = outbound.explain(error)
-        if code == outbound.OUT_OF_FILES:
+    def refusal_for(self, failure: Failure) -> Refusal:
+        code, cause = failure
+        if failure == failures.OUT_OF_FILES:
             return Refusal(503, code, cause)
         if code == "connect_error" and outbound.is_loopback(self._url.host or ""):
             cause += "; in a container, localhost is the container and the host is host.docker.internal"
-        status = 504 if isinstance(error, TimeoutError) else 502
+        status = 504 if failure in (failures.CONNECT_TIMEOUT, failures.SILENT) else 502
         return Refusal(status, f"upstream_{code}", f"upstream {self._url.origin()}: {cause}")
+
+
+def _write_whole(connection: UpstreamConnection, head: bytes, body: bytes) -> None:
+    for part in (head + body,) if len(body) <= ONE_WRITE_BYTES else (head, body):
+        connection.write(part)
+
+
+async def _send_in_pieces(connection: UpstreamConnection, upload: Upload, sent: Callable[[], None]) -> None:
+    is_chunked = upload.length is None
+    try:
+        async for piece in upload.pieces():
+            connection.write(as_chunk(piece) if is_chunked else piece)
+            del piece
+            await connection.drain()
+    except (Refusal, OSError):  # the client's side, and `upload.refusal` says why
+        connection.fail(failures.DISCONNECTED)
+        return
+    if is_chunked:
+        connection.write(last_chunk())
+    connection.when_drained(sent)

@@ -76,7 +76,7 @@ async def test_running_out_of_files_is_named_as_such(start, monkeypatch):
     def no_file(_):
         raise OSError(errno.EMFILE, "Too many open files")
 
-    monkeypatch.setattr(outbound, "_socket_with_keepalive", no_file)
+    monkeypatch.setattr(outbound, "socket_with_keepalive", no_file)
     async with (await start()).post() as response:
         error = (await response.json())["error"]
     assert (response.status, error["code"], "docker" in error["message"]) == (503, "out_of_files", False)

@@ -5,15 +5,15 @@ import contextlib
 import socket
 import ssl
 
-import aiohttp
 import psutil
 import pytest
-import trustme
 from yarl import URL
 
 from agenthint_proxy.net import outbound
 from benchmarks.processes import free_port
 from tests.support.provider import Provider, streaming
+
+pytestmark = pytest.mark.both_loops
 
 
 async def failure(world):
@@ -23,27 +23,27 @@ async def failure(world):
     return response.status, error["code"], error["message"]
 
 
+def dns(monkeypatch, *addresses):
+    """Makes them those of models.example. Returns a list, which grows with each lookup."""
+
+    async def look_up(loop, host, *arguments, **options):
+        if host != "models.example":
+            return await original(loop, host, *arguments, **options)
+        lookups.append(host)
+        if not addresses:
+            raise socket.gaierror(socket.EAI_NONAME, "unknown")
+        return [(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP, "", each) for each in addresses]
+
+    kind = type(asyncio.get_running_loop())
+    lookups, original = [], kind.getaddrinfo
+    monkeypatch.setattr(kind, "getaddrinfo", look_up)
+    return lookups
+
+
 @pytest.fixture
-def listen(stack):
-    async def listen_with(handle):
-        async def closing(reader, writer):
-            with contextlib.closing(writer):
-                await handle(reader, writer)
-
-        server = await asyncio.start_server(closing, "127.0.0.1", 0)
-        stack.callback(server.close)
-        return server.sockets[0].getsockname()[1]
-
-    return listen_with
-
-
-@pytest.fixture
-async def secure(stack, tmp_path):
-    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    authority.issue_cert("127.0.0.1", "models.example").configure_cert(context)
-    provider = await stack.enter_async_context(Provider().serving(tls=context))
-    authority.cert_pem.write_to_path(bundle := tmp_path / "ca.pem")
-    provider.bundle = str(bundle)
+async def secure(stack, tls):
+    provider = await stack.enter_async_context(Provider().serving(tls=tls))
+    provider.bundle = tls.bundle
     return provider
 
 
@@ -58,10 +58,7 @@ async def test_a_refused_connection_is_a_502_that_mentions_containers(start):
 
 
 async def test_an_unknown_name_is_a_502_that_names_dns(start, monkeypatch):
-    async def unknown(*_, **__):
-        raise socket.gaierror(socket.EAI_NONAME, "unknown")
-
-    monkeypatch.setattr(aiohttp.resolver.DefaultResolver, "resolve", unknown)
+    dns(monkeypatch)
     assert (await failure(await start("http://models.example/v1")))[:2] == (502, "upstream_dns_error")
 
 
@@ -161,16 +158,22 @@ async def test_a_trusted_certificate_for_another_name_is_refused(start, secure, 
     assert (await failure(world))[:2] == (502, "upstream_tls_error")
 
 
-async def test_http_proxy_is_used(start, provider, monkeypatch):
-    monkeypatch.setenv("HTTP_PROXY", provider.url.replace("//", "//me:word@"))
-    sent = await (await start("http://models.example/v1")).send()
+@pytest.mark.parametrize("scheme", ["http", "https"])
+async def test_http_proxy_is_used(start, provider, secure, monkeypatch, scheme):
+    proxy = secure if scheme == "https" else provider
+    monkeypatch.setenv("SSL_CERT_FILE", secure.bundle)
+    monkeypatch.setenv("HTTP_PROXY", proxy.url.replace("//", "//me:word@"))
+    world = await start("http://models.example/v1")
+    world.provider = proxy
+    sent = await world.send()
     assert (sent.target, sent.headers["Proxy-Authorization"]) == (
         "http://models.example/v1/chat/completions",
         "Basic bWU6d29yZA==",
     )
 
 
-async def test_https_proxy_is_tunnelled_through(start, secure, listen, monkeypatch):
+@pytest.mark.parametrize("scheme", ["", "https://"])
+async def test_https_proxy_is_tunnelled_through(start, secure, tls, listen, monkeypatch, scheme):
     async def copy(reader, writer):
         with contextlib.closing(writer):
             while data := await reader.read(65536):
@@ -178,17 +181,70 @@ async def test_https_proxy_is_tunnelled_through(start, secure, listen, monkeypat
 
     async def tunnel(reader, writer):
         asked.append(await reader.readuntil(b"\r\n\r\n"))
-        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\nHTTP/1.1 418 Not From The Upstream\r\n\r\n")
         far_reader, far_writer = await asyncio.open_connection("127.0.0.1", secure.port)
         await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
 
-    asked = []
-    monkeypatch.setenv("https_proxy", f"127.0.0.1:{await listen(tunnel)}")
+    asked, port = [], await listen(tunnel, tls if scheme else None)
+    monkeypatch.setenv("https_proxy", f"{scheme}me:word@127.0.0.1:{port}")
     monkeypatch.setenv("SSL_CERT_FILE", secure.bundle)
     world = await start("https://models.example/v1")
     world.provider = secure
-    assert (await world.send(headers={"Authorization": "Bearer key"})).counters == (1, 0)
+    sent = await world.send(headers={"Authorization": "Bearer key"})
+    assert (sent.counters, sent.response.status, "Proxy-Authorization" in sent.headers) == (
+        (1, 0),
+        200,
+        False,
+    )
     assert (asked[0].startswith(b"CONNECT models.example:443 "), b"key" in asked[0]) == (True, False)
+    assert b"\r\nProxy-Authorization: Basic bWU6d29yZA==\r\n" in asked[0]
+    large = b"x" * 6_000_000
+    assert ((await world.send(large)).body == large, len(asked)) == (True, 1)
+
+
+@pytest.mark.parametrize(
+    ("answer", "code", "words"),
+    [
+        (b"HTTP/1.1 407 Who\r\nContent-Length: 6\r\n\r\nsecret", "proxy_refused", "answered 407"),
+        (b"SSH-2.0\r\n", "bad_reply", "HTTP(S)_PROXY"),
+        (b"", "disconnected", "HTTP(S)_PROXY"),
+    ],
+)
+async def test_a_proxy_that_gives_no_tunnel_is_named(start, listen, monkeypatch, answer, code, words):
+    async def refuse(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(answer)
+
+    monkeypatch.setenv("HTTPS_PROXY", f"http://me:secret@127.0.0.1:{await listen(refuse)}")
+    status, found, message = await failure(await start("https://models.example/v1"))
+    assert (status, found, words in message, "secret" in message) == (502, f"upstream_{code}", True, False)
+
+
+async def test_the_certificate_of_an_https_proxy_is_verified(start, secure, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", secure.url)
+    _, code, message = await failure(await start("http://models.example/v1"))
+    assert (code, "HTTP(S)_PROXY" in message, secure.received) == ("upstream_tls_error", True, [])
+
+
+async def test_an_upstream_that_does_not_speak_tls_is_told_apart(start, provider):
+    _, code, message = await failure(await start(f"https://127.0.0.1:{provider.port}/v1"))
+    assert (code, "speaks https" in message) == ("upstream_tls_error", True)
+
+
+@pytest.mark.parametrize("first", ["refuses", "hangs"])
+async def test_the_next_address_is_tried_and_a_burst_shares_one_lookup(
+    start, provider, stack, monkeypatch, first
+):
+    dead = stack.enter_context(socket.socket())
+    dead.bind(("127.0.0.1", 0))
+    if first == "hangs":  # with a full backlog
+        dead.listen(0)
+        stack.enter_context(socket.create_connection(dead.getsockname()))
+
+    lookups = dns(monkeypatch, dead.getsockname(), ("127.0.0.1", provider.port))
+    world = await start("http://models.example/v1")
+    replies = await asyncio.gather(*(world.post() for _ in range(4)))
+    assert ([each.status for each in replies], len(lookups)) == ([200] * 4, 1)
 
 
 async def test_an_unreachable_proxy_is_named(start, monkeypatch):

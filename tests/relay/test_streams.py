@@ -309,10 +309,10 @@ async def test_a_malformed_chunk_or_a_reset_cuts_the_client_too(world, head, ope
             await response.read()
 
 
-async def test_odd_bytes_in_a_reply_header_do_not_fail_the_call(world):
+async def test_odd_bytes_in_a_reply_header_pass_unchanged(world):
     async def answer(request):
         request.transport.write(b"HTTP/1.1 200 OK\r\nX-Odd: caf\xe9\x01!\r\nContent-Length: 2\r\n\r\nok")
         await asyncio.Event().wait()
 
     response = (await world.send(answer=answer)).response
-    assert (response.status, response.headers["X-Odd"]) == (200, "café !")
+    assert (response.status, response.raw_headers[0]) == (200, (b"X-Odd", b"caf\xe9\x01!"))

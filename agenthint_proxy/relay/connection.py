@@ -1,0 +1,157 @@
+"""One connection to the upstream. It feeds each read to the current reply, and wakes no task."""
+
+import asyncio
+import contextlib
+import errno
+import socket
+import time
+from collections.abc import Callable
+
+from agenthint_proxy.config.keys import KIB
+from agenthint_proxy.net import failures
+from agenthint_proxy.net.failures import Failure
+from agenthint_proxy.relay.reply_parser import ReplyParser
+
+READ_BYTES = 64 * KIB
+
+
+def _ignore() -> None:
+    pass
+
+
+def abort(tcp: asyncio.Transport) -> None:
+    if not tcp.is_closing() or tcp.get_write_buffer_size():  # asyncio raises for one that has closed
+        tcp.abort()
+
+
+class UpstreamConnection(asyncio.Protocol):
+    def __init__(self, reply: ReplyParser) -> None:
+        self.reply = reply
+        self.on_news: Callable[[], None] = _ignore
+        """Called whenever `reply` may have changed."""
+        self._is_sent = self._is_paused = False
+        self._is_full = False
+        self._on_drained: Callable[[], None] = _ignore
+        self._silence: asyncio.TimerHandle | None = None
+        self._heard_at = 0.0
+        self._tcp: asyncio.Transport | None = None
+
+    def attach(self, transport: asyncio.Transport, tcp: asyncio.Transport) -> None:
+        """`tcp` is what lies under the layers of TLS, if there are any."""
+        self._transport, self._tcp = transport, tcp
+
+    def expect(self, reply: ReplyParser) -> None:
+        """Begin the next exchange."""
+        self.reply, self.on_news, self._is_sent = reply, _ignore, False
+
+    # Sending
+
+    def write(self, data: bytes) -> None:
+        if not self._is_closing():
+            self._transport.write(data)
+
+    def when_drained(self, then: Callable[[], None]) -> None:
+        """Call it once the system has taken all but the last few kilobytes, which is usually now."""
+        if self._is_full:
+            self._on_drained = then
+        else:
+            then()
+
+    async def drain(self) -> None:
+        drained = asyncio.Event()
+        self.when_drained(drained.set)
+        await drained.wait()
+
+    def pause_writing(self) -> None:
+        self._is_full = True
+
+    def resume_writing(self) -> None:
+        then, self._on_drained, self._is_full = self._on_drained, _ignore, False
+        then()
+
+    def request_sent(self, silence_s: float) -> None:
+        """From now on the upstream may be silent for so long at a time. With 0, for ever."""
+        self._is_sent = True
+        if silence_s:
+            self._heard_at = time.monotonic()
+            self._watch_silence(silence_s)
+
+    def _watch_silence(self, allowed_s: float) -> None:
+        left_s = allowed_s if self._is_paused else self._heard_at + allowed_s - time.monotonic()
+        if left_s > 0:
+            self._silence = asyncio.get_running_loop().call_later(left_s, self._watch_silence, allowed_s)
+        else:
+            self.fail(failures.SILENT)
+
+    # Receiving
+
+    def data_received(self, data: bytes) -> None:
+        if self._silence:
+            self._heard_at = time.monotonic()
+        self.reply.feed(data)
+        self.on_news()
+
+    def pause_reading(self) -> None:
+        """TCP's, and not TLS's: when the upstream closes, uvloop drops what it has yet to decrypt."""
+        if self._tcp and not self._is_closing() and not self.reply.has_ended:
+            self._is_paused = True
+            self._tcp.pause_reading()
+
+    def resume_reading(self) -> None:
+        if self._is_paused:
+            self._is_paused, self._heard_at = False, time.monotonic()
+            if self._tcp and not self._tcp.is_closing():
+                self._tcp.resume_reading()
+
+    # Ending
+
+    def eof_received(self) -> None:
+        self.connection_lost(None)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        was_reset = exc is not None
+        if self._tcp and not self.reply.has_ended and (tcp := self._tcp.get_extra_info("socket")):
+            with contextlib.suppress(OSError, ValueError):
+                # uvloop takes a reset for a plain close when it comes right behind data.
+                was_reset |= tcp.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR) == errno.ECONNRESET
+                if was_reset and self._transport is self._tcp:
+                    self._read_what_is_left(tcp)
+        self.reply.feed_close(was_reset)
+        self.on_news()
+
+    def _read_what_is_left(self, tcp: socket.socket) -> None:
+        """A server may refuse an upload and hang up. If our write fails first, the loop never reads why."""
+        with tcp.dup() as copy:
+            copy.setblocking(False)
+            while data := copy.recv(READ_BYTES):
+                self.reply.feed(data)
+
+    def fail(self, failure: Failure) -> None:
+        self.reply.fail(failure)
+        self.on_news()
+
+    def _is_closing(self) -> bool:
+        return self._tcp is None or self._tcp.is_closing() or self._transport.is_closing()
+
+    @property
+    def is_reusable(self) -> bool:
+        """Both sides have said all that they had to say, and no more."""
+        if not (self._is_sent and self.reply.leaves_connection_clean) or self._is_paused:
+            return False
+        return not (self._is_closing() or self._is_full or (self._tcp and self._tcp.get_write_buffer_size()))
+
+    def rest(self) -> None:
+        """End the exchange. Whatever comes before the next one closes the connection."""
+        self.on_news, self._on_drained = self.close, _ignore
+        if self._silence:
+            self._silence.cancel()
+            self._silence = None
+
+    def close(self) -> None:
+        """At once, with nothing more sent. It stops the model, if the reply is unfinished."""
+        self.rest()
+        self.on_news = _ignore
+        self.reply.fail(failures.DISCONNECTED)
+        if self._tcp:
+            abort(self._tcp)
+            self._tcp = None
