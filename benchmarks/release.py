@@ -19,23 +19,33 @@ from benchmarks.processes import PROXY, isolate
 PRESETS = {"with release": "vllm-router", "without": "vllm"}
 
 
-async def live_sessions_per_backend(preset, backends, lives_long, short_at_once):
-    """Start a session for each item of `lives_long`. A short one ends when too many younger ones are open."""
-    names = [f"backend-{number}" for number in range(backends)]
+@contextlib.asynccontextmanager
+async def cluster(preset, names):
+    """Yields a client and the URL of a proxy, in front of a fresh router and backends with these names."""
     async with contextlib.AsyncExitStack() as stack:
         http = await stack.enter_async_context(aiohttp.ClientSession(raise_for_status=True))
         router = await start_router(stack, http, "vllm-router", "sticky_least_loaded", names)
-        proxy = await start(stack, *PROXY, "serve", "--upstream", f"{router}/v1", "--router", preset)
-        live, short = Counter(), deque()
+        yield http, await start(stack, *PROXY, "serve", "--upstream", f"{router}/v1", "--router", preset)
+
+
+async def live_sessions_per_backend(preset, backends, lives_long, short_at_once):
+    """Start a session for each item of `lives_long`. A short one ends when too many younger ones are open."""
+    names, live, short = [f"backend-{number}" for number in range(backends)], Counter(), deque()
+    async with cluster(preset, names) as (http, proxy):
         for number, is_long in enumerate(lives_long):
-            name = await ask(http, f"{proxy}/s/run-{number}", [{"role": "user", "content": f"Task {number}"}])
+            name = await begin(http, proxy, f"run-{number}")
             if is_long:
                 live[name] += 1
             else:
                 short.append(f"run-{number}")
             if len(short) > short_at_once:
                 await end(http, proxy, short.popleft())
-        return sorted((live[name] for name in names), reverse=True)
+    return sorted((live[name] for name in names), reverse=True)
+
+
+async def begin(http, proxy, session_id):
+    """Returns the name of the backend that it is given."""
+    return await ask(http, f"{proxy}/s/{session_id}", [{"role": "user", "content": f"Do task {session_id}."}])
 
 
 async def end(http, proxy, session_id):

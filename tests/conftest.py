@@ -26,13 +26,14 @@ pytest_plugins = ["tests.support.no_skips"]
 
 
 @pytest.fixture(autouse=True)
-def clean_environment(monkeypatch, tmp_path):
+def clean_environment(monkeypatch, tmp_path, tmp_path_factory):
     for name in list(os.environ):
         if re.match(
             r"(?i)(PI_)?AGENTHINT_(?!ISOLATED)|OPENAI_|ANTHROPIC_|CLAUDE|(https?|all|no)_proxy$", name
         ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("AGENTHINT_STATE_DIR", str(tmp_path / "state"))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("user")))  # has the running proxies
 
 
 @pytest.fixture(params=wire.APIS)

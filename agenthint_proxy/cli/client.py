@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 import click
 
+from agenthint_proxy.cli import running
 from agenthint_proxy.config.environment import CONTROL_URL, DEFAULT_PORT, control_token, reachable, variable
 
 TIMEOUT_S = 2
@@ -19,7 +20,7 @@ def address_options(command: Callable[..., Any]) -> Callable[..., Any]:
     command = click.option("--port", type=click.IntRange(1, 65535), help="The proxy's port on this machine.")(
         command
     )
-    help_text = f"The proxy's address. [${CONTROL_URL}, else http://127.0.0.1:{DEFAULT_PORT}]"
+    help_text = f"The proxy's address. [${CONTROL_URL}]"
     return click.option("--url", metavar="URL", help=help_text)(command)
 
 
@@ -38,6 +39,15 @@ def proxy_url(url: str | None, port: int | None) -> str:
             host, listening = listening_address(port)
     host = reachable(host)
     return f"http://{f'[{host}]' if ':' in host else host}:{port or listening}"
+
+
+def find_proxy(url: str | None, port: int | None, quiet: bool = False) -> str:
+    """Its origin: as given, else that of the one that this user is running."""
+    usual = proxy_url(url, port)
+    is_given = (
+        url or port or os.getenv(CONTROL_URL) or os.getenv("AGENTHINT_PORT", "").strip("0 ").isdecimal()
+    )
+    return usual if is_given else running.choose("url", usual, "--url", quiet)
 
 
 def ask(origin: str, path: str, body: object = None) -> Any:

@@ -2,7 +2,7 @@ import json
 
 import click
 
-from agenthint_proxy.cli.client import address_options, ask, proxy_url
+from agenthint_proxy.cli.client import address_options, ask, find_proxy
 
 
 @click.command(
@@ -32,7 +32,7 @@ def command(url: str | None, port: int | None, quiet: bool, **members: object) -
     """Tell a running proxy what an agent is doing, and print the session's new state."""
     try:
         given = {name: value for name, value in members.items() if value is not None}
-        answer = ask(proxy_url(url, port), "/events", given)
+        answer = ask(find_proxy(url, port, quiet), "/events", given)
     except click.ClickException:
         if not quiet:
             raise

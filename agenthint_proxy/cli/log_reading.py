@@ -5,12 +5,14 @@ import contextlib
 import os
 import time
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
-from agenthint_proxy.cli import Problem
+from agenthint_proxy.cli import Problem, running
 from agenthint_proxy.cli.options import config_option, load_settings, state_dir_option
+from agenthint_proxy.config.environment import CONTROL_URL
 from agenthint_proxy.facts.ids import session_id_from
 from agenthint_proxy.store.calls import SqliteCalls
 from agenthint_proxy.store.database import FILE_NAME
@@ -46,6 +48,17 @@ def log_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return command
 
 
+def _folder(config: str | None, state_dir: str | None) -> Path:
+    """As given, else that of the proxy that this user is running, else the default."""
+    settings = load_settings(config, state_dir=state_dir)
+    if config or settings.config.state_dir:
+        return settings.state_dir
+    for entry in running.proxies():
+        if entry.url == os.getenv(CONTROL_URL):
+            return Path(entry.state_dir)
+    return Path(running.choose("state_dir", str(settings.state_dir), "--state-dir"))
+
+
 def read_log(
     read: Callable[[CallStorage, Selection], Awaitable[Result]],
     session: str | None,
@@ -54,7 +67,7 @@ def read_log(
     state_dir: str | None,
     needs_folder: bool = False,
 ) -> Result:
-    folder = load_settings(config, state_dir=state_dir).state_dir
+    folder = _folder(config, state_dir)
 
     async def run() -> Result:
         with contextlib.closing(SqliteCalls(folder)) as storage:

@@ -29,10 +29,7 @@ def run(main: Coroutine[Any, Any, Result], log: Log) -> Result:
     except ImportError:
         from asyncio import new_event_loop  # type: ignore[assignment]
     with asyncio.Runner(loop_factory=new_event_loop) as runner:
-        # The default handler would print the exception's text, which may quote a request.
-        runner.get_loop().set_exception_handler(
-            lambda _, context: log.fault("event_loop", context.get("exception") or RuntimeError())
-        )
+        log.take_errors_of(runner.get_loop())
         return runner.run(main)
 
 

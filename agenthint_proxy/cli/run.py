@@ -10,7 +10,7 @@ import click
 from agenthint_proxy.agents import agent_started_by
 from agenthint_proxy.agents.base import Command
 from agenthint_proxy.app import Proxy
-from agenthint_proxy.cli import Problem, process, redirect
+from agenthint_proxy.cli import Problem, process, redirect, running
 from agenthint_proxy.cli.child import Child
 from agenthint_proxy.cli.options import exit_on_config_error, load_settings, proxy_options
 from agenthint_proxy.cli.wording import counted, inert
@@ -55,7 +55,8 @@ async def _run(
     settings: Settings, log: Log, words: tuple[str, ...], providers: list[redirect.Provider], folder: Path
 ) -> int:
     proxy = Proxy(settings, log)
-    async with proxy.serving():
+    async with proxy.serving(), contextlib.AsyncExitStack() as stack:
+        stack.enter_context(running.listed("run", proxy.url, settings.state_dir))
         environment = redirect.child_environment(
             os.environ, providers, proxy.config.upstream or "", proxy.url
         )

@@ -9,7 +9,7 @@ import click
 
 from agenthint_proxy import __version__
 from agenthint_proxy.app import Proxy
-from agenthint_proxy.cli import process, signals
+from agenthint_proxy.cli import process, running, signals
 from agenthint_proxy.cli.options import exit_on_config_error, load_settings, proxy_options, read_settings
 from agenthint_proxy.config.loading import Settings
 from agenthint_proxy.telemetry.logs import Log
@@ -35,7 +35,8 @@ async def _serve(settings: Settings, read_again: Callable[[], Settings], log: Lo
     stop, hangup = signals.stop_event(), asyncio.Event()
     signals.on_hangup(hangup.set)
     proxy = Proxy(settings, log)
-    async with proxy.serving():
+    async with proxy.serving(), contextlib.AsyncExitStack() as stack:
+        stack.enter_context(running.listed("serve", proxy.url, settings.state_dir))
         _announce(proxy, log)
         reloading = asyncio.create_task(_reload_at_each(hangup, proxy, read_again))
         await stop.wait()

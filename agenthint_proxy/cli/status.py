@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import click
 
-from agenthint_proxy.cli.client import address_options, ask, proxy_url
+from agenthint_proxy.cli.client import address_options, ask, find_proxy
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -38,7 +38,7 @@ def command(
     port: int | None,
 ) -> None:
     """Show a running proxy's counters and sessions. This makes no model request."""
-    origin = proxy_url(url, port)
+    origin = find_proxy(url, port, quiet=check or alive)
     if check or alive:
         ask(origin, "/healthz?upstreams" if check else "/healthz")
         return

@@ -1,6 +1,7 @@
 """The variables the product reads. Light enough for commands that run on every tool call."""
 
 import os
+from pathlib import Path
 
 DEFAULT_PORT = 8787
 CONTROL_URL = "AGENTHINT_URL"
@@ -9,6 +10,12 @@ CONTROL_TOKEN = "AGENTHINT_CONTROL_TOKEN"
 
 def control_token() -> str:
     return os.environ.get(CONTROL_TOKEN, "").strip()
+
+
+def default_state_dir() -> Path:
+    import platformdirs
+
+    return platformdirs.user_state_path("agenthint-proxy", appauthor=False)
 
 
 def reachable(host: str) -> str:

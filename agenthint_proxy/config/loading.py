@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import platformdirs
 from pydantic import BaseModel, ValidationError
 
-from agenthint_proxy.config.environment import variable
+from agenthint_proxy.config.environment import default_state_dir, variable
 from agenthint_proxy.config.keys import MIB, Config, NamedUpstream
 
 if TYPE_CHECKING:
@@ -42,7 +41,7 @@ class Settings:
     def state_dir(self) -> Path:
         if self.config.state_dir:
             return Path(os.path.expanduser(self.config.state_dir))
-        return platformdirs.user_state_path("agenthint-proxy", appauthor=False)
+        return default_state_dir()
 
 
 def load(
@@ -55,10 +54,10 @@ def load(
     if path == "":  # as from --config "$UNSET"
         raise ConfigError("--config: the file's name is empty")
     path = path or variable("AGENTHINT_CONFIG")
-    values = _merged(_from_file(path) if path else {}, _from_flags_and_variables(flags or {}))
+    values = merged(from_file(path) if path else {}, _from_flags_and_variables(flags or {}))
     if values.get("upstream") is None:
         values["upstream"] = default_upstream
-    return Settings(_validate(values), path or "defaults")
+    return Settings(validate(values), path or "defaults")
 
 
 def listening_address(port: int | None) -> tuple[str, int]:
@@ -67,17 +66,17 @@ def listening_address(port: int | None) -> tuple[str, int]:
     The file is read only if it has a say, so that a bad edit does not fail a container's health check.
     """
     given = _from_flags_and_variables({"port": port})
-    config = _validate(given) if given.keys() >= {"host", "port"} else load(flags=given).config
+    config = validate(given) if given.keys() >= {"host", "port"} else load(flags=given).config
     return config.host.strip("[]"), config.port
 
 
-def _merged(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
+def merged(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
     """Objects are merged too, so that `--upstream NAME=URL` leaves the file's other upstreams and keys."""
-    merged = dict(below)
+    values = dict(below)
     for key, value in above.items():
         both_objects = isinstance(value, dict) and isinstance(below.get(key), dict)
-        merged[key] = _merged(below[key], value) if both_objects else value
-    return merged
+        values[key] = merged(below[key], value) if both_objects else value
+    return values
 
 
 def _from_flags_and_variables(flags: Mapping[str, object]) -> dict[str, object]:
@@ -90,9 +89,9 @@ def _from_flags_and_variables(flags: Mapping[str, object]) -> dict[str, object]:
     return given | {key: value for key, value in flags.items() if value is not None}
 
 
-def _from_file(path: str) -> dict[str, object]:
+def from_file(path: str) -> dict[str, object]:
     try:
-        _validate(written := _read(path))
+        validate(written := _read(path))
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
     return written
@@ -132,7 +131,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return members
 
 
-def _validate(values: Mapping[str, object]) -> Config:
+def validate(values: Mapping[str, object]) -> Config:
     try:
         return Config.model_validate(values)
     except ValidationError as error:

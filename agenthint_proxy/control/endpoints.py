@@ -146,9 +146,12 @@ class Control:
 
     async def _event(self, request: web.BaseRequest, _: str) -> web.Response:
         async with self._bodies.read(request, self._status.limits.max_control_bytes) as body:
-            event = read_event(body)
+            return _json(await self.declare(body))
+
+    async def declare(self, body: bytes) -> dict[str, str]:
+        event = read_event(body)
         session = self._tracker.declare(session_for(event, self._tracker), event)
-        return _json({"session_id": session.id, "state": session.status.state})
+        return {"session_id": session.id, "state": session.status.state}
 
     async def _hook(self, request: web.BaseRequest, agent: str) -> web.Response:
         async with self._bodies.read(request, self._status.limits.max_hook_bytes) as body:

@@ -153,7 +153,7 @@ class CallObservation:
         record = self._attempt.record
         if reader.assembler.speaking and reader.is_stream and record.first_token is None:
             record.first_token = self._shared.tracker.clock()
-            self._shared.counters.first_token(max(0, record.first_token - record.started) / 1000)
+            self._shared.counters.first_token.add(max(0, record.first_token - record.started) / 1000)
 
     def _stop_reading(self, error: Exception) -> None:
         self._reader = None

@@ -46,6 +46,8 @@ class Relay:
             raise Refusal(426, "websocket_not_supported", "WebSocket is not relayed; use HTTP")
         headers = self._upstream_headers(request)
         exchange, no_answer = Exchange(request, self.routes, route, self._upstream, self._observer), None
+        # Only model calls count: a server may well list its models while it can run none.
+        began = self.health.call_began() if exchange.is_model_call else None
         self.open_requests += 1
         try:
             return await exchange.run(headers)
@@ -54,20 +56,11 @@ class Relay:
             raise
         finally:
             self.open_requests -= 1
-            self._note_ending(exchange, no_answer)
-
-    def _note_ending(self, exchange: Exchange, no_answer: str | None) -> None:
-        """Only model calls count: a server may well list its models while it can run none."""
-        cause = "it broke off a reply" if exchange.was_cut else no_answer
-        if not exchange.is_model_call:
-            if cause:
-                self.health.log_failure(cause)
-        elif cause:
-            self.health.broke("cut" if exchange.was_cut else "no_answer", cause)
-        elif exchange.status:
-            self.health.answered(exchange.status)
-        else:
-            self.health.results["abandoned"] += 1
+            breakdown = "it broke off a reply" if exchange.was_cut else no_answer
+            if began is not None:
+                self.health.call_ended(began, exchange.status, breakdown)
+            elif breakdown:
+                self.health.log_failure(breakdown)
 
     def _upstream_headers(self, request: web.BaseRequest) -> CIMultiDict[str]:
         headers = end_to_end(decode_headers(request.raw_headers), NOT_UPSTREAM)

@@ -7,6 +7,8 @@ from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
+STOP_S = 0.25
+
 Result = TypeVar("Result")
 
 
@@ -15,7 +17,8 @@ class StoreThread:
 
     def __init__(self) -> None:
         self._jobs: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
-        threading.Thread(target=self._work, name="store", daemon=True).start()
+        self._thread = threading.Thread(target=self._work, name="store", daemon=True)
+        self._thread.start()
 
     def __call__(self, job: Callable[[], Result]) -> "asyncio.Future[Result]":
         future: Future[Result] = Future()
@@ -25,6 +28,7 @@ class StoreThread:
 
     def stop(self) -> None:
         self._jobs.put(None)
+        self._thread.join(STOP_S)
 
     def _work(self) -> None:
         for future, job in iter(self._jobs.get, None):

@@ -6,6 +6,17 @@ from collections import Counter
 FIRST_TOKEN_BOUNDS_S = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
 
 
+class Histogram:
+    """Not prometheus-client's, whose import would lengthen every start."""
+
+    def __init__(self, bounds_s: tuple[float, ...]) -> None:
+        self.bounds_s, self.counts, self.sum_s = bounds_s, [0] * (len(bounds_s) + 1), 0.0
+
+    def add(self, seconds: float) -> None:
+        self.counts[bisect_left(self.bounds_s, seconds)] += 1
+        self.sum_s += seconds
+
+
 class Counters:
     def __init__(self) -> None:
         self.injected = 0
@@ -22,14 +33,8 @@ class Counters:
         self.input_tokens_with_cache_report = 0
         self.lost_tokens: Counter[str] = Counter()
         """By cause."""
-        # Not prometheus-client's Histogram, whose import would lengthen every start.
-        self.first_token_counts = [0] * (len(FIRST_TOKEN_BOUNDS_S) + 1)
-        self.first_token_sum_s = 0.0
+        self.first_token = Histogram(FIRST_TOKEN_BOUNDS_S)
 
     def skip(self, cause: str) -> None:
         self.skips[cause] += 1
         self.last_skip = cause
-
-    def first_token(self, seconds: float) -> None:
-        self.first_token_counts[bisect_left(FIRST_TOKEN_BOUNDS_S, seconds)] += 1
-        self.first_token_sum_s += seconds

@@ -6,10 +6,13 @@ from http import HTTPStatus
 from typing import Any
 
 from agenthint_proxy.facts.clock import Clock
+from agenthint_proxy.telemetry.counters import FIRST_TOKEN_BOUNDS_S, Histogram
 from agenthint_proxy.telemetry.logs import Log
 
 OUTAGE_AFTER_FAILURES = 2
 LOG_AGAIN_AFTER_MS = 60_000
+LATENCY_BOUNDS_S = (*FIRST_TOKEN_BOUNDS_S, 300, 600)
+RESULTS = ("2xx", "3xx", "4xx", "5xx", "cut", "no_answer", "abandoned")
 
 _PHRASES = {status.value: f" {status.phrase}" for status in HTTPStatus}
 
@@ -17,8 +20,8 @@ _PHRASES = {status.value: f" {status.phrase}" for status in HTTPStatus}
 class UpstreamHealth:
     def __init__(self, name: str, clock: Clock, log: Log) -> None:
         self.name, self._clock, self._log = name, clock, log
-        self.results: Counter[str] = Counter()
-        """Model calls by their ending: a status class such as `2xx`, `cut`, `no_answer` or `abandoned`."""
+        self.results = Counter(dict.fromkeys(RESULTS, 0))  # from 0, so that a rate sees the first failure
+        self.in_flight, self.latency = 0, Histogram(LATENCY_BOUNDS_S)
         self._failed = self._failed_in_a_row = self._outage_signs = 0
         self._last_failure: dict[str, object] | None = None
         self._logged_at: dict[str, float] = {}
@@ -33,22 +36,34 @@ class UpstreamHealth:
         return {
             "ok": self.ok,
             "calls": self.results.total(),
+            "in_flight": self.in_flight,
             "failed": self._failed,
             "failed_in_a_row": self._failed_in_a_row,
             "last_failure": self._last_failure,
         }
 
-    def answered(self, status: int) -> None:
+    def call_began(self) -> float:
+        self.in_flight += 1
+        return self._clock()
+
+    def call_ended(self, began: float, status: int | None, breakdown: str | None) -> None:
+        """`breakdown` says why the upstream gave no answer, or no whole one."""
+        self.in_flight -= 1
+        self.latency.add((self._clock() - began) / 1000)
+        if breakdown:
+            self.results["cut" if status else "no_answer"] += 1
+            self._fail(breakdown, is_outage=True)
+        elif status:
+            self._answered(status)
+        else:
+            self.results["abandoned"] += 1
+
+    def _answered(self, status: int) -> None:
         self.results[f"{status // 100}xx"] += 1
         if status >= 400:  # the reason phrase is the standard's, never the provider's own text
             self._fail(f"HTTP {status}{_PHRASES.get(status, '')}", is_outage=status >= 500)
         elif status < 300 and self._failed_in_a_row:
             self._recover()
-
-    def broke(self, result: str, cause: str) -> None:
-        """It cut a reply short, or gave none."""
-        self.results[result] += 1
-        self._fail(cause, is_outage=True)
 
     def _fail(self, cause: str, is_outage: bool) -> None:
         self._failed += 1

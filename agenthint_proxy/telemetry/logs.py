@@ -8,6 +8,7 @@ The thread is ours because `logging`'s QueueListener is not as safe. With a full
 waits for ever, the exit waits for its handler's lock, and a full queue is reported on that same pipe.
 """
 
+import asyncio
 import contextlib
 import logging
 import os
@@ -27,7 +28,8 @@ LEVELS = ("debug", "info", "warning", "error")
 
 def _renderer(terminal: bool) -> Any:
     # Where rich is installed, structlog imports it for tracebacks: a fifth of our start-up time.
-    hidden = "rich" not in sys.modules
+    # An embedded proxy, which runs in a thread, leaves its host's imports alone.
+    hidden = "rich" not in sys.modules and threading.current_thread() is threading.main_thread()
     if hidden:
         sys.modules["rich"] = None  # type: ignore[assignment]
     import structlog
@@ -79,6 +81,12 @@ class Log:
         self.last_fault = f"{stage}: {describe(error)}"
         if (count := self.faults[stage]) & (count - 1) == 0:  # the 1st, 2nd, 4th, 8th...
             self("error", "internal fault", stage=stage, error=describe(error), count=count)
+
+    def take_errors_of(self, loop: asyncio.AbstractEventLoop) -> None:
+        """The default handler would print the exception's text, which may quote a request."""
+        loop.set_exception_handler(
+            lambda _, context: self.fault("event_loop", context.get("exception") or RuntimeError())
+        )
 
     def _write(self, stream: TextIO, render: Any) -> None:
         while (line := self._lines.get()) is not None:

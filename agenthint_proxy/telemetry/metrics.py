@@ -8,15 +8,25 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from agenthint_proxy.telemetry.counters import FIRST_TOKEN_BOUNDS_S, Counters
+from agenthint_proxy.telemetry.counters import Counters, Histogram
 from agenthint_proxy.telemetry.health import UpstreamHealth
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+DELIVERY_RESULTS = ("sent", "failed", "dropped")
 
 
 def _labelled(family: CounterMetricFamily | GaugeMetricFamily, values: Mapping[Any, int]) -> Metric:
     for key, value in values.items():
         family.add_metric([str(label) for label in (key if isinstance(key, tuple) else (key,))], value)
+    return family
+
+
+def _histograms(family: HistogramMetricFamily, values: Mapping[tuple[str, ...], Histogram]) -> Metric:
+    for labels, histogram in values.items():
+        bounds = [*(str(float(bound)) for bound in histogram.bounds_s), "+Inf"]
+        family.add_metric(
+            labels, list(zip(bounds, accumulate(histogram.counts), strict=True)), histogram.sum_s
+        )
     return family
 
 
@@ -30,7 +40,12 @@ class _Collector(Collector):
         status, counters, healths = self._status, self._counters, self._upstreams
         reporting, store = status["reporting"], status["store"]
         tokens = {"input": counters.input_tokens, "output": counters.output_tokens}
-        reports = {result: reporting[result] for result in ("sent", "failed", "dropped")}
+        reports = {result: reporting[result] for result in DELIVERY_RESULTS}
+        releases = {
+            (name, result): each[result]
+            for name, each in status["releases"].items()
+            for result in DELIVERY_RESULTS
+        }
         results = {(each.name, result): n for each in healths for result, n in each.results.items()}
         for name, meaning, labels, values in (
             ("calls", "Model requests that were placed", ["api", "kind", "outcome"], counters.calls),
@@ -46,6 +61,7 @@ class _Collector(Collector):
             ("upstream_calls", "Model calls, by how they ended", ["upstream", "result"], results),
             ("lost_tokens", "Input tokens that missed the prompt cache", ["cause"], counters.lost_tokens),
             ("reports", "Lifecycle reports", ["result"], reports),
+            ("releases", "Ended sessions of which a router is told", ["upstream", "result"], releases),
         ):
             yield _labelled(CounterMetricFamily(f"agenthint_{name}", meaning, labels=labels), values)
         yield CounterMetricFamily("agenthint_hints", "Hints sent", counters.injected)
@@ -63,23 +79,37 @@ class _Collector(Collector):
         yield CounterMetricFamily(
             "agenthint_unlogged_calls", "Calls that the log has missed", status["call_log"]["dropped"]
         )
-        yield GaugeMetricFamily("agenthint_store_ok", "1 while the store can be used", store["ok"])
-        yield GaugeMetricFamily("agenthint_enabled", "1 while hints are being added", status["enabled"])
-        yield GaugeMetricFamily("agenthint_reports_queued", "Reports waiting to be sent", reporting["queued"])
-        yield _labelled(
-            GaugeMetricFamily("agenthint_upstream_ok", "0 while its calls keep failing", labels=["upstream"]),
-            {each.name: each.ok for each in healths},
+        for name, meaning, value in (
+            ("store_ok", "1 while the store can be used", store["ok"]),
+            ("config_ok", "0 while the file that was last read is invalid", not status["config_error"]),
+            ("enabled", "1 while hints are being added", status["enabled"]),
+            ("reports_queued", "Reports waiting to be sent", reporting["queued"]),
+        ):
+            yield GaugeMetricFamily(f"agenthint_{name}", meaning, value)
+        for name, meaning, label, values in (
+            (
+                "upstream_ok",
+                "0 while its calls keep failing",
+                "upstream",
+                {each.name: each.ok for each in healths},
+            ),
+            (
+                "calls_in_flight",
+                "Open model calls",
+                "upstream",
+                {each.name: each.in_flight for each in healths},
+            ),
+            ("sessions", "Sessions in memory", "state", status["states"]),
+        ):
+            yield _labelled(GaugeMetricFamily(f"agenthint_{name}", meaning, labels=[label]), values)
+        first_token = HistogramMetricFamily(
+            "agenthint_time_to_first_token_seconds", "From request to first token, for streamed replies"
         )
-        yield _labelled(
-            GaugeMetricFamily("agenthint_sessions", "Sessions in memory", labels=["state"]), status["states"]
+        yield _histograms(first_token, {(): counters.first_token})
+        latency = HistogramMetricFamily(
+            "agenthint_call_duration_seconds", "From request to the end of the reply", labels=["upstream"]
         )
-        bounds = [*(str(float(bound)) for bound in FIRST_TOKEN_BOUNDS_S), "+Inf"]
-        yield HistogramMetricFamily(
-            "agenthint_time_to_first_token_seconds",
-            "From request to first token, for streamed replies",
-            buckets=list(zip(bounds, accumulate(counters.first_token_counts), strict=True)),
-            sum_value=counters.first_token_sum_s,
-        )
+        yield _histograms(latency, {(each.name,): each.latency for each in healths})
 
 
 def render(status: Mapping[str, Any], counters: Counters, upstreams: Sequence[UpstreamHealth]) -> bytes:

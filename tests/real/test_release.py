@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks.processes import is_isolated, peer
-from benchmarks.release import live_sessions_per_backend
+from benchmarks.release import begin, cluster, end
 
 pytestmark = [
     pytest.mark.skipif(not is_isolated(), reason="needs a network namespace that has only loopback"),
@@ -11,10 +11,10 @@ pytestmark = [
 ]
 
 
-async def test_with_release_live_sessions_are_spread_evenly_and_without_it_they_pile_up():
-    every_other_one_ends = [True, False] * 12
-    released, unreleased = [
-        await live_sessions_per_backend(preset, 2, every_other_one_ends, short_at_once=0)
-        for preset in ("vllm-router", "vllm")
-    ]
-    assert (released, unreleased) == ([6, 6], [12, 0])
+@pytest.mark.parametrize(("preset", "taken"), [("vllm-router", 6), ("vllm", 3)])
+async def test_a_backend_whose_sessions_have_ended_gets_the_new_ones_only_with_release(preset, taken):
+    async with cluster(preset, ["a", "b"]) as (http, proxy):
+        placed = {f"old-{number}": await begin(http, proxy, f"old-{number}") for number in range(12)}
+        for session_id in (each for each, backend in placed.items() if backend == "a"):
+            await end(http, proxy, session_id)
+        assert [await begin(http, proxy, f"new-{number}") for number in range(6)].count("a") == taken

@@ -1,0 +1,33 @@
+"""The configuration as Python's keywords give it: the same keys, in snake case."""
+
+import os
+import re
+from collections.abc import Mapping
+
+from pydantic.alias_generators import to_camel, to_snake
+
+from agenthint_proxy.config.loading import ConfigError, Settings, from_file, merged, validate
+
+
+def from_keywords(path: str | None, keywords: Mapping[str, object]) -> Settings:
+    """A keyword beats the file. The variables that configure `serve` are not read."""
+    written = from_file(path) if path else {}
+    given = {key: value for key, value in keywords.items() if value is not None}
+    try:
+        return Settings(validate(merged(written, _as_json(given))), path or "keywords")
+    except ConfigError as error:
+        message = re.sub(r"\b[a-z]+([A-Z][a-z]*)+\b", lambda key: to_snake(key[0]), str(error))
+        raise ConfigError(message.replace("a JSON object", "a dict")) from None
+
+
+def _as_json(keywords: Mapping[str, object], are_names: bool = False) -> dict[str, object]:
+    members = {}
+    for key, value in keywords.items():
+        if isinstance(value, Mapping):
+            value = _as_json(value, are_names=key == "upstreams" and not are_names)
+        elif isinstance(value, os.PathLike):
+            value = os.fspath(value)
+        elif isinstance(value, tuple | set):
+            value = list(value)
+        members[key if are_names else to_camel(str(key))] = value
+    return members

@@ -1,0 +1,189 @@
+"""The Python API: a proxy that serves from a thread of its host, and changes nothing else there."""
+
+import asyncio
+import contextlib
+import os
+import sys
+import tempfile
+import threading
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import Future
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+from urllib.parse import quote
+
+import orjson
+
+from agenthint_proxy.app import Proxy
+from agenthint_proxy.config.keywords import from_keywords
+from agenthint_proxy.config.loading import ConfigError, Settings
+from agenthint_proxy.facts.ids import session_id_from
+from agenthint_proxy.facts.request import UNNAMED_UPSTREAM
+from agenthint_proxy.net.refusal import Refusal
+from agenthint_proxy.telemetry.call_storage import PAGE, Unavailable
+from agenthint_proxy.telemetry.calls import document
+from agenthint_proxy.telemetry.logs import Log
+
+__all__ = ["ConfigError", "RunningProxy", "start"]
+
+Document = dict[str, Any]
+
+
+def start(
+    upstream: str | None = None, *, config: str | os.PathLike[str] | None = None, port: int = 0, **keys: Any
+) -> "RunningProxy":
+    """Start a proxy on a free port, and return once it listens. Raises ConfigError.
+
+    `keys` are the configuration's keys in snake case, and beat those of the file `config`.
+    Without a `state_dir`, sessions and calls are kept in a temporary folder until the proxy is closed.
+    Nothing is logged without a `log_level`.
+    """
+    settings = from_keywords(
+        os.fspath(config) if config else None, {"upstream": upstream, "port": port, **keys}
+    )
+    if not settings.config.by_upstream():
+        raise ConfigError('no upstream: give one, as in start(upstream="http://localhost:8000/v1")')
+    return RunningProxy(settings)
+
+
+class RunningProxy:
+    """What `start` returns. Close it, or use it in `with` or `async with`. It is thread-safe."""
+
+    url: str
+    """Its origin, such as http://127.0.0.1:40123. The live page is at /agenthint/ui."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._started: Future[Proxy] = Future()
+        self._ended: Future[None] = Future()
+        self._ended.set_running_or_notify_cancel()  # a task that is cancelled cannot call the ending off
+        self._lock, self._is_closed = threading.Lock(), False
+        self._thread = threading.Thread(
+            target=self._run, args=(settings,), name="agenthint-proxy", daemon=True
+        )
+        self._thread.start()
+        if error := self._started.exception():
+            self._thread.join()
+            raise error
+        self._proxy = self._started.result()
+        self.url = self._proxy.url
+
+    @property
+    def base_url(self) -> str:
+        """For an OpenAI client: that of the unnamed upstream, or of the only one."""
+        return self.base_url_for()
+
+    def base_url_for(self, upstream: str | None = None, *, session_id: str | None = None) -> str:
+        """The base URL of a named upstream, or one that declares a session's id, or both."""
+        prefixes = {relay.health.name: relay.routes.prefix for relay in self._proxy.relays}
+        name = upstream or (next(iter(prefixes)) if len(prefixes) == 1 else UNNAMED_UPSTREAM)
+        if name not in prefixes:
+            raise LookupError(f"give base_url_for() one of the upstreams {', '.join(prefixes)}")
+        if session_id in ("", ".", ".."):  # a client would drop it from the path
+            raise ValueError(f"{session_id!r} cannot be a session's id in a URL")
+        session = "" if session_id is None else f"/s/{quote(session_id, safe='')}"
+        return f"{self.url}{prefixes[name]}{session}/v1"
+
+    def event(self, name: str, **members: object) -> Document:
+        """Tell the proxy what an agent is doing, and return the session's id and new state.
+
+        Raises LookupError when no session, or more than one, fits, and ValueError for a malformed event.
+        """
+        body = orjson.dumps({**members, "event": name})
+        try:
+            return self._ask(partial(self._proxy.control.declare, body))
+        except Refusal as refusal:
+            raise (ValueError if refusal.status == 400 else LookupError)(str(refusal)) from None
+
+    def status(self) -> Document:
+        """What GET /agenthint gives."""
+
+        async def overview() -> Document:
+            return self._proxy.status.overview()
+
+        return self._ask(overview)
+
+    def calls(self, session_id: str | None = None) -> Iterator[Document]:
+        """The finished calls in the log, oldest first. Raises OSError if the log cannot be read."""
+
+        async def page_after(cursor: str | None) -> Document:
+            page = await self._proxy.calls.page(
+                session_id and session_id_from(session_id), None, cursor, PAGE
+            )
+            return {"calls": [document(call) for call in page.calls], "next": page.next}
+
+        page: Document = {"next": None}
+        try:
+            while (page := self._ask(partial(page_after, page["next"])))["calls"]:
+                yield from page["calls"]
+        except Unavailable as error:
+            raise OSError(f"the call log cannot be read: {error}") from None
+
+    def close(self) -> None:
+        """Finalize its sessions, let open calls finish, and stop. A second call does nothing."""
+        self._begin_closing()
+        self._thread.join()
+        self._ended.result()
+
+    async def aclose(self) -> None:
+        """`close`, without holding up the caller's event loop."""
+        self._begin_closing()
+        await asyncio.wait([asyncio.wrap_future(self._ended)])
+        self.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    def _begin_closing(self) -> None:
+        with self._lock:
+            if not self._is_closed:
+                self._is_closed = True
+                self._loop.call_soon_threadsafe(self._stop.set)
+
+    def _ask(self, question: Callable[[], Awaitable[Document]]) -> Document:
+        """Run it on the proxy's loop. The answer is plain JSON, and shares nothing with the proxy."""
+
+        async def answer() -> bytes:
+            return orjson.dumps(await question())
+
+        with self._lock:
+            if self._is_closed:
+                raise RuntimeError("the proxy is closed")
+            answered = asyncio.run_coroutine_threadsafe(answer(), self._loop)
+        copy: Document = orjson.loads(answered.result())
+        return copy
+
+    def _run(self, settings: Settings) -> None:
+        try:
+            with contextlib.ExitStack() as stack:
+                config = settings.config
+                if not config.state_dir:
+                    folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="agenthint-proxy-"))
+                    settings = replace(settings, config=config.model_copy(update={"state_dir": folder}))
+                log = Log(config.log_level, sys.stderr if "log_level" in config.model_fields_set else None)
+                stack.callback(log.close)
+                # Not uvloop, whose pipes and resolver threads last as long as the process.
+                runner = stack.enter_context(asyncio.Runner(loop_factory=asyncio.SelectorEventLoop))
+                log.take_errors_of(runner.get_loop())
+                runner.run(self._serve(settings, log))
+        except BaseException as error:
+            (self._ended if self._started.done() else self._started).set_exception(error)
+        else:
+            self._ended.set_result(None)
+
+    async def _serve(self, settings: Settings, log: Log) -> None:
+        self._loop, self._stop = asyncio.get_running_loop(), asyncio.Event()
+        proxy = Proxy(settings, log)
+        async with proxy.serving():
+            self._started.set_result(proxy)
+            await self._stop.wait()
+            await proxy.end_sessions()
