@@ -147,7 +147,8 @@ async def test_a_broken_collector_leaves_calls_alone_and_the_queue_bounded(
     world = await start(reporting={"enabled": True, "endpoint": endpoint, "queueLimit": 8, "timeoutMs": 50})
     sent = [await world.send() for _ in range(100)]
     assert all(each.hint and each.response.status == 200 for each in sent)
-    reporting = await health(world, failed=1)
+    await until(lambda: world.proxy.status.reporting()["failed"])
+    reporting = await health(world)
     assert (reporting["queued"] <= 8, reporting["dropped"] > 0, bool(reporting["last_error"])) == (
         True,
         True,
