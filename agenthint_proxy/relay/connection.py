@@ -29,7 +29,7 @@ class UpstreamConnection(asyncio.Protocol):
         self.reply = reply
         self.on_news: Callable[[], None] = _ignore
         """Called whenever `reply` may have changed."""
-        self._is_sent = self._is_paused = False
+        self._asked_first = self._is_paused = False
         self._is_full = False
         self._on_drained: Callable[[], None] = _ignore
         self._silence: asyncio.TimerHandle | None = None
@@ -42,7 +42,7 @@ class UpstreamConnection(asyncio.Protocol):
 
     def expect(self, reply: ReplyParser) -> None:
         """Begin the next exchange."""
-        self.reply, self.on_news, self._is_sent = reply, _ignore, False
+        self.reply, self.on_news, self._asked_first = reply, _ignore, False
 
     # Sending
 
@@ -71,7 +71,7 @@ class UpstreamConnection(asyncio.Protocol):
 
     def request_sent(self, silence_s: float) -> None:
         """From now on the upstream may be silent for so long at a time. With 0, for ever."""
-        self._is_sent = True
+        self._asked_first = self.reply.is_untouched  # else a second answer may follow
         if silence_s:
             self._heard_at = time.monotonic()
             self._watch_silence(silence_s)
@@ -135,8 +135,8 @@ class UpstreamConnection(asyncio.Protocol):
 
     @property
     def is_reusable(self) -> bool:
-        """Both sides have said all that they had to say, and no more."""
-        if not (self._is_sent and self.reply.leaves_connection_clean) or self._is_paused:
+        """Each side has said all that it had to say, in its turn, and no more."""
+        if not (self._asked_first and self.reply.leaves_connection_clean) or self._is_paused:
             return False
         return not (self._is_closing() or self._is_full or (self._tcp and self._tcp.get_write_buffer_size()))
 

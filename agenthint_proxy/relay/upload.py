@@ -82,10 +82,11 @@ class Upload:
 
     async def _next_chunk(self) -> bytes:
         try:
-            chunk = self._content.read_nowait()
-            if not chunk and not self._content.at_eof():
+            if self._content.is_eof():
+                chunk = await self._read()
+            else:
                 async with asyncio.timeout(self._idle_s):
-                    chunk = await self._content.readany()
+                    chunk = await self._read()
         except TimeoutError:
             raise self._refuse(
                 408, "upload_timeout", f"the request's body stalled for {self._idle_s:g} s"
@@ -98,6 +99,11 @@ class Upload:
         if self._size > self._limit:
             raise self._too_large()
         return chunk
+
+    async def _read(self) -> bytes:
+        if not self._announced:  # its chunks may be tiny
+            return await self._content.readany()
+        return (await self._content.readchunk())[0]  # one read of the socket, where `readany` copies to join
 
     def _too_large(self) -> Refusal:
         return self._refuse(413, "request_too_large", f"the request is over the limit of {self._limit} bytes")

@@ -195,6 +195,23 @@ async def test_a_refusal_is_heard_though_the_upstream_hangs_up_on_the_upload(beh
             assert (response.status, await response.read()) == (413, b"no")
 
 
+async def test_a_connection_that_answered_out_of_turn_is_not_used_again(behind):
+    async def handle(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(CHUNKED)
+        await reader.readexactly(999_999)
+        writer.write(b"0\r\n\r\n")
+        rest.append(await reader.read())
+
+    rest, world = [], await behind(handle, upstreamKeepAliveMs=600_000)
+    reader, writer = await world.connect()
+    writer.write(b"POST /v1/x HTTP/1.1\r\nHost: localhost\r\nContent-Length: 999999\r\n\r\n")
+    await reader.readuntil(CHUNKED)
+    writer.write(b"x" * 999_999)
+    assert (await reader.readexactly(5), await until(lambda: rest)) == (b"0\r\n\r\n", [b""])
+    writer.close()
+
+
 async def test_a_connection_with_half_an_upload_on_it_is_not_used_again(behind):
     async def handle(reader, writer):
         await reader.readuntil(b"\r\n\r\n")
