@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from agenthint_proxy.observe.call import CallObservation
-from tests.support import wire
+from tests.support import raw_http, wire
 from tests.support.provider import streaming
 from tests.support.world import until
 
@@ -76,6 +76,27 @@ async def test_what_comes_during_a_hold_follows_in_order(world, monkeypatch):
     holding.released.set()
     assert await (await call).read() == b"".join(EVENTS)
     assert (await world.last_call())["outcome"] == "complete"
+
+
+async def test_a_refusal_is_heard_though_writing_the_upload_fails_first(start, listen, monkeypatch):
+    async def refuse(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 413 Too Large\r\nContent-Length: 2\r\n\r\n")
+        await holding.began.wait()  # which keeps the proxy from reading on
+        writer.write(b"no")
+        raw_http.reset(writer)
+
+    holding = Holding(monkeypatch, "reply_started")
+    world = await start(f"http://127.0.0.1:{await listen(refuse)}/v1", limits={"maxInspectBytes": 1000})
+    reader, writer = await world.connect()
+    writer.write(b"POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9999\r\n\r\n")
+    await holding.began.wait()
+    for _ in range(3):
+        await world.get()
+        writer.write(b"x")
+    holding.released.set()
+    assert (await reader.readuntil(b"\r\n\r\nno")).startswith(b"HTTP/1.1 413")
+    writer.close()
 
 
 async def test_a_client_may_leave_during_a_hold(world, monkeypatch):
