@@ -18,7 +18,7 @@ from agenthint_proxy.observe.timekeeper import Timekeeper
 from agenthint_proxy.observe.tracker import Tracker
 from agenthint_proxy.relay.listener import Listener
 from agenthint_proxy.relay.relays import Relays
-from agenthint_proxy.store.writer import StoreWriter
+from agenthint_proxy.store.choice import open_store
 from agenthint_proxy.telemetry.call_log import CallLog
 from agenthint_proxy.telemetry.counters import Counters
 from agenthint_proxy.telemetry.logs import Log
@@ -43,9 +43,7 @@ class Proxy:
         self._releaser = Releaser(config, tracker.registry.live, log)
         tracker.registry.listeners += [self._reporter.follow, self._releaser.follow]
         self._timekeeper = Timekeeper(tracker, self._reporter.delivery.wait_for_room, log)
-        self._store = StoreWriter(
-            settings.state_dir, config, tracker.registry, tracker.statistics, clock, log
-        )
+        self._store = open_store(settings, tracker.sessions, tracker.tenants, clock, log)
         self.calls = CallLog(self._store.calls, tracker.recent_calls, clock, log)
 
         self.status = Status(
@@ -77,6 +75,7 @@ class Proxy:
             stack.push_async_callback(self._close_deliveries)
             for job in (self._store.run(), self.calls.run(), self._timekeeper.run()):
                 stack.push_async_callback(_cancel, asyncio.create_task(job))
+            stack.push_async_callback(self.tracker.sessions.settle)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._store.ready.wait(), STORE_WAIT_S)
 

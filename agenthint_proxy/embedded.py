@@ -97,11 +97,7 @@ class RunningProxy:
 
     def status(self) -> Document:
         """What GET /agenthint gives."""
-
-        async def overview() -> Document:
-            return self._proxy.status.overview()
-
-        return self._ask(overview)
+        return self._ask(self._proxy.status.overview)
 
     def calls(self, session_id: str | None = None) -> Iterator[Document]:
         """The finished calls in the log, oldest first. Raises OSError if the log cannot be read."""

@@ -19,7 +19,7 @@ from agenthint_proxy.config.keys import Config
 from agenthint_proxy.facts.clock import Clock
 from agenthint_proxy.facts.reply import Outcome, Usage
 from agenthint_proxy.hint import encoding
-from agenthint_proxy.sessions.change import Change
+from agenthint_proxy.sessions.session import new_session
 from agenthint_proxy.store import calls
 from agenthint_proxy.store.database import FILE_NAME, Database
 from agenthint_proxy.store.thread import StoreThread
@@ -96,9 +96,7 @@ async def cpu_per_call_us(folder, per_write):
     """All threads, on a full log. Each call also drops the oldest, and amends its predecessor's gap."""
     count, recent, in_thread = 6000 if per_write > 1 else 1000, RecentCalls(), StoreThread()
     records = list(made_up_calls(count, time.time() * 1000, 1))
-    sessions = {
-        each.session_id: Change.of_new_session(each.session_id, "agent", 0).session for each in records
-    }
+    sessions = {each.session_id: new_session(each.session_id, "agent", 0, 0) for each in records}
     with contextlib.closing(Database(folder, FULL)) as database:
         storage = calls.SqliteCalls(folder, lambda job: in_thread(lambda: job(database)))
         log, began = CallLog(storage, recent, Clock(), Log()), time.process_time()

@@ -18,7 +18,7 @@ with atheris.instrument_imports(include=["agenthint_proxy"]):
     from agenthint_proxy.apis.errors import Unreadable
     from agenthint_proxy.apis.prompts import PromptReader
     from agenthint_proxy.config.keys import Config
-    from agenthint_proxy.control.events import read_event, session_for
+    from agenthint_proxy.control.events import declare, read_event
     from agenthint_proxy.control.hooks import Hooks
     from agenthint_proxy.facts.clock import Clock
     from agenthint_proxy.facts.reply import Outcome, Reply
@@ -57,7 +57,7 @@ def body(data):
         try:
             prompt = PROMPTS[api.name].read(data)
             request = read_request({}, "s" if len(data) % 3 == 0 else None, prompt)
-            attempt = TRACKER.begin(request)
+            attempt = asyncio.run(TRACKER.begin(request))
         except Unreadable:
             continue
         if attempt.session:
@@ -72,8 +72,7 @@ def body(data):
 
 def event(data):
     with contextlib.suppress(Refusal):
-        given = read_event(data)
-        TRACKER.declare(session_for(given, TRACKER), given)
+        asyncio.run(declare(read_event(data), None, TRACKER))
     for agent in ("codex", "qwen"):
         with contextlib.suppress(Refusal):
             asyncio.run(HOOKS.take(agent, data))

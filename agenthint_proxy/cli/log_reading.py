@@ -11,14 +11,23 @@ from typing import Any, TypeVar
 import click
 
 from agenthint_proxy.cli import Problem, running
-from agenthint_proxy.cli.options import config_option, load_settings, state_dir_option
+from agenthint_proxy.cli.options import (
+    config_option,
+    exit_on_config_error,
+    load_settings,
+    state_dir_option,
+    state_url_option,
+)
 from agenthint_proxy.config.environment import CONTROL_URL
+from agenthint_proxy.config.loading import Settings
 from agenthint_proxy.facts.ids import session_id_from
 from agenthint_proxy.store.calls import SqliteCalls
+from agenthint_proxy.store.choice import require_valkey_client
 from agenthint_proxy.store.database import FILE_NAME
 from agenthint_proxy.telemetry.call_storage import CallStorage, Selection, Unavailable, duration_ms
 
 Result = TypeVar("Result")
+Read = Callable[[CallStorage], Awaitable[Result]]
 
 
 def _session(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
@@ -38,6 +47,7 @@ _OPTIONS = (
     click.option("--session", metavar="ID", callback=_session, help="Only this session's calls."),
     click.option("--since", metavar="AGE", callback=_since, help="Only calls this recent: 30m, 2h, 7d."),
     state_dir_option,
+    state_url_option,
     config_option,
 )
 
@@ -48,9 +58,8 @@ def log_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return command
 
 
-def _folder(config: str | None, state_dir: str | None) -> Path:
+def _folder(settings: Settings, config: str | None) -> Path:
     """As given, else that of the proxy that this user is running, else the default."""
-    settings = load_settings(config, state_dir=state_dir)
     if config or settings.config.state_dir:
         return settings.state_dir
     for entry in running.proxies():
@@ -65,13 +74,40 @@ def read_log(
     since: float | None,
     config: str | None,
     state_dir: str | None,
+    state_url: str | None,
     needs_folder: bool = False,
 ) -> Result:
-    folder = _folder(config, state_dir)
+    if state_dir and state_url:
+        raise click.UsageError("give --state-dir or --state-url, not both")
+    settings = load_settings(config, state_dir=state_dir, state_url=state_url)
+
+    def read_chosen(storage: CallStorage) -> Awaitable[Result]:
+        return read(storage, Selection(session, since))
+
+    if settings.config.state_url and not state_dir:
+        return _from_valkey(read_chosen, settings.config.state_url)
+    return _from_folder(read_chosen, _folder(settings, config), needs_folder)
+
+
+def _from_valkey(read: Read[Result], url: str) -> Result:
+    with exit_on_config_error():
+        require_valkey_client()
+    from agenthint_proxy.store.valkey.calls import ValkeyCalls
 
     async def run() -> Result:
+        async with contextlib.aclosing(ValkeyCalls(url)) as storage:
+            return await read(storage)
+
+    try:
+        return asyncio.run(run())
+    except Unavailable as error:
+        raise Problem(f"the call log cannot be read from {error}") from None
+
+
+def _from_folder(read: Read[Result], folder: Path, needs_folder: bool) -> Result:
+    async def run() -> Result:
         with contextlib.closing(SqliteCalls(folder)) as storage:
-            return await read(storage, Selection(session, since))
+            return await read(storage)
 
     if needs_folder and not os.path.exists(folder):
         raise Problem(f"there is no folder {folder}; give the proxy's own --state-dir or --config")

@@ -29,6 +29,9 @@ config_option = click.option(
 state_dir_option = click.option(
     "--state-dir", metavar="DIR", help="Where sessions are kept across restarts. [$AGENTHINT_STATE_DIR]"
 )
+state_url_option = click.option(
+    "--state-url", metavar="URL", help="A Valkey or Redis that replicas share. [$AGENTHINT_STATE_URL]"
+)
 _PROXY_OPTIONS = (
     click.option(
         "--upstream",
@@ -45,6 +48,7 @@ _PROXY_OPTIONS = (
     ),
     config_option,
     state_dir_option,
+    state_url_option,
     click.option(
         "--router", metavar="NAME", help=f"Also send this router's own headers: {', '.join(PRESETS)}."
     ),
@@ -90,7 +94,7 @@ def read_settings(
 ) -> loading.Settings:
     """Raises ConfigError."""
     flags |= _upstream_keys(upstream)
-    keys = {"state_dir": "stateDir", "log_level": "logLevel"}
+    keys = {"state_dir": "stateDir", "state_url": "stateUrl", "log_level": "logLevel"}
     return loading.load(
         config, {keys.get(name, name): value for name, value in flags.items()}, default_upstream
     )

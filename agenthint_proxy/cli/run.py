@@ -70,14 +70,14 @@ async def _run(
         code = await child.exit_code()
         sessions = await proxy.end_sessions()
         report = await proxy.calls.own_report()
-    _summarise(proxy, sessions, report, providers)
+    _summarise(proxy, await proxy.status.overview(limit=0), sessions, report, providers)
     return code
 
 
 def _summarise(
-    proxy: Proxy, sessions: int, report: Document | None, providers: list[redirect.Provider]
+    proxy: Proxy, status: Document, sessions: int, report: Document | None, providers: list[redirect.Provider]
 ) -> None:
-    counters, status = proxy.counters, proxy.status.overview(limit=0)
+    counters = proxy.counters
     if not counters.calls and not counters.skips and not counters.relay_errors:
         names = " or ".join(provider.variables[0] for provider in providers)
         _say(f"no model call came through. If the command does not read {names}, see `agenthint-proxy setup`")

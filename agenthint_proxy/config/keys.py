@@ -1,5 +1,6 @@
 """The configuration's keys, types and defaults. `loading.py` gathers their values."""
 
+import contextlib
 import json
 import re
 from typing import Annotated, Any, Literal, Self
@@ -43,6 +44,24 @@ def _http_url(value: str) -> str:
     if url.scheme not in ("http", "https") or not url.host or not url.port or re.search(r"\s", value):
         raise problem
     return value
+
+
+def _valkey_url(value: str) -> str:
+    # The message never quotes the URL, which may hold a password.
+    with contextlib.suppress(ValueError):
+        url = URL(value := value.strip())
+        is_valkey = url.scheme in ("redis", "rediss", "valkey", "valkeys")
+        if (
+            is_valkey
+            and url.host
+            and url.port != 0
+            and re.fullmatch("/?[0-9]*", url.path)
+            and not url.fragment
+        ):
+            return value
+    raise ValueError(
+        "must be a URL such as redis://HOST:6379, rediss:// for TLS, with any password percent-escaped"
+    )
 
 
 def _matching(pattern: str, meaning: str) -> AfterValidator:
@@ -181,6 +200,8 @@ class Config(UpstreamKeys):
     host: Text = "127.0.0.1"
     port: Port = DEFAULT_PORT
     state_dir: Folder | None = None
+    state_url: Annotated[str, AfterValidator(_valkey_url)] | None = None
+    tenant_header: HeaderName | None = None
     allowed_hosts: list[HostName] = []
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 

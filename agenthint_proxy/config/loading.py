@@ -21,6 +21,7 @@ VARIABLES = {
     "host": "AGENTHINT_HOST",
     "port": "AGENTHINT_PORT",
     "stateDir": "AGENTHINT_STATE_DIR",
+    "stateUrl": "AGENTHINT_STATE_URL",
     "logLevel": "AGENTHINT_LOG_LEVEL",
 }
 MAX_FILE_BYTES = MIB

@@ -46,6 +46,10 @@ class Access:
     def allow(self, hosts: list[str]) -> None:
         self._allowed = frozenset(host.lower().removesuffix(".") for host in hosts)
 
+    @property
+    def is_guarded(self) -> bool:
+        return bool(self._token)
+
     def check_host(self, request: web.BaseRequest) -> None:
         """DNS rebinding needs a name that the attacker's own DNS answers for."""
         if not _host_is_safe(request.headers.get("Host", "localhost"), self._allowed):

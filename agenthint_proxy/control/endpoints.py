@@ -12,9 +12,10 @@ from aiohttp import web
 from agenthint_proxy.control import page
 from agenthint_proxy.control.access import Access
 from agenthint_proxy.control.bodies import Bodies
-from agenthint_proxy.control.events import read_event, session_for
+from agenthint_proxy.control.events import declare, read_event
 from agenthint_proxy.control.hooks import Hooks
 from agenthint_proxy.control.status import SESSIONS_SHOWN, Status
+from agenthint_proxy.control.tenants import Sender
 from agenthint_proxy.facts.ids import session_id_from
 from agenthint_proxy.net.refusal import Refusal
 from agenthint_proxy.telemetry.call_storage import PAGE, BadCursor, Unavailable, duration_ms
@@ -22,6 +23,7 @@ from agenthint_proxy.telemetry.calls import document
 
 PREFIX = "/agenthint"
 MAX_SESSIONS_SHOWN = 1000
+TENANT_HEADER = "X-Agent-Tenant"
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
@@ -59,7 +61,6 @@ class Control:
     def __init__(self, status: Status, access: Access) -> None:
         self._status, self._tracker, self._access = status, status.tracker, access
         self.readiness = Readiness()
-        self._registry = status.tracker.registry
         self._hooks, self._bodies = Hooks(status.tracker), Bodies(status.limits.upload_idle_ms)
         self._endpoints = {
             "": ("GET", self._overview),
@@ -103,7 +104,7 @@ class Control:
             return web.Response(status=302, headers={"Location": f"{PREFIX}/ui", **_HEADERS})
         limit = min(_whole_number(request, "limit", SESSIONS_SHOWN), MAX_SESSIONS_SHOWN)
         skip = _whole_number(request, "offset", 0)
-        return _json(self._status.overview(limit, request.query.get("id", ""), skip))
+        return _json(await self._status.overview(limit, request.query.get("id", ""), skip))
 
     async def _health(self, request: web.BaseRequest, _: str) -> web.Response:
         if "upstreams" in request.query and not all(relay.health.ok for relay in self._status.relays):
@@ -119,7 +120,9 @@ class Control:
 
     async def _session(self, request: web.BaseRequest, session_id: str) -> web.Response:
         # A browser cannot put every id in a path: it resolves "." and "..", however they are escaped.
-        session = self._registry.find(session_id_from(session_id or request.query.get("id", "")))
+        session = await self._tracker.sessions.find(
+            session_id_from(session_id or request.query.get("id", ""))
+        )
         if session is None:
             raise Refusal(404, "unknown_session", "no session has this id")
         return _json(await self._status.session(session))
@@ -137,23 +140,31 @@ class Control:
     async def _metrics(self, request: web.BaseRequest, _: str) -> web.Response:
         # Imported on first use, to keep start-up short, and in a thread, to keep streams flowing.
         metrics = await asyncio.to_thread(importlib.import_module, "agenthint_proxy.telemetry.metrics")
-        status = self._status
-        body = metrics.render(status.overview(0), status.counters, [relay.health for relay in status.relays])
+        status, overview = self._status, await self._status.overview(0)
+        body = metrics.render(overview, status.counters, [relay.health for relay in status.relays])
         return web.Response(body=body, headers={"Content-Type": metrics.CONTENT_TYPE})
 
     async def _ui(self, request: web.BaseRequest, name: str) -> web.Response:
         return page.file(name or "index.html")
 
+    def _sender(self, request: web.BaseRequest) -> Sender:
+        name = self._tracker.tenants.header
+        if name is None or TENANT_HEADER in request.headers:
+            return request.headers.get(TENANT_HEADER) or None
+        # Where the control token is in use, it takes that header.
+        return (
+            None if name.lower() == "authorization" and self._access.is_guarded else request.headers.get(name)
+        )
+
     async def _event(self, request: web.BaseRequest, _: str) -> web.Response:
         async with self._bodies.read(request, self._status.limits.max_control_bytes) as body:
-            return _json(await self.declare(body))
+            return _json(await self.declare(body, self._sender(request)))
 
-    async def declare(self, body: bytes) -> dict[str, str]:
-        event = read_event(body)
-        session = self._tracker.declare(session_for(event, self._tracker), event)
+    async def declare(self, body: bytes, sender: Sender = None) -> dict[str, str]:
+        session = await declare(read_event(body), sender, self._tracker)
         return {"session_id": session.id, "state": session.status.state}
 
     async def _hook(self, request: web.BaseRequest, agent: str) -> web.Response:
         async with self._bodies.read(request, self._status.limits.max_hook_bytes) as body:
-            await self._hooks.take(agent, body)
+            await self._hooks.take(agent, body, self._sender(request))
         return _json({})  # an agent reads the answer as the hook's verdict, and this one is "carry on"

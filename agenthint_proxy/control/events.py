@@ -2,11 +2,13 @@
 
 from typing import Annotated, Literal
 
+from msgspec.structs import replace
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from agenthint_proxy.control.tenants import Sender, scope
 from agenthint_proxy.facts.event import MAX_DURATION_MS, Event
-from agenthint_proxy.facts.ids import session_id_from, tool_call_id_from, tool_name_from
-from agenthint_proxy.matching.events import with_tool_call
+from agenthint_proxy.facts.ids import DIGEST_PREFIX, session_id_from, tool_call_id_from, tool_name_from
+from agenthint_proxy.facts.tenants import id_prefix
 from agenthint_proxy.net.refusal import Refusal
 from agenthint_proxy.observe.tracker import Tracker
 from agenthint_proxy.sessions.session import Session
@@ -57,19 +59,26 @@ def read_event(body: bytes) -> Event:
     )
 
 
-def session_for(event: Event, tracker: Tracker) -> Session | None:
-    """None when the event starts a new one."""
-    if event.session_id:
-        session = tracker.registry.find(event.session_id)
-        if session is None and event.name != "session_start":
-            raise Refusal(404, "unknown_session", "no session has this session_id")
-        return session
-    candidates = with_tool_call(event.call_id, tracker.index) or tracker.registry.live.values()
-    if not candidates:
-        raise Refusal(404, "unknown_session", "there is no live session; give a session_id")
-    if len(candidates) > 1:
+async def declare(event: Event, sender: Sender, tracker: Tracker) -> Session:
+    tenant = await scope(event, sender, tracker)
+    if event.session_id and event.session_id.startswith(DIGEST_PREFIX):
+        session = await tracker.sessions.find(event.session_id)
+        event.session_id = session.id if session else event.session_id
+    found = await tracker.declare(event, tenant) if event.session_id or event.call_id else []
+    if not found and not event.session_id:
+        found = await tracker.sessions.live(id_prefix(tenant))
+        if len(found) == 1:
+            found = await tracker.declare(replace(event, session_id=found[0].id), tenant)
+    if len(found) > 1:
         raise Refusal(409, "ambiguous_session", "this could be any of several sessions; give a session_id")
-    return next(iter(candidates))
+    if not found:
+        cause = (
+            "no session has this session_id"
+            if event.session_id
+            else "there is no live session; give a session_id"
+        )
+        raise Refusal(404, "unknown_session", cause)
+    return found[0]
 
 
 def _first_problem(error: ValidationError) -> str:

@@ -41,12 +41,11 @@ class Status:
     def limits(self) -> Limits:
         return self.settings.config.limits
 
-    def overview(self, limit: int = SESSIONS_SHOWN, containing: str = "", skip: int = 0) -> Document:
-        config, counters, registry = self.settings.config, self.counters, self.tracker.registry
-        states, offset = registry.states(), self.tracker.clock.unix_offset
-        wanted = containing.casefold()
-        found = [session for session in registry.newest_first() if wanted in session.id.casefold()]
-        latest = next(registry.newest_first(), None)
+    async def overview(self, limit: int = SESSIONS_SHOWN, containing: str = "", skip: int = 0) -> Document:
+        sessions, offset = self.tracker.sessions, self.tracker.clock.unix_offset
+        states, found = await sessions.states(), await sessions.newest(containing, skip, limit)
+        latest = next(iter((await sessions.newest("", 0, 1)).sessions), None)
+        config, counters = self.settings.config, self.counters
         upstreams = [relay.describe() for relay in self.relays]
         return {
             "version": __version__,
@@ -83,22 +82,22 @@ class Status:
             "call_log": self.calls.health(),
             "last": counters.last_hint and encoding.decode(counters.last_hint),
             "prediction_inputs": self._prediction_inputs(latest) if latest else None,
-            "session_count": len(registry),
+            "session_count": states.total(),
             "states": {state.value: states[state] for state in State},
-            "found_count": len(found),
-            "sessions": [_summary(session, offset) for session in found[skip : skip + limit]],
+            "found_count": found.total,
+            "sessions": [_summary(session, offset) for session in found.sessions],
         }
 
     async def session(self, session: Session) -> Document:
         calls = await self.calls.of_session(session.id)
-        session = self.tracker.registry.get(session.id) or session  # it may have moved on meanwhile
-        offset, sessions = self.tracker.clock.unix_offset, self.tracker.registry.newest_first()
-        children = [each for each in sessions if each.lineage.parent_id == session.id]
+        sessions, offset = self.tracker.sessions, self.tracker.clock.unix_offset
+        session = await sessions.find(session.id) or session  # it may have moved on meanwhile
+        children = await sessions.children(session.id, SESSIONS_SHOWN)
         return _summary(session, offset) | {
             "now_ms": int(self.tracker.clock() + offset),
             "prediction_inputs": self._prediction_inputs(session),
-            "child_count": len(children),
-            "children": [_summary(child, offset) for child in children[:SESSIONS_SHOWN]],
+            "child_count": children.total,
+            "children": [_summary(child, offset) for child in children.sessions],
             "calls": [document(call) for call in calls],
             "remedies": {
                 call.id: remedy(call.cache)

@@ -16,3 +16,5 @@ class Event(Struct, gc=False):
     kind: str | None = None
     parent_session_id: str | None = None
     relation: str | None = None
+    hook_id: str | None = None
+    """The id by which an agent's hooks know the session, where its model calls do not carry that."""

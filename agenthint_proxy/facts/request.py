@@ -8,6 +8,7 @@ from msgspec import Struct
 from agenthint_proxy.facts.flat_text import FlatText, Prefix
 from agenthint_proxy.facts.history import HUMAN, Piece, last_reply_end
 from agenthint_proxy.facts.outline import Outline
+from agenthint_proxy.facts.tenants import Tenant
 
 UNNAMED_UPSTREAM = "default"
 
@@ -105,6 +106,7 @@ class Declarations(Struct, gc=False):
     side: bool = False
     end_hook_is_final: bool = True
     """False where the agent's hook for a session's end also fires when a person resumes the session."""
+    tenant: Tenant = 0
     attended: bool = True
     """False when the client says that no person waits on it."""
     upstream: str = UNNAMED_UPSTREAM

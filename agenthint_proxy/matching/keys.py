@@ -7,6 +7,7 @@ from xxhash import xxh3_64_intdigest
 
 from agenthint_proxy.facts.flat_text import STEPS
 from agenthint_proxy.facts.history import DIGEST_SIZE, digests_in
+from agenthint_proxy.facts.tenants import Tenant
 from agenthint_proxy.sessions.flat_prompts import Point
 from agenthint_proxy.sessions.session import Call, Session
 
@@ -118,4 +119,13 @@ def keys_of(session: Session) -> set[Key]:
         keys.update(_flat_keys(kept.points, call))
     if kept.side_exchange:
         keys.add(side_thread_key(kept.side_exchange))
-    return keys
+    if kept.hook_id:
+        keys.add(kept.hook_id)
+    return set(for_tenant(keys, session.tenant)) if session.tenant else keys
+
+
+def for_tenant(keys: Iterable[Key], tenant: Tenant) -> list[Key]:
+    """Tenants' sessions never stand under one key, so one tenant cannot crowd another out."""
+    if not tenant:
+        return list(keys)
+    return [(int.from_bytes(key) if isinstance(key, bytes) else key) ^ tenant for key in keys]

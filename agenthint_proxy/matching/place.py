@@ -1,11 +1,12 @@
 """From a request and the candidates to a decision."""
 
-from agenthint_proxy.facts.request import Request
-from agenthint_proxy.matching import identity, side_calls, turns
+from agenthint_proxy.facts.request import Prompt, Request
+from agenthint_proxy.matching import identity, keys, side_calls, turns
 from agenthint_proxy.matching.alignment import calls_since
 from agenthint_proxy.matching.declared import by_declared_id
 from agenthint_proxy.matching.evidence import Evidence
 from agenthint_proxy.matching.index import Candidates
+from agenthint_proxy.matching.keys import Key
 from agenthint_proxy.matching.lineage import lineage_of
 from agenthint_proxy.sessions.decision import Decision, MainCall, Step
 
@@ -40,3 +41,19 @@ def place(request: Request, candidates: Candidates, now: float) -> Decision:
         calls_made,
         bool(match.summary),
     )
+
+
+def repeats_open_call(prompt: Prompt, candidates: Candidates) -> bool:
+    found = candidates.by_keys((keys.request_key(prompt.history),), (prompt.system, prompt.tools))
+    return any(session.open_requests for sessions in found.values() for session in sessions)
+
+
+def usual_keys(prompt: Prompt) -> list[Key]:
+    """All that `place` looks up for an ordinary next call."""
+    history, replied = prompt.history, prompt.replied
+    found: list[Key] = [keys.request_key(history), keys.failed_key(prompt.previous, history)]
+    if prompt.previous:
+        found.append(prompt.previous)
+    if replied:
+        found.append(keys.answered_key(history[:replied]))
+    return found

@@ -1,5 +1,6 @@
 """One model call's observation, from its placing to its single ending."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
@@ -58,6 +59,7 @@ class CallObservation:
         self._form = form
         self._reservation = Reservation(shared.budget)
         self._reader: ReplyReader | None = None
+        self._commits: list[asyncio.Future[object]] = []
         self._is_sent = self._has_last_chunk = self._ended = False
 
     def request_sent(self) -> None:
@@ -76,7 +78,7 @@ class CallObservation:
             self.end(Outcome.FAILED, f"the upstream answered HTTP {status}")
         elif content_encoding := headers.get("Content-Encoding"):
             self._start_reading(content_encoding)
-        return None
+        return self._hold_for_replicas()
 
     def _start_reading(self, content_encoding: str) -> None:
         limits = self._shared.limits
@@ -92,7 +94,26 @@ class CallObservation:
             self._stop_reading(error)
 
     def take(self, chunk: bytes, is_last: bool = False) -> Hold | None:
-        """Set a chunk aside. One that takes long to read is held back while a thread reads it, or the
+        hold = self._set_aside(chunk, is_last)
+        if hold or not self._shared.tracker.sessions.is_remote:
+            return hold
+        if is_last:
+            self.end()
+        elif self.has_news:
+            self.read()
+        return self._hold_for_replicas()
+
+    def _hold_for_replicas(self) -> Hold | None:
+        """The client's next request may go to another replica, which must know of this ending by then."""
+        return self._wait_for_commits if self._commits else None
+
+    async def _wait_for_commits(self) -> None:
+        commits, self._commits = self._commits, []
+        if commits:
+            await asyncio.wait(commits)
+
+    def _set_aside(self, chunk: bytes, is_last: bool) -> Hold | None:
+        """A chunk that takes long to read is held back while a thread reads it, or the
         client's next request could overtake the reading."""
         try:
             if (reader := self._reader) is None or not (reader.take(chunk) or is_last):
@@ -110,7 +131,7 @@ class CallObservation:
     def failed(self, failure: str) -> Hold | None:
         """The client is about to get a cut, or an error of ours."""
         self.end(Outcome.FAILED, failure)
-        return None
+        return self._hold_for_replicas()
 
     def read(self) -> None:
         self.has_news = False
@@ -137,6 +158,7 @@ class CallObservation:
             self._note_first_token(reader)
             if reply:
                 self._finish(reply)
+                await self._wait_for_commits()
             else:
                 self._reserve(reader)
                 self._reader = reader
@@ -185,7 +207,7 @@ class CallObservation:
         record = self._attempt.record
         record.failure = failure or _FAILURES.get(reply.outcome)
         try:
-            self._shared.tracker.finish(self._attempt, reply, self._explain(reply))
+            self._commits = self._shared.tracker.finish(self._attempt, reply, self._explain(reply))
             if record.kind != UNPLACED:
                 self._count(reply)
         except Exception as error:

@@ -1,6 +1,5 @@
 """Stands between the relay and everything that reads traffic. No failure here reaches a call."""
 
-import asyncio
 import copy
 from typing import Self
 
@@ -13,7 +12,8 @@ from agenthint_proxy.apis.errors import Unreadable
 from agenthint_proxy.apis.pacing import Worker
 from agenthint_proxy.cache.explainer import Explainer
 from agenthint_proxy.config.keys import Config, Limits
-from agenthint_proxy.facts.request import UNNAMED_UPSTREAM, Prompt, ReplyForm, Request
+from agenthint_proxy.facts.request import UNNAMED_UPSTREAM, Declarations, Prompt, ReplyForm, Request
+from agenthint_proxy.facts.tenants import scoped_id
 from agenthint_proxy.hint.composer import Composer
 from agenthint_proxy.hint.encoding import HEADER
 from agenthint_proxy.observe.call import CallObservation, Shared
@@ -22,8 +22,6 @@ from agenthint_proxy.observe.memory_budget import MemoryBudget
 from agenthint_proxy.observe.tracker import Attempt, Tracker
 from agenthint_proxy.telemetry.counters import Counters
 from agenthint_proxy.telemetry.logs import Log
-
-DISCONNECT_S = 0.002
 
 
 class Observer:
@@ -61,9 +59,7 @@ class Observer:
             request.declared.agent_type = self.config.agent_type or request.declared.agent_type
             request.declared.upstream = self.upstream
             stage = "session_lookup"
-            if self.tracker.repeats_open_call(prompt):  # a retry can overtake the news that its client left
-                await asyncio.sleep(DISCONNECT_S)
-            attempt = self.tracker.begin(request)
+            attempt = await self.tracker.begin(request) if self._scope(request.declared, headers) else None
         except Exception as error:
             if not isinstance(error, Unreadable):
                 self.log.fault(stage, error)
@@ -91,11 +87,30 @@ class Observer:
             attempt, declared = self.tracker.begin_unplaced(cause), read_declarations(headers, path_session)
             attempt.record.agent_type = self.config.agent_type or declared.agent_type
             observation = self._follow(api, headers, attempt, ReplyForm())
-            if self.config.enabled and HEADER not in headers and declared.session_id:
+            if (
+                self.config.enabled
+                and HEADER not in headers
+                and self._scope(declared, headers)
+                and declared.session_id
+            ):
                 added = self.composer.session_header(declared.session_id)
         except Exception as error:
             self.log.fault("hint_building", error)
         return added, observation
+
+    def _scope(self, declared: Declarations, headers: Headers) -> bool:
+        """Make the declared ids the tenant's own. False while tenants cannot be told apart."""
+        tenants = self.tracker.tenants
+        if tenants.header is None:
+            return True
+        if (tenant := tenants.of(headers.get(tenants.header, ""))) is None:
+            return False
+        declared.tenant = tenant
+        declared.session_id, declared.parent_id, declared.possible_parent_id = (
+            each and scoped_id(each, tenant)
+            for each in (declared.session_id, declared.parent_id, declared.possible_parent_id)
+        )
+        return True
 
     def _follow(self, api: Endpoint, headers: Headers, attempt: Attempt, form: ReplyForm) -> CallObservation:
         record = attempt.record

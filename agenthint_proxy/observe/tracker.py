@@ -1,6 +1,10 @@
 """Joins the two halves: matching decides, and `sessions` applies."""
 
+import asyncio
+import enum
 import math
+from collections.abc import Callable
+from functools import partial
 
 from msgspec import Struct
 
@@ -10,24 +14,40 @@ from agenthint_proxy.facts.clock import Clock
 from agenthint_proxy.facts.event import Event
 from agenthint_proxy.facts.ids import tool_name_from
 from agenthint_proxy.facts.outline import Outline, SentPrompt
-from agenthint_proxy.facts.reply import Reply
+from agenthint_proxy.facts.reply import Outcome, Reply
 from agenthint_proxy.facts.request import Prompt, Request
+from agenthint_proxy.facts.tenants import Tenant, Tenants
 from agenthint_proxy.hint.composer import DIALECTS
-from agenthint_proxy.matching.index import Index
-from agenthint_proxy.matching.keys import request_key
-from agenthint_proxy.matching.place import place
+from agenthint_proxy.matching.events import keys_for, sessions_for
+from agenthint_proxy.matching.index import Candidates
+from agenthint_proxy.matching.keys import for_tenant
+from agenthint_proxy.matching.place import place, repeats_open_call, usual_keys
+from agenthint_proxy.matching.tenants import of_tenant
 from agenthint_proxy.prediction.statistics import StatisticsByAgent
 from agenthint_proxy.sessions import calls, events, side_calls
 from agenthint_proxy.sessions.change import Change
 from agenthint_proxy.sessions.decision import Decision, MainCall, SideCall, Step
+from agenthint_proxy.sessions.lifecycle import Signal
 from agenthint_proxy.sessions.registry import Registry
-from agenthint_proxy.sessions.session import Call, Session
-from agenthint_proxy.sessions.timers import Delays
+from agenthint_proxy.sessions.session import SPAWN, Call, Session, new_session
+from agenthint_proxy.sessions.timers import Delays, signalled
+from agenthint_proxy.store.choice import new_sessions
+from agenthint_proxy.store.local import Wanted
 from agenthint_proxy.telemetry.calls import MAIN, RETRY, SIDE, UNPLACED, CallRecord
 from agenthint_proxy.telemetry.recent_calls import RecentCalls
 
 TOOLS_RECORDED = 16
 PARENT_REFRESH_MS = 1000
+DISCONNECT_S = 0.002
+
+
+class Verdict(enum.Enum):
+    """Why a request is not placed."""
+
+    REPEATS_OPEN_CALL = (
+        enum.auto()
+    )  # a retry can overtake the news that its client left, so it waits a moment
+    MAY_BE_STORED = enum.auto()
 
 
 class Attempt(Struct):
@@ -62,8 +82,9 @@ class Tracker:
             config.prediction_window, config.prediction_policy or "p90", config.prediction_min_samples
         )
         self.registry = Registry(config.limits.max_sessions, _delays(config), self.statistics)
-        self.index, self.recent_calls = Index(self.registry.get), RecentCalls()
-        self.registry.listeners += [self.index.follow, self.recent_calls.follow]
+        self.sessions = new_sessions(config, self.registry, clock)
+        self.tenants, self.recent_calls = Tenants(config.tenant_header), RecentCalls()
+        self.registry.listeners.append(self.recent_calls.follow)
         self.configure(config)
 
     def configure(self, config: Config) -> None:
@@ -73,24 +94,56 @@ class Tracker:
         )
         self.registry.set_delays(self.delays)
 
-    def repeats_open_call(self, prompt: Prompt) -> bool:
-        found = self.index.by_keys((request_key(prompt.history),), (prompt.system, prompt.tools))
-        return any(session.open_requests for sessions in found.values() for session in sessions)
-
-    def begin(self, request: Request) -> Attempt | None:
+    async def begin(self, request: Request) -> Attempt | None:
         """Place a request. None when that cannot be done safely."""
-        now = self.clock()
-        decision = place(request, self.index, now)
-        if self.registry.restoring and _may_be_stored(decision, request.prompt):
+        if not self.sessions.is_remote:
+            return await self._begin(request)
+        # If the client leaves meanwhile, the commit still goes through, and must be ended like any other.
+        placing = asyncio.create_task(self._begin(request))
+        try:
+            return await asyncio.shield(placing)
+        except asyncio.CancelledError:
+            placing.add_done_callback(self._abandon)
+            raise
+
+    def _abandon(self, placing: "asyncio.Task[Attempt | None]") -> None:
+        if not placing.cancelled() and not placing.exception() and (attempt := placing.result()):
+            self.finish(attempt, Reply(Outcome.ABANDONED))
+            self.recent_calls.finish(attempt.record)
+
+    async def _begin(self, request: Request) -> Attempt | None:
+        wanted = partial(_wanted_for, request)
+        session, decision = await self.sessions.transact(partial(self._decide, request, True), wanted)
+        if decision is Verdict.REPEATS_OPEN_CALL:
+            await asyncio.sleep(DISCONNECT_S)
+            session, decision = await self.sessions.transact(partial(self._decide, request, False), wanted)
+        if isinstance(decision, Verdict):
             return None
         if isinstance(decision, SideCall):
-            attempt = self._begin_side_call(decision, request, now)
+            counters = (max(1, session.call_index), session.epoch) if session else (1, 0)
+            attempt = Attempt(CallRecord(SIDE, decision.evidence, *counters, self.clock()), session, decision)
         else:
-            attempt = self._begin_main_call(decision, request, now)
+            assert session is not None
+            attempt = Attempt(self._record_main_call(decision, session), session)
+            self._keep_parent_busy(session)
         attempt.record.model, call = request.prompt.model, attempt.call
         attempt.outline = outline_after(call.last_prompt, request.prompt) if call else None
-        self.recent_calls.add(attempt.session, attempt.record)
+        self.recent_calls.add(session, attempt.record)
         return attempt
+
+    def _decide(
+        self, request: Request, may_wait: bool, everyones: Candidates
+    ) -> tuple[Change | None, Decision | Verdict]:
+        prompt, candidates, now = request.prompt, of_tenant(everyones, request.declared.tenant), self.clock()
+        if may_wait and repeats_open_call(prompt, candidates):
+            return None, Verdict.REPEATS_OPEN_CALL
+        decision = place(request, candidates, now)
+        if self.registry.restoring and _may_be_stored(decision, prompt):
+            return None, Verdict.MAY_BE_STORED
+        if isinstance(decision, SideCall):
+            return side_calls.begin(decision, request.declared, now), decision
+        signature = prompt.source.signature() if self._needs_signature else None
+        return calls.begin(decision, request, signature, now), decision
 
     def begin_unplaced(self, cause: str) -> Attempt:
         """A call that belongs to no session, and is followed only for the log."""
@@ -98,51 +151,83 @@ class Tracker:
         self.recent_calls.add(None, record)
         return Attempt(record, None)
 
-    def _begin_main_call(self, decision: MainCall, request: Request, now: float) -> Attempt:
-        signature = request.prompt.source.signature() if self._needs_signature else None
-        session = self.registry.commit(calls.begin(decision, request, signature, now))
-        before, call = decision.session, session.call
+    def _record_main_call(self, decision: MainCall, session: Session) -> CallRecord:
+        before, call, now = decision.session, session.call, session.last_seen
         assert call is not None
         if decision.takes_back:
-            self.recent_calls.take_back(session.id, call.index)
+            self.recent_calls.take_back(session.id, call.index, now + self.clock.unix_offset)
         if before and before.call and decision.step is not Step.RETRY:
             waited_for_turn = call.position == 1 and before.call.ended_turn and decision.opens_turn
             human_wait = call.gap if waited_for_turn else before.status.time_waited(now)
             self.recent_calls.close_gap(session.id, call.index - decision.calls_made, call.gap, human_wait)
-        self._keep_parent_busy(session, now)
         kind = RETRY if decision.step is Step.RETRY else MAIN
-        return Attempt(CallRecord(kind, decision.evidence, call.index, call.epoch, now), session)
+        return CallRecord(kind, decision.evidence, call.index, call.epoch, now)
 
-    def _keep_parent_busy(self, session: Session, now: float) -> None:
+    def _keep_parent_busy(self, session: Session) -> None:
         """A parent is silent while its sub-agent works, and has not stopped."""
-        parent = self.registry.live.get(session.lineage.parent_id or "")
-        if parent and parent.status.tools and now - parent.last_seen > PARENT_REFRESH_MS:
-            self.registry.commit(Change(parent, now))
 
-    def _begin_side_call(self, decision: SideCall, request: Request, now: float) -> Attempt:
-        change = side_calls.begin(decision, request.declared, now)
-        owner = self.registry.commit(change) if change else None
-        counters = (max(1, owner.call_index), owner.epoch) if owner else (1, 0)
-        return Attempt(CallRecord(SIDE, decision.evidence, *counters, now), owner, decision)
+        def heard_from(parent: Session) -> Change | None:
+            is_due = session.last_seen - parent.last_seen > PARENT_REFRESH_MS
+            return (
+                Change(parent, session.last_seen)
+                if parent.status.tools and is_due and not parent.dormant
+                else None
+            )
 
-    def finish(self, attempt: Attempt, reply: Reply, sent: SentPrompt | None = None) -> None:
+        if session.lineage.relation == SPAWN and session.lineage.parent_id:
+            self.sessions.update(session.lineage.parent_id, heard_from)
+
+    def finish(
+        self, attempt: Attempt, reply: Reply, sent: SentPrompt | None = None
+    ) -> list[asyncio.Future[object]]:
+        """Returns what must be awaited before another replica is sure to know of the reply."""
         now, record, owner, side_call = self.clock(), attempt.record, attempt.session, attempt.side_call
         record.outcome, record.ended, record.usage = reply.outcome, now, reply.usage
         record.tools = tuple([tool_name_from(tool.name) for tool in reply.tool_calls[:TOOLS_RECORDED]])
-        for read in [owner] if owner else side_call.subjects if side_call else ():
-            if (session := self.registry.get(read.id)) is None:
-                continue
-            if side_call:
-                self.registry.commit(side_calls.finish(session, side_call, read is owner, reply, now))
-            elif read.call:
-                self.registry.commit(calls.finish(session, read.call.request_number, reply, now, sent))
 
-    def declare(self, session: Session | None, event: Event) -> Session:
-        """Apply an event. With no session, it is the start of one."""
-        now = self.clock()
-        session = session or Change.of_new_session(event.session_id or "", self._agent_type, now).session
-        change = events.apply(session, event, now)
-        return self.registry.commit(change) if change else session
+        def change_of(session: Session) -> Change:
+            if side_call:
+                return side_calls.finish(session, side_call, owner is not None, reply, now)
+            assert attempt.call is not None
+            return calls.finish(session, attempt.call.request_number, reply, now, sent)
+
+        served = [owner] if owner else side_call.subjects if side_call else ()
+        return list(filter(None, [self.sessions.update(session.id, change_of) for session in served]))
+
+    def finalize(self, session_id: str) -> None:
+        self.sessions.update(session_id, lambda session: signalled(session, Signal.END, self.clock()))
+
+    async def declare(
+        self, event: Event, tenant: Tenant, amend: Callable[[Session], Event | None] | None = None
+    ) -> list[Session]:
+        """Apply an event, if it speaks of exactly one session. Returns all that it may speak of.
+
+        `amend` gives the event that it amounts to in that session, if any.
+        """
+
+        def decide(candidates: Candidates) -> tuple[Change | None, list[Session]]:
+            now, found = self.clock(), sessions_for(event, of_tenant(candidates, tenant))
+            if not found and event.session_id and event.name == "session_start":
+                found = [new_session(event.session_id, self._agent_type, tenant, now)]
+            meant = amend(found[0]) if amend and found else event
+            return events.apply(found[0], meant, now) if meant and len(found) == 1 else None, found
+
+        def wanted() -> Wanted:
+            if event.session_id:
+                return Wanted([event.session_id], rivals=event.session_id)
+            return Wanted(keys=for_tenant(keys_for(event), tenant))
+
+        session, found = await self.sessions.transact(decide, wanted)
+        return [session] if session else found
+
+
+def _wanted_for(request: Request) -> Wanted:
+    prompt, declared = request.prompt, request.declared
+    keys = for_tenant(usual_keys(prompt), declared.tenant)
+    ids = [declared.session_id] if declared.session_id else []
+    # Rollouts that are so far equal in every word all find the same sessions.
+    rivals = declared.session_id or (keys[-1] if prompt.replied else None)
+    return Wanted(ids, keys, (prompt.system, prompt.tools), rivals)
 
 
 def _may_be_stored(decision: Decision, prompt: Prompt) -> bool:

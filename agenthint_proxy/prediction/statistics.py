@@ -28,7 +28,7 @@ TOOL_ACTION = "tool:"  # followed by the tool's name; other actions are a state'
 Key = tuple[str, int]
 
 
-class Sample(Struct, frozen=True, gc=False):
+class Sample(Struct, frozen=True, gc=False, array_like=True):
     measure: str
     """One of the measures above, or a tool's name."""
     position: int
@@ -38,6 +38,16 @@ class Sample(Struct, frozen=True, gc=False):
     def buckets(self) -> tuple[Key, ...]:
         pooled = (self.measure, POOLED)
         return (pooled, (self.measure, self.position)) if 0 < self.position <= MAX_POSITION else (pooled,)
+
+
+class Lessons(Struct, gc=False):
+    """What one change of a session teaches."""
+
+    agent_type: str
+    learned: list[Sample]
+    unlearned: list[Sample]
+    gaps: list[tuple[float | None, float]]
+    """For the adaptive TTL: a gap in seconds, after the gap before it."""
 
 
 class Window(deque[Any]):
@@ -92,6 +102,14 @@ class Statistics:
         self.series: dict[Key, Window] = {}
         self.tools: dict[Key, Window] = {}
         self.ttl = AdaptiveTtl()
+
+    def apply(self, lessons: Lessons) -> None:
+        for sample in lessons.unlearned:
+            self.unlearn(sample)
+        for sample in lessons.learned:
+            self.learn(sample)
+        for gaps in lessons.gaps:
+            self.ttl.learn(*gaps)
 
     def learn(self, sample: Sample) -> None:
         windows = self.tools if sample.of_tool else self.series
@@ -162,6 +180,12 @@ class StatisticsByAgent(dict[str, Statistics]):
 
     def __init__(self, window: int, policy: str, min_samples: int) -> None:
         self._parameters = window, policy, min_samples
+        self.on_lessons: Callable[[Lessons], None] | None = None
+
+    def teach(self, lessons: Lessons) -> None:
+        self[lessons.agent_type].apply(lessons)
+        if self.on_lessons:
+            self.on_lessons(lessons)
 
     def __missing__(self, agent_type: str) -> Statistics:
         return self.setdefault(agent_type, Statistics(*self._parameters))

@@ -9,7 +9,7 @@ from agenthint_proxy.facts.history import (
     last_reply_end,
     last_reply_start,
 )
-from agenthint_proxy.facts.ids import random_id, tool_call_id_from, tool_name_from
+from agenthint_proxy.facts.ids import tool_call_id_from, tool_name_from
 from agenthint_proxy.facts.outline import SentPrompt
 from agenthint_proxy.facts.phrases import opening_hash
 from agenthint_proxy.facts.reply import Ending, Outcome, Reply
@@ -21,7 +21,7 @@ from agenthint_proxy.sessions.decision import MainCall, Step
 from agenthint_proxy.sessions.fingerprints import Fingerprints
 from agenthint_proxy.sessions.flat_prompts import with_prompt
 from agenthint_proxy.sessions.lifecycle import Compaction, CompactionSignal, Signal, State, Turn, TurnSignal
-from agenthint_proxy.sessions.session import SPAWN, Call, Priority, Session
+from agenthint_proxy.sessions.session import SPAWN, Call, Priority, Session, new_session
 from agenthint_proxy.sessions.status import Reason
 
 MAX_DETOUR_CALLS = 8
@@ -32,10 +32,10 @@ _DECLARED_PRIORITIES = {Turn.STARTED: Priority.OPENING, Turn.ANSWERED: Priority.
 
 def begin(decision: MainCall, request: Request, signature: int | None, now: float) -> Change:
     """`signature` stands for the model and the tools' names, where the dialect needs to know them."""
-    if decision.session:
-        change = Change(decision.session, now)
-    else:
-        change = Change.of_new_session(decision.declared_id or random_id(), request.declared.agent_type, now)
+    declared = request.declared
+    change = Change(
+        decision.session or new_session(decision.declared_id, declared.agent_type, declared.tenant, now), now
+    )
     if decision.takes_back:
         _take_back(change)
     if change.session.call is None:

@@ -4,29 +4,36 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from agenthint_proxy.prediction.statistics import Sample
+from agenthint_proxy.prediction.statistics import Lessons, Sample
 from agenthint_proxy.sessions.lifecycle import COMPACTIONS, STAYS, TURNS, CompactionSignal, TurnSignal
 from agenthint_proxy.sessions.session import Session
-from agenthint_proxy.sessions.status import Status
 
 
 class Change:
     """Nobody sees any of it until `Registry.commit` takes all of it, so a failure halfway leaves no trace."""
 
-    __slots__ = ("gaps", "is_from_agent", "learned", "session", "unlearned")
+    __slots__ = ("before", "gaps", "is_from_agent", "learned", "session", "unlearned")
 
     def __init__(self, session: Session, heard_at: float | None = None) -> None:
         """`heard_at` is given when the agent caused the change, and not a timer."""
+        self.before = session if session.version else None
+        """The version that it is made from. None for a new session."""
         self.session = session if heard_at is None else replace(session, last_seen=heard_at, dormant=False)
         self.is_from_agent = heard_at is not None
         self.learned: list[Sample] = []
         self.unlearned: list[Sample] = []
         self.gaps: list[tuple[float | None, float]] = []
-        """For the adaptive TTL: a gap in seconds, after the gap before it."""
 
-    @classmethod
-    def of_new_session(cls, session_id: str, agent_type: str, now: float) -> "Change":
-        return cls(Session(session_id, agent_type, Status(now), now))
+    @property
+    def opened(self) -> int:
+        """How many more requests are open than before."""
+        return self.session.open_requests - (self.before.open_requests if self.before else 0)
+
+    @property
+    def lessons(self) -> Lessons | None:
+        if self.learned or self.unlearned or self.gaps:
+            return Lessons(self.session.agent_type, self.learned, self.unlearned, self.gaps)
+        return None
 
     def set(self, **members: Any) -> None:
         self.session = replace(self.session, **members)

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from agenthint_proxy.facts.event import Event
 from agenthint_proxy.facts.ids import UNKNOWN_TOOL
+from agenthint_proxy.facts.phrases import phrase_hash
 from agenthint_proxy.prediction.statistics import TOOL_ACTION
 from agenthint_proxy.sessions import samples
 from agenthint_proxy.sessions.change import Change
@@ -23,6 +24,8 @@ def apply(session: Session, event: Event, now: float) -> Change | None:
     change = Change(session, now)
     if session.dormant and event.name == "session_start":  # what was open has ended with the last process
         change.set(status=session.status.cleared(Signal.CALL, now))
+    if event.hook_id:
+        change.set(fingerprints=replace(session.fingerprints, hook_id=phrase_hash(event.hook_id)))
     HANDLERS[event.name](change, event, now)
     return change
 

@@ -29,12 +29,15 @@ def question_phrases(text: str) -> Phrases:
     return sample_phrases(text, PHRASES_PER_QUESTION, OPENING_LENGTH)
 
 
-class Fingerprints(Struct, frozen=True, gc=False):
+class Fingerprints(Struct, frozen=True, gc=False, omit_defaults=True):
     reply_digests: bytes = b""
     """Every piece that the model has sent to this session."""
     response_ids: tuple[bytes, ...] = ()
     tool_call_ids: Phrases = ()
     """Of its latest reply that had tool calls."""
+
+    hook_id: int = 0
+    """The hash of the id by which the agent's hooks know it, where that is not its own."""
 
     opening: int = 0
     """How its first question begins; see `opening_hash`."""

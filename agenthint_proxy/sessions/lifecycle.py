@@ -34,7 +34,7 @@ STATES: dict[Signal, dict[State, State]] = {
 }
 
 
-class Turn(enum.Enum):
+class Turn(enum.StrEnum):
     """What events have said of a person's part in the next call."""
 
     UNDECLARED = enum.auto()  # the request alone must show it
@@ -55,7 +55,7 @@ TURNS: dict[TurnSignal, dict[Turn, Turn]] = {
 }
 
 
-class Compaction(enum.Enum):
+class Compaction(enum.StrEnum):
     """A compaction may be declared, seen in a request, or both in either order. It raises the epoch once."""
 
     NONE = enum.auto()
@@ -75,7 +75,7 @@ class CompactionSignal(enum.Enum):
     PLAIN_CALL = enum.auto()
 
 
-NONE, RUNNING, COUNTED, COUNTED_EARLY, SEEN = Compaction
+NONE, RUNNING, COUNTED, COUNTED_EARLY, SEEN = list(Compaction)
 RISES, STAYS = 1, 0
 
 COMPACTIONS: dict[CompactionSignal, dict[Compaction, tuple[Compaction, int]]] = {

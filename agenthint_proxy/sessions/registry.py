@@ -25,12 +25,17 @@ class StaleChange(Exception):
 
 class Registry:
     def __init__(self, max_sessions: int, delays: Delays, statistics: StatisticsByAgent) -> None:
-        self._max_sessions, self._delays, self._statistics = max_sessions, delays, statistics
+        self.max_sessions, self.delays, self.statistics = max_sessions, delays, statistics
         self._sessions: OrderedDict[str, Session] = OrderedDict()  # in order of last use
         self.get = self._sessions.get
         self.live: dict[str, Session] = {}
         """The sessions that this process has heard from, and that have not ended."""
         self.listeners: list[Listener] = []
+        """They hear of each change that this process commits, and of each session that it forgets."""
+        self.mirrors: list[Listener] = []
+        """They follow what is in memory, whatever has put it there."""
+        self.holds_copies = False
+        """The sessions are a fleet's, whose store runs their timers and decides when they end."""
         self.restoring = False
         """Stored sessions are still being read, so an unknown one may not be new."""
         # Most changes only put a timer off. So the heap keeps the earliest, and looks again when it is due.
@@ -58,37 +63,33 @@ class Registry:
         old = self.get(change.session.id)
         if change.session.version != (old.version if old else 0):
             raise StaleChange
-        new = replace(change.session, version=change.session.version + 1)
-        if old is None:
+        return self.adopt(change, change.session.version + 1)
+
+    def adopt(self, change: Change, version: int) -> Session:
+        """The same, for a change whose version has been checked already."""
+        new = replace(change.session, version=version)
+        if new.id not in self._sessions:
             self._make_room(new.last_seen)
-        self._put(old, new)
+        self.put(new)
         if change.is_from_agent:
             self._sessions.move_to_end(new.id)
-
-        statistics = self._statistics[new.agent_type]
-        for sample in change.unlearned:
-            statistics.unlearn(sample)
-        for sample in change.learned:
-            statistics.learn(sample)
-        for gaps in change.gaps:
-            statistics.ttl.learn(*gaps)
+        if lessons := change.lessons:
+            self.statistics.teach(lessons)
+        for listener in self.listeners:
+            listener(change.before, new)
         return new
 
     def restore(self, stored: Session) -> None:
         """Add a stored session, as older than all that are here."""
         if early := self.get(stored.id):
             self.commit(_continued(stored, early))
-        elif len(self._sessions) < self._max_sessions:
-            self._put(None, replace(stored, version=1, dormant=True, may_lag=True))
+        elif len(self._sessions) < self.max_sessions:
+            self.put(replace(stored, version=1, dormant=True, may_lag=True))
             self._sessions.move_to_end(stored.id, last=False)
 
-    def finalize(self, session_id: str, now: float) -> None:
-        if session := self.live.get(session_id):
-            self.commit(signalled(session, Signal.END, now))
-
     def set_delays(self, delays: Delays) -> None:
-        if delays != self._delays:
-            self._delays = delays
+        if delays != self.delays:
+            self.delays = delays
             for session in self._sessions.values():
                 self._schedule(session)
 
@@ -100,7 +101,7 @@ class Registry:
         if self._scheduled.get(session_id) == due:
             del self._scheduled[session_id]
             session = self._sessions[session_id]
-            timer = next_timer(session, self._delays)
+            timer = next_timer(session, self.delays)
             if timer.due > now:
                 self._schedule(session)
             elif timer.signal:
@@ -109,19 +110,20 @@ class Registry:
                 self._forget(session)
         return True
 
-    def _put(self, old: Session | None, new: Session) -> None:
-        self._sessions[new.id] = new
+    def put(self, new: Session) -> None:
+        """Keep a session in memory, as news to nobody."""
+        old, self._sessions[new.id] = self.get(new.id), new
         if new.dormant or new.status.state is State.FINALIZE:
             self.live.pop(new.id, None)
         else:
             self.live[new.id] = new
         self._schedule(new)
-        for listener in self.listeners:
-            listener(old, new)
+        for mirror in self.mirrors:
+            mirror(old, new)
 
     def _schedule(self, session: Session) -> None:
-        due = next_timer(session, self._delays).due
-        if due < self._scheduled.get(session.id, math.inf):
+        due = next_timer(session, self.delays).due
+        if not self.holds_copies and due < self._scheduled.get(session.id, math.inf):
             self._scheduled[session.id] = due
             heapq.heappush(self._timers, (due, session.id))
             if len(self._timers) > 4 * len(self._scheduled):  # most are outdated
@@ -131,19 +133,21 @@ class Registry:
     def _make_room(self, now: float) -> None:
         """Drop the least recently used sessions, but never one with a request open."""
         for _ in range(len(self._sessions)):
-            if len(self._sessions) < self._max_sessions:
+            if len(self._sessions) < self.max_sessions:
                 return
             oldest = next(iter(self._sessions.values()))
             if oldest.open_requests:
                 self._sessions.move_to_end(oldest.id)
             else:
-                self.finalize(oldest.id, now)
+                if oldest.id in self.live and not self.holds_copies:
+                    self.commit(signalled(oldest, Signal.END, now))
                 self._forget(self._sessions[oldest.id])
 
     def _forget(self, session: Session) -> None:
         del self._sessions[session.id]
         self._scheduled.pop(session.id, None)
-        for listener in self.listeners:
+        self.live.pop(session.id, None)
+        for listener in self.mirrors + self.listeners:
             listener(session, None)
 
 

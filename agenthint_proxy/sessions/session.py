@@ -4,8 +4,10 @@ import enum
 
 from msgspec import Struct
 
+from agenthint_proxy.facts.ids import random_id
 from agenthint_proxy.facts.outline import SentPrompt
 from agenthint_proxy.facts.reply import Outcome
+from agenthint_proxy.facts.tenants import Tenant, scoped_id
 from agenthint_proxy.prediction.statistics import Sample
 from agenthint_proxy.sessions.fingerprints import Fingerprints
 from agenthint_proxy.sessions.lifecycle import Compaction, Turn
@@ -21,7 +23,7 @@ class Priority(enum.IntEnum):
     ANSWERED = 4
 
 
-class Call(Struct, frozen=True, gc=False):
+class Call(Struct, frozen=True, gc=False, omit_defaults=True):
     """A main call: what it sent, what came back, and the counters it stands at."""
 
     history: bytes
@@ -89,20 +91,21 @@ class Call(Struct, frozen=True, gc=False):
         return (self.reply, *self.other_replies) if self.reply else self.other_replies
 
 
-class Lineage(Struct, frozen=True, gc=False):
+class Lineage(Struct, frozen=True, gc=False, omit_defaults=True):
     parent_id: str | None = None
     relation: str | None = None
     fork_point: int | None = None
     """How many messages a fork inherited."""
 
 
-class Session(Struct, frozen=True, gc=False):
+class Session(Struct, frozen=True, gc=False, omit_defaults=True):
     id: str
     agent_type: str
     status: Status
     last_seen: float
     version: int = 0
     """How often it has been committed."""
+    tenant: Tenant = 0
 
     call_index: int = 0
     epoch: int = 0
@@ -124,3 +127,8 @@ class Session(Struct, frozen=True, gc=False):
     """Read from the store and not heard from since. It may be alive in another proxy."""
     may_lag: bool = False
     """Its latest call was read from the store, which may have missed the ones after."""
+
+
+def new_session(declared_id: str | None, agent_type: str, tenant: Tenant, now: float) -> Session:
+    session_id = declared_id or scoped_id(random_id(), tenant)
+    return Session(session_id, agent_type, Status(now), now, tenant=tenant)

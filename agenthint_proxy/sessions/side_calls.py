@@ -8,7 +8,7 @@ from agenthint_proxy.facts.request import Declarations
 from agenthint_proxy.sessions.change import Change
 from agenthint_proxy.sessions.decision import SideCall
 from agenthint_proxy.sessions.fingerprints import PHRASES_PER_REPLY
-from agenthint_proxy.sessions.session import Session
+from agenthint_proxy.sessions.session import Session, new_session
 
 
 def begin(decision: SideCall, declared: Declarations, now: float) -> Change | None:
@@ -16,7 +16,7 @@ def begin(decision: SideCall, declared: Declarations, now: float) -> Change | No
     if len(decision.subjects) == 1:
         change = Change(decision.subjects[0], now)
     elif decision.declared_id:
-        change = Change.of_new_session(decision.declared_id, declared.agent_type, now)
+        change = Change(new_session(decision.declared_id, declared.agent_type, declared.tenant, now), now)
     else:
         return None
     change.set(open_requests=change.session.open_requests + 1)

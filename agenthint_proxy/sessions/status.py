@@ -18,7 +18,7 @@ class Reason(enum.StrEnum):
     CHECKPOINT = "checkpoint"
 
 
-class OpenTool(Struct, frozen=True, gc=False):
+class OpenTool(Struct, frozen=True, gc=False, omit_defaults=True):
     call_id: str
     name: str
     started: float
@@ -28,7 +28,7 @@ class OpenTool(Struct, frozen=True, gc=False):
     """An event has said that it runs."""
 
 
-class Status(Struct, frozen=True, gc=False):
+class Status(Struct, frozen=True, gc=False, omit_defaults=True):
     """Each method that changes something returns a new status."""
 
     since: float

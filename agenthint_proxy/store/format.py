@@ -74,6 +74,7 @@ class StoredSession(Struct, omit_defaults=True):
     epoch: Count
     state: State
     since: Time
+    tenant: int = 0
     parent_id: str | None = None
     relation: str | None = None
     fork_point: Count | None = None
@@ -135,6 +136,7 @@ def dump_session(session: Session, unix_offset: float = 0, proxy: str | None = N
         seen=session.last_seen + unix_offset,
         call_index=session.call_index,
         epoch=session.epoch,
+        tenant=session.tenant,
         state=status.state,
         since=status.since + unix_offset,
         **asdict(session.lineage),
@@ -176,6 +178,7 @@ def load_session(data: bytes, unix_offset: float = 0, running: Container[str | N
         stored.agent_type,
         Status(since, stored.state, tuple(tools), wait_began=since),
         stored.seen - unix_offset,
+        tenant=stored.tenant,
         call_index=stored.call_index,
         epoch=stored.epoch,
         lineage=Lineage(stored.parent_id, stored.relation, stored.fork_point),

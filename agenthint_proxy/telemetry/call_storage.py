@@ -44,6 +44,8 @@ class TakeBack(NamedTuple):
 
     session_id: str
     call_index: int
+    at_ms: float
+    """When that was found, which is the start of the call that has that index now."""
 
 
 Amendment = Gap | TakeBack

@@ -44,12 +44,12 @@ class RecentCalls:
         self._drop_excess()
         self.on_news()
 
-    def take_back(self, session_id: str, from_index: int) -> None:
+    def take_back(self, session_id: str, from_index: int, at_ms: float) -> None:
         """The main calls from this index on have turned out to be side calls."""
         for record in self.of(session_id):
             if record.kind != SIDE and (record.call_index or 0) >= from_index:
                 record.take_back()
-        self._amend(TakeBack(session_id, from_index))
+        self._amend(TakeBack(session_id, from_index, at_ms))
 
     def close_gap(
         self, session_id: str, call_index: int, gap: float | None, human_wait: float | None

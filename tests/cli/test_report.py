@@ -7,6 +7,7 @@ import json
 import sqlite3
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -101,7 +102,7 @@ async def test_max_lost_is_a_gate(mixed_log, allowed, code):
 
 async def test_a_call_that_is_taken_back_costs_nothing(folder):
     write_log(folder, [record(Cause.SYSTEM_CHANGED, 5000)])
-    write_log(folder, [], [TakeBack("s-1", 2)])
+    write_log(folder, [], [TakeBack("s-1", 2, time.time() * 1000)])
     shown = await report()
     assert (shown["calls"], shown["lost_tokens"], shown["causes"]) == (1, 0, [])
 

@@ -192,8 +192,8 @@ async def test_a_shared_id_stays_through_a_compaction_in_mid_turn(world, sign):
     await talk.ask(TASK, calls())
     await talk.call(calls())
     if sign == "event":
-        world.declare("compaction_start", "family")
-        world.declare("compaction_end", "family")
+        await world.declare("compaction_start", "family")
+        await world.declare("compaction_end", "family")
     else:
         await talk.copy(headers=SHARED | {"X-Agent-Call-Kind": "side"}).call(Said("Short."))
     assert ((sent := await talk.copy(keep=0).ask("In short")).id, sent.counters) == ("family", (3, 1))
@@ -211,7 +211,7 @@ async def test_a_shared_id_stays_through_an_edit_and_a_held_history(world):
 async def test_a_call_during_a_declared_compaction_is_a_side_call_until_the_history_is_new(world):
     talk = world.talk(headers={"X-Agent-Session": "s"})
     await talk.work(1)
-    world.declare("compaction_start", "s")
+    await world.declare("compaction_start", "s")
     assert (await talk.copy(keep=0).ask("Shorten this")).level == 1
     assert (await talk.copy(keep=0, tools=("write",)).ask("And this")).level == 1
     assert (await talk.copy(keep=0).ask("In short")).counters == (3, 1)
@@ -220,14 +220,14 @@ async def test_a_call_during_a_declared_compaction_is_a_side_call_until_the_hist
 async def test_a_compaction_that_is_never_closed_demotes_only_three_calls(world):
     talk = world.talk(headers={"X-Agent-Session": "s"})
     await talk.ask(TASK)
-    world.declare("compaction_start", "s")
+    await world.declare("compaction_start", "s")
     assert [(await talk.ask(f"More {n}")).level for n in range(4)] == [1, 1, 1, 3]
 
 
 async def test_the_call_after_a_declared_compaction_is_a_main_call_whatever_it_looks_like(world):
     talk = world.talk(headers={"X-Agent-Session": "s"})
     await talk.work(1)
-    world.declare("compaction_end", "s")
+    await world.declare("compaction_end", "s")
     assert ((sent := await talk.copy(keep=0, system="B", tools=()).ask("Go")).counters, sent.level) == (
         (3, 1),
         3,

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from agenthint_proxy.matching.events import with_tool_call
+from agenthint_proxy.facts.event import Event
+from agenthint_proxy.matching.events import sessions_for
 from tests.matching.texts import TASK
 from tests.support import wire
 from tests.support.provider import streaming
@@ -156,10 +157,12 @@ async def test_a_handoff_that_filters_the_history_stays_in_its_session(world, he
 
 
 async def test_a_failed_first_request_is_retried_only_while_its_agent_may_be_waiting(world):
-    for end in (lambda _: world.wait(600_000), lambda sent: world.declare("session_end", sent.id)):
-        task = wire.fresh_id("Task")
-        end(failed := await world.talk().ask(task, 500))
-        assert (await world.talk().ask(task)).id != failed.id
+    failed = await world.talk().ask("One task", 500)
+    world.wait(600_000)
+    assert (await world.talk().ask("One task")).id != failed.id
+    failed = await world.talk().ask("Another task", 500)
+    await world.declare("session_end", failed.id)
+    assert (await world.talk().ask("Another task")).id != failed.id
 
 
 async def test_a_failed_later_request_is_retried_at_any_time_and_under_any_system_prompt(world):
@@ -352,6 +355,7 @@ async def test_an_event_finds_the_session_that_still_waits_on_a_call_id(world):
     talks = [world.talk() for _ in range(2)]
     ids = [(await talk.ask(wire.fresh_id(), Said(tools=(Tool(id="call_0"),)))).id for talk in talks]
     await talks[1].call()
-    assert [each.id for each in with_tool_call("call_0", world.tracker.index)] == ids[:1]
+    event, index = Event("tool_end", call_id="call_0"), world.tracker.sessions.index
+    assert [each.id for each in sessions_for(event, index)] == ids[:1]
     await talks[0].call()
-    assert {each.id for each in with_tool_call("call_0", world.tracker.index)} == set(ids)
+    assert {each.id for each in sessions_for(event, index)} == set(ids)

@@ -36,7 +36,7 @@ async def test_a_long_session_is_filed_under_few_keys(world):
     talk = world.talk()
     for number in range(60):
         await talk.ask(paragraphs(8, number), Said(paragraphs(30, f"reply {number}")))
-    assert len(world.tracker.index) < 50
+    assert len(world.tracker.sessions.index) < 50
 
 
 @pytest.mark.parametrize("kept", [slice(2), slice(-2, None)], ids=["head", "tail"])
@@ -68,7 +68,7 @@ async def test_few_keys_are_asked_for_however_long_the_history(world, monkeypatc
     talk = world.talk()
     await talk.work(100)
     talk.history[2] = replace(talk.history[2], text="[cleared]")
-    asked = counting(monkeypatch, world.tracker.index, "by_keys")
+    asked = counting(monkeypatch, world.tracker.sessions.index, "by_keys")
     assert (await talk.ask("More")).counters == (102, 1)
     assert sum(len(keys) for keys, _ in asked) < 100
 
@@ -90,7 +90,7 @@ async def test_a_bounded_part_of_a_first_request_is_searched(world, monkeypatch,
 
 
 async def test_a_bounded_number_of_words_are_tried_as_call_ids(world, monkeypatch):
-    asked = counting(monkeypatch, world.tracker.index, "by_keys")
+    asked = counting(monkeypatch, world.tracker.sessions.index, "by_keys")
     await world.talk().ask(" ".join(wire.fresh_id() for _ in range(500)))
     assert max(len(keys) for keys, _ in asked) < 100
 

@@ -133,7 +133,7 @@ async def test_rollouts_that_run_at_their_own_pace_get_no_wrong_index(world, for
 
 @pytest.mark.parametrize("form", FORMS)
 async def test_tasks_with_one_long_beginning_are_neither_one_session_nor_forks(world, form, monkeypatch):
-    system, by_keys, fetched = tokens(700), world.tracker.index.by_keys, []
+    system, by_keys, fetched = tokens(700), world.tracker.sessions.index.by_keys, []
 
     def counting(keys, instructions):
         found = by_keys(keys, instructions)
@@ -143,7 +143,7 @@ async def test_tasks_with_one_long_beginning_are_neither_one_session_nor_forks(w
     rollouts = [Rollout(world, form, [*system, 200_000 + n, *tokens(n % 5), 1]) for n in range(200)]
     first = [await rollout.call() for rollout in rollouts]
     assert {(each.counters, each.parent) for each in first} == {((1, 0), None)}
-    monkeypatch.setattr(world.tracker.index, "by_keys", counting)
+    monkeypatch.setattr(world.tracker.sessions.index, "by_keys", counting)
     for rollout, before in zip(rollouts, first, strict=True):
         fetched.append(0)
         assert ((sent := await rollout.call()).id, sent.counters) == (before.id, (2, 0))

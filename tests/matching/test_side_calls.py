@@ -316,7 +316,7 @@ async def test_a_tiny_limit_on_a_new_request_is_a_main_call(world):
 async def test_a_declared_compaction_claims_a_call_that_quotes_the_session_without_its_id(world):
     talk = world.talk(headers={"X-Agent-Session": "s"})
     await talk.ask(TASK, Said(ANSWER))
-    world.declare("compaction_start", "s")
+    await world.declare("compaction_start", "s")
     assert (await world.talk(system="B", tools=("read",)).ask(f"Prüfe:\n{ANSWER}")).id != "s"
     assert ((side := await world.talk(system="B", tools=()).ask(f"Kürze:\n{ANSWER}")).id, side.level) == (
         "s",

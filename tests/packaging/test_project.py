@@ -23,7 +23,8 @@ def imported_packages(nodes):
 
 
 def test_the_dependencies_are_what_is_imported_each_with_a_lower_bound():
-    requirements = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    requirements = project["dependencies"] + project["optional-dependencies"]["valkey"]
     declared = {re.match(r"[\w-]+", each)[0].replace("-", "_") for each in requirements if ">=" in each}
     modules = [ast.parse(path.read_text()) for path in (ROOT / "agenthint_proxy").rglob("*.py")]
     built_in = sys.stdlib_module_names | {"compression"}  # since Python 3.14

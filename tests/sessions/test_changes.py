@@ -20,7 +20,7 @@ async def test_a_failure_halfway_leaves_no_trace(start, monkeypatch, earlier_cal
     def state():
         return (
             list(tracker.registry.newest_first()),
-            len(tracker.index),
+            len(tracker.sessions.index),
             repr(tracker.statistics["agent"].series),
         )
 

@@ -57,7 +57,7 @@ async def test_the_suspend_timer_can_be_switched_off(start):
 async def test_an_old_session_is_forgotten(world, talk):
     await talk.ask("Fix it")
     world.wait(14 * 24 * 3_600_000)
-    assert (await world.get())["session_count"] == len(world.proxy.tracker.index) == 0
+    assert (await world.get())["session_count"] == len(world.proxy.tracker.sessions.index) == 0
 
 
 async def test_parallel_tools_end_one_by_one(world, talk):
@@ -176,6 +176,7 @@ NAMES += [
 EVENTS = st.builds(
     Event,
     st.sampled_from(NAMES),
+    session_id=st.just("s"),
     call_id=st.sampled_from([None, "a", "b"]),
     tool=st.sampled_from([None, "bash"]),
 )
@@ -190,7 +191,7 @@ def test_any_order_of_events_leaves_a_sensible_state(steps):
         counters = (1, 0)
         for step in steps:
             if isinstance(step, Event):
-                world.tracker.declare(registry.get("s"), step)
+                await world.tracker.declare(step, 0)
             elif step == 100_000:
                 world.clock.now += step
                 while registry.run_next_timer(world.clock.now):

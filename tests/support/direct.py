@@ -55,8 +55,8 @@ class Direct:
         while self.tracker.registry.run_next_timer(self.clock.now):
             pass
 
-    def declare(self, name, session_id):
-        self.tracker.declare(self.tracker.registry.get(session_id), Event(name, session_id=session_id))
+    async def declare(self, name, session_id):
+        assert await self.tracker.declare(Event(name, session_id=session_id), 0)
 
     async def state(self, session_id):
         status = self.tracker.registry.get(session_id).status

@@ -1,0 +1,60 @@
+"""Which store a configuration asks for: SQLite in a folder, or Valkey for replicas."""
+
+import asyncio
+import importlib.util
+from typing import Any, Protocol
+
+from agenthint_proxy.config.keys import Config
+from agenthint_proxy.config.loading import ConfigError, Settings
+from agenthint_proxy.facts.clock import Clock
+from agenthint_proxy.facts.tenants import Tenants
+from agenthint_proxy.sessions.registry import Registry
+from agenthint_proxy.store.local import LocalSessions
+from agenthint_proxy.store.secret import tenant_secret
+from agenthint_proxy.store.writer import StoreWriter
+from agenthint_proxy.telemetry.call_storage import CallStorage
+from agenthint_proxy.telemetry.logs import Log
+
+
+class Store(Protocol):
+    ready: asyncio.Event
+    """Calls can be placed, as well as they will be soon."""
+
+    @property
+    def calls(self) -> CallStorage: ...
+
+    def health(self) -> dict[str, Any]: ...
+
+    async def run(self) -> None: ...
+
+    async def close(self) -> None: ...
+
+
+def require_valkey_client() -> None:
+    if importlib.util.find_spec("valkey") is None:
+        raise ConfigError(
+            "stateUrl needs the extra `valkey`: install this package as agenthint-proxy[valkey]"
+        )
+
+
+def new_sessions(config: Config, registry: Registry, clock: Clock) -> LocalSessions:
+    if config.state_url is None:
+        return LocalSessions(registry, clock)
+    require_valkey_client()
+    from agenthint_proxy.store.valkey.shared import SharedSessions
+
+    return SharedSessions(registry, clock)
+
+
+def open_store(
+    settings: Settings, sessions: LocalSessions, tenants: Tenants, clock: Clock, log: Log
+) -> Store:
+    config, registry = settings.config, sessions.registry
+    if config.state_url is None:
+        tenants.secret = tenant_secret(settings.state_dir) if tenants.header else None
+        return StoreWriter(settings.state_dir, config, registry, registry.statistics, clock, log)
+    from agenthint_proxy.store.valkey.membership import Membership
+    from agenthint_proxy.store.valkey.shared import SharedSessions
+
+    assert isinstance(sessions, SharedSessions)
+    return Membership(config.state_url, config.limits.max_calls, sessions, tenants, clock, log)

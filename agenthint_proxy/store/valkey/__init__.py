@@ -1,0 +1,1 @@
+"""Shares sessions, statistics and the call log between replicas, through Valkey or Redis."""

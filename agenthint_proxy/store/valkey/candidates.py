@@ -1,0 +1,52 @@
+"""The candidates of one decision, as a replica has them."""
+
+import random
+from collections.abc import Collection
+
+from msgspec.structs import replace
+
+from agenthint_proxy.matching.index import Candidates, Instructions
+from agenthint_proxy.matching.keys import Key
+from agenthint_proxy.sessions.session import Session
+
+
+class Fetched:
+    """What has been fetched so far. It notes what else is asked for, and meanwhile answers "none"."""
+
+    def __init__(self, ids: Collection[str], keys: Collection[Key], instructions: Instructions) -> None:
+        self.instructions = instructions
+        self.is_contested = False
+        """Other replicas keep taking the newest of equal sessions first, so any of them will do."""
+        self.missing_ids, self.missing_keys = set(ids), set(keys)
+        self.by_their_id: dict[str, Session | None] = {}
+        self.by_their_key: dict[Key, list[Session]] = {}
+
+    def by_id(self, session_id: str) -> Session | None:
+        if session_id not in self.by_their_id:
+            self.missing_ids.add(session_id)
+        return self.by_their_id.get(session_id)
+
+    def by_keys(self, keys: Collection[Key], instructions: Instructions) -> dict[Key, list[Session]]:
+        self.missing_keys.update([key for key in keys if key not in self.by_their_key])
+        return {key: list(found) for key in keys if (found := self.by_their_key.get(key))}
+
+    def closeness(self, session: Session) -> tuple[bool, bool, float]:
+        """For the order that `Candidates` promises."""
+        system, tools = (session.call.system, session.call.tools) if session.call else (0, 0)
+        recency = random.random() if self.is_contested else session.last_seen
+        return (system, tools) == self.instructions, system == self.instructions[0], recency
+
+
+class Lagging:
+    """The sessions in a replica's own memory. Other replicas may have served them since."""
+
+    def __init__(self, memory: Candidates) -> None:
+        self._memory = memory
+
+    def by_id(self, session_id: str) -> Session | None:
+        session = self._memory.by_id(session_id)
+        return session and replace(session, may_lag=True)
+
+    def by_keys(self, keys: Collection[Key], instructions: Instructions) -> dict[Key, list[Session]]:
+        found = self._memory.by_keys(keys, instructions)
+        return {key: [replace(each, may_lag=True) for each in sessions] for key, sessions in found.items()}

@@ -1,0 +1,162 @@
+"""One connection to Valkey that all calls share, and the limit on how long one waits for it."""
+
+import asyncio
+import contextlib
+import hashlib
+import ssl
+import time
+from collections import deque
+from collections.abc import Iterator
+from importlib import resources
+from typing import Any
+
+from valkey import exceptions
+from valkey.asyncio import Connection, ConnectionPool
+
+from agenthint_proxy.telemetry.call_storage import Unavailable
+
+PREFIX = "agenthint:1:"
+"""Begins every key. The number is the format's; `scripts/common.lua` has it too."""
+ANSWER_S = 2  # for what no call waits on
+PATIENCE_TICKS, TICK_S = 8, 0.005  # with the ticks' own lateness, under 50 ms
+ROUND_TRIP_TICKS = 4  # a busy event loop takes so many turns to send a command and read its reply
+
+Argument = bytes | str | int | float
+
+
+def _script(name: str) -> str:
+    folder = resources.files(__package__) / "scripts"
+    # With this line a full Valkey refuses to be read as well. It has missed commits, so it would mislead.
+    flags = "#!lua\n" if name == "fetch" else ""
+    return flags + (folder / "common.lua").read_text("utf-8") + (folder / f"{name}.lua").read_text("utf-8")
+
+
+SCRIPTS = {
+    name: _script(name)
+    for name in ("join", "fetch", "commit", "forget", "claim", "append_calls", "read_calls")
+}
+_HASHES = {
+    name: hashlib.sha1(text.encode(), usedforsecurity=False).hexdigest() for name, text in SCRIPTS.items()
+}
+
+
+def explain(error: BaseException) -> str:
+    """In our own words, as the client's may hold the URL."""
+    if isinstance(error, Unavailable):
+        return str(error)
+    if isinstance(error, exceptions.AuthenticationError | exceptions.NoPermissionError):
+        return "it refused the user or password, or a command"
+    if isinstance(error, exceptions.ReadOnlyError):
+        return "it is a read-only replica"
+    if isinstance(error, exceptions.ResponseError):
+        if isinstance(error, exceptions.OutOfMemoryError) or "maxmemory" in str(error):
+            return "it is out of memory"
+        return "it has been emptied" if "EMPTIED" in str(error) else "it refused a command"
+    if isinstance(error.__context__, ssl.SSLError):
+        return "the TLS handshake failed, or its certificate is not trusted; SSL_CERT_FILE adds a CA"
+    if isinstance(error, TimeoutError | exceptions.TimeoutError):
+        return "it does not answer"
+    return "it cannot be reached"
+
+
+async def connect(url: str) -> Connection:
+    secure = {"ssl_check_hostname": True} if url.startswith(("rediss:", "valkeys:")) else {}
+    pool = ConnectionPool.from_url(url, socket_timeout=None, socket_keepalive=True, **secure)
+    connection: Connection = pool.make_connection()  # type: ignore[no-untyped-call]
+    try:
+        async with asyncio.timeout(ANSWER_S):
+            await connection.connect()  # type: ignore[no-untyped-call]
+    except BaseException:
+        await connection.disconnect(nowait=True)
+        raise
+    return connection
+
+
+class Link:
+    """Commands go out in order and their replies come back in order, so no call waits for a connection.
+
+    Any failure ends it for good, and fails every command that is waiting.
+    """
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection, self._loop = connection, asyncio.get_running_loop()
+        self._unsent: list[bytes] = []
+        self._has_unsent = asyncio.Event()
+        self._waiting: deque[asyncio.Future[Any]] = deque()
+        self._replies = 0
+        self.failure: asyncio.Future[str] = self._loop.create_future()
+        self._tasks = [asyncio.create_task(self._write()), asyncio.create_task(self._read())]
+
+    def send(self, *command: Argument) -> "asyncio.Future[Any]":
+        """The reply, or Unavailable."""
+        if self.failure.done():
+            raise Unavailable(self.failure.result())
+        self._unsent += self._connection.pack_command(*command)
+        self._has_unsent.set()
+        self._waiting.append(reply := self._loop.create_future())
+        return reply
+
+    def run(self, script: str, *arguments: Argument) -> "asyncio.Future[Any]":
+        return self.send("EVALSHA", _HASHES[script], 0, *arguments)
+
+    async def _write(self) -> None:
+        with self._failing_on_error():
+            while await self._has_unsent.wait():
+                self._has_unsent.clear()
+                unsent, self._unsent = self._unsent, []
+                await self._connection.send_packed_command(b"".join(unsent))
+
+    async def _read(self) -> None:
+        with self._failing_on_error():
+            while True:
+                reply = await self._connection.read_response()
+                self._replies += 1
+                if not (waiting := self._waiting.popleft()).cancelled():
+                    waiting.set_result(reply)
+
+    @contextlib.contextmanager
+    def _failing_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.fail(explain(error))
+
+    def fail(self, cause: str) -> None:
+        if self.failure.done():
+            return
+        self.failure.set_result(cause)
+        for waiting in self._waiting:
+            if not waiting.done():
+                waiting.set_exception(Unavailable(cause))
+                waiting.exception()  # of a batch, only the first is awaited
+        for task in self._tasks:
+            task.cancel()
+
+    async def close(self) -> None:
+        self.fail("the proxy is stopping")
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._connection.disconnect(nowait=True)
+
+    @contextlib.contextmanager
+    def patience(self) -> Iterator[None]:
+        """Fail if the block waits too long. Time in which Valkey kept up and we did not is not counted."""
+        ticks, worked = 0, time.thread_time()
+        sent = deque([self._replies + len(self._waiting) + 1], ROUND_TRIP_TICKS)  # by each of the last ticks
+        timer: asyncio.TimerHandle
+
+        def tick(due: float) -> None:
+            nonlocal ticks, worked, timer
+            now, worked_before, worked = self._loop.time(), worked, time.thread_time()
+            was_busy = max(now - due, worked - worked_before) > TICK_S / 2
+            ticks += not (was_busy and self._replies >= sent[0])
+            sent.append(self._replies + len(self._waiting))
+            if ticks < PATIENCE_TICKS:
+                timer = self._loop.call_later(TICK_S, tick, now + TICK_S)
+            else:
+                self.fail("it did not answer within 50 ms")
+
+        timer = self._loop.call_later(TICK_S, tick, self._loop.time() + TICK_S)
+        try:
+            yield
+        finally:
+            timer.cancel()

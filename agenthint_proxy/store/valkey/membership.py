@@ -1,0 +1,185 @@
+"""A replica's life with Valkey: it joins, stays in touch, goes on alone when it must, and joins again."""
+
+import asyncio
+import contextlib
+import math
+import secrets
+from typing import Any
+
+from msgspec.structs import replace
+from valkey.asyncio import Connection
+from valkey.exceptions import ValkeyError
+from yarl import URL
+
+from agenthint_proxy.facts.clock import Clock
+from agenthint_proxy.facts.tenants import Tenants
+from agenthint_proxy.net.outbound import displayed
+from agenthint_proxy.sessions.lifecycle import State
+from agenthint_proxy.sessions.session import Session
+from agenthint_proxy.sessions.timers import next_timer, signalled
+from agenthint_proxy.store.valkey import statistics
+from agenthint_proxy.store.valkey.calls import ValkeyCalls
+from agenthint_proxy.store.valkey.link import ANSWER_S, PREFIX, SCRIPTS, Link, connect, explain
+from agenthint_proxy.store.valkey.shared import SharedSessions
+from agenthint_proxy.store.valkey.table import GRACE_MS, Table, lifetime_ms
+from agenthint_proxy.telemetry.call_storage import Unavailable
+from agenthint_proxy.telemetry.logs import Log
+
+HEARTBEAT_S, ALIVE_MS = 0.5, 10_000
+FIRST_RETRY_S, LONGEST_RETRY_S = 0.02, 1.0
+OTHERS_REJOIN_MS = 2000  # after Valkey has lost its state, the other replicas bring theirs within this
+UPLOADED_AT_ONCE = 50
+UNKNOWN_VERSION = -1
+FLEET_KEYS = ("generation", "server", "secret", "recent", "timers", *[f"state:{state}" for state in State])
+
+
+class Membership:
+    def __init__(
+        self,
+        url: str,
+        max_calls: int,
+        sessions: SharedSessions,
+        tenants: Tenants,
+        clock: Clock,
+        log: Log,
+    ) -> None:
+        self._url, self._sessions, self._registry = url, sessions, sessions.registry
+        self._tenants, self._clock, self._log = tenants, clock, log
+        self.calls = ValkeyCalls(url, lifetime_ms(sessions.registry.delays) - GRACE_MS, max_calls)
+        self._name = secrets.token_hex(8)
+        self._statistics = statistics.SharedStatistics(sessions.registry.statistics, self._name)
+        self._generation: bytes | None = None
+        self._complete_at = -math.inf
+        self._brought_back = self._failures = 0
+        self._error: str | None = None
+        self.ready = asyncio.Event()
+        """It has joined, or has failed to."""
+
+    def health(self) -> dict[str, Any]:
+        table = self._sessions.table
+        failure = table.link.failure if table else None
+        error = _alone(failure.result()) if failure and failure.done() else self._error
+        return {
+            "path": displayed(URL(self._url)),
+            "ok": error is None,
+            "error": error,
+            "restoring": self._registry.restoring,
+            "restored": self._brought_back,
+            "written": self._sessions.commits,
+            "damaged": 0,
+            "failures": self._failures,
+        }
+
+    async def run(self) -> None:
+        wait_s = FIRST_RETRY_S
+        while True:
+            try:
+                await self._take_part()
+            except (Unavailable, ValkeyError, OSError) as error:
+                cause = explain(error)
+            except Exception as error:
+                cause = "an internal fault"
+                self._log.fault("store", error)
+            wait_s = min(2 * wait_s, LONGEST_RETRY_S) if self._error else FIRST_RETRY_S
+            if self._error != _alone(cause):
+                self._log("warning", "Valkey cannot be used; this replica goes on from memory", cause=cause)
+            self._error, self._failures = _alone(cause), self._failures + 1
+            self.ready.set()
+            await asyncio.sleep(wait_s)
+
+    async def close(self) -> None:
+        await self.calls.aclose()
+
+    async def _take_part(self) -> None:
+        """Returns only by raising."""
+        async with contextlib.AsyncExitStack() as stack:
+            stack.push_async_callback((link := Link(await connect(self._url))).close)
+            stack.push_async_callback((subscription := await connect(self._url)).disconnect, nowait=True)
+            async with asyncio.timeout(ANSWER_S):
+                await subscription.send_command(
+                    "SUBSCRIBE", f"{PREFIX}replica:{self._name}", statistics.CHANNEL
+                )
+                await subscription.read_response()
+                table = await self._join(link)
+            stack.callback(asyncio.create_task(self._listen(subscription, link)).cancel)
+            await self._bring_back(table)
+
+            self._sessions.table = table
+            stack.callback(setattr, self._sessions, "table", None)
+            stack.callback(setattr, self._registry, "restoring", True)
+            if self._error:
+                self._log("info", "Valkey is back", sessions_brought_back=self._brought_back)
+            self._error = None
+            while not link.failure.done():
+                self._registry.restoring = self._clock() < self._complete_at
+                table.delays = self._registry.delays  # a reload may have changed them
+                self.ready.set()
+                await asyncio.wait([link.failure], timeout=HEARTBEAT_S)
+                async with asyncio.timeout(ANSWER_S):
+                    await self._say_alive(link)
+                    await self._statistics.publish(link, lifetime_ms(table.delays))
+            raise Unavailable(link.failure.result())
+
+    async def _join(self, link: Link) -> Table:
+        await asyncio.gather(*[link.send("SCRIPT", "LOAD", script) for script in SCRIPTS.values()])
+        delays, secret = self._registry.delays, self._tenants.secret or secrets.token_bytes(32)
+        with link.patience():  # one that is too slow for calls is not joined
+            await link.send("PING")
+            generation, self._tenants.secret = await link.run(
+                "join", secrets.token_hex(8), secret, lifetime_ms(delays)
+            )
+            await self._say_alive(link)
+        table = Table(link, generation, self._name, self._clock, delays, self._sessions.open_here)
+        if self._generation not in (None, generation):
+            self._recall_everything()
+        self._generation = generation
+        await self._statistics.load(link)
+        return table
+
+    def _recall_everything(self) -> None:
+        """Valkey has lost its state, so every copy goes back. The timers that were due have fired already."""
+        now = self._clock()
+        self._complete_at = now + OTHERS_REJOIN_MS
+        for session in list(self._registry.newest_first()):
+            if session.id not in self._sessions.unshared:
+                self._registry.put(self._caught_up(session, now))
+                self._sessions.unshared.add(session.id)
+
+    def _caught_up(self, session: Session, now: float) -> Session:
+        while (timer := next_timer(session, self._registry.delays)).signal and timer.due <= now:
+            session = signalled(session, timer.signal, timer.due).session
+        return session
+
+    async def _bring_back(self, table: Table) -> None:
+        unshared = self._sessions.unshared
+        while unshared:
+            ids = [unshared.pop() for _ in range(min(UPLOADED_AT_ONCE, len(unshared)))]
+            sessions = [replace(each, may_lag=True) for each in map(self._registry.get, ids) if each]
+            try:
+                async with asyncio.timeout(ANSWER_S):
+                    await asyncio.gather(*[table.commit(session, merge=True) for session in sessions])
+            except BaseException:
+                unshared.update(ids)
+                raise
+            for session in sessions:  # Valkey's version numbers have gone their own way
+                if session.id not in unshared and (copy := self._registry.get(session.id)):
+                    self._registry.put(replace(copy, version=UNKNOWN_VERSION))
+            self._brought_back += len(sessions)
+
+    async def _say_alive(self, link: Link) -> None:
+        for key in FLEET_KEYS:
+            link.send("PEXPIRE", PREFIX + key, lifetime_ms(self._registry.delays))
+        await link.send("SET", f"{PREFIX}replica:{self._name}", 1, "PX", ALIVE_MS)
+
+    async def _listen(self, subscription: Connection, link: Link) -> None:
+        try:
+            while True:
+                kind, channel, message = await subscription.read_response()
+                if (kind, channel) == (b"message", statistics.CHANNEL.encode()):
+                    self._statistics.receive(message)
+        except (ValkeyError, OSError) as error:
+            link.fail(explain(error))  # without its subscription, the others take this replica for dead
+
+
+def _alone(cause: str) -> str:
+    return f"Valkey: {cause}; this replica goes on from memory"

@@ -1,0 +1,60 @@
+-- Stores a session's next version and returns its number, or 0 when the stored one must stay.
+-- With `merge`, versions are not compared, and whichever of the two has got further stays.
+require_generation(ARGV[1])
+local replica, name, data, keys, instructions, state, parent = unpack(ARGV, 2, 8)
+local merge, version, call_index, epoch, seen, due, open_here, now, ttl = unpack(cjson.decode(ARGV[9]))
+local session = key('session', name)
+
+local old_version, old_index, old_epoch, old_seen, old_state, old_keys, old_entry, open, filed = unpack(
+  redis.call('HMGET', session, 'version', 'call_index', 'epoch', 'seen', 'state', 'keys', 'entry', 'open', 'filed'))
+if old_version and not merge and tonumber(old_version) ~= version then
+  return 0
+end
+
+open = string.gsub(open or '', replica .. '=%d+,', '') .. (open_here > 0 and replica .. '=' .. open_here .. ',' or '')
+version = math.max(version, tonumber(old_version or 0)) + 1
+epoch = math.max(epoch, tonumber(old_epoch or 0))
+if old_version and merge then
+  old_index, old_seen = tonumber(old_index), tonumber(old_seen)
+  if old_index > call_index or (old_index == call_index and old_seen > seen) then
+    redis.call('HSET', session, 'version', version, 'epoch', epoch, 'open', open)
+    return 0
+  end
+end
+
+-- Index keys get a tenth more time than their session, so that most commits need not renew them.
+local entry = old_entry
+if not entry or string.sub(entry, 1, #instructions) ~= instructions or now - filed > ttl / 10 then
+  entry, filed = instructions .. string.format('%012x', now) .. name, now
+end
+redis.call('HSET', session, 'data', data, 'version', version, 'call_index', call_index, 'epoch', epoch,
+  'seen', seen, 'state', state, 'keys', keys, 'entry', entry, 'open', open, 'filed', filed, 'parent', parent)
+redis.call('PEXPIRE', session, ttl)
+
+if keys ~= old_keys or entry ~= old_entry then
+  local old_list, old_set = unpacked(old_keys or '')
+  local new_list, new_set = unpacked(keys)
+  for _, each in ipairs(old_list) do
+    if entry ~= old_entry or not new_set[each] then
+      redis.call('ZREM', each, old_entry)
+    end
+  end
+  for _, each in ipairs(new_list) do
+    if entry ~= old_entry or not old_set[each] then
+      add(each, 0, entry, math.ceil(ttl * 1.1))
+    end
+  end
+end
+
+if state ~= old_state then
+  if old_state then
+    redis.call('ZREM', key('state', old_state), name)
+  end
+  add(key('state', state), 0, name, ttl)
+end
+if parent ~= '' then
+  add(key('children', parent), seen, name, ttl)
+end
+add(PREFIX .. 'recent', seen, name, ttl)
+add(PREFIX .. 'timers', due, name, ttl)
+return version
