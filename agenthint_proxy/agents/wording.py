@@ -14,6 +14,7 @@ from agenthint_proxy.facts.history import SYSTEM, ends_of
 from agenthint_proxy.facts.request import Housekeeping, Prompt
 
 HEAD, SYSTEM_HEAD, EDGE = 300, 1000, 4000
+TITLE_TOKENS = 100  # no conversation is held under so low a limit
 MAX_TEXTS = 6
 LONG_ORDER = 400  # a person asks for a summary in a line; a compaction prompt takes paragraphs
 
@@ -60,6 +61,10 @@ _TITLE_ORDER = re.compile(
     r"\btitle\b[^.]{0,60}\b(for|of|on|summari[sz]\w+|describ\w+|captur\w+) (the|this)( \w+){0,3}"
     r" (conversation|chat( history)?|thread)\b(?! (app|bot|room|feature))"
 )
+_TITLE_WORD = re.compile(r"\btitle\b")
+_VERDICT = re.compile(
+    r"\b(judge|grade|evaluate|assess)\b[^.]{0,80}\b(answer|response|result|quality|statements)"
+)
 _MEMORY = re.compile(r"\bextract\w*[^.]{0,60}\bmemor|\bmemory[- ](extraction|manager)|\bcommit messages?\b")
 _JOB = re.compile(rf"(?P<notes>\btitle|\bmemor|\bcommit message)|{_CONDENSE}")  # the first one named
 _USER_LABEL = re.compile(r"""(?:[\[<"'\n]|^)(?:user|human)(?:[\]>:"']|message\()""")
@@ -76,7 +81,7 @@ class RequestWording:
         self._has_history = bool(prompt.replied or prompt.partial)
         # Before the model has spoken there are no tool results, whatever a text looks like.
         is_asked = prompt.ends_in_user_text or (prompt.latest and not self._has_history)
-        self._asked = prompt.latest[-1][1] if is_asked else ""
+        self._asked = prompt.latest[-1][1] if is_asked else prompt.closing_order
 
     @cached_property
     def _systems(self) -> list[str]:
@@ -111,12 +116,13 @@ class RequestWording:
             return Housekeeping.CERTAIN
         if self._has_history and self._prompt.tools and not _has_job_word(self._asked_edges):
             return Housekeeping.NO
+        stands_alone = not self._has_history and not self._prompt.tools
         if not _has_job_word(words := self._words):
-            return Housekeeping.NO
+            return Housekeeping.PLAUSIBLE if stands_alone and _VERDICT.search(words) else Housekeeping.NO
         if self._has_history and len(self._asked) > LONG_ORDER and _is_order(self._asked_edges):
             return Housekeeping.LIKELY
-        stands_alone = not self._has_history and not self._prompt.tools
-        if stands_alone and _TITLE_ORDER.search(words):
+        is_brief = 0 < (self._prompt.max_tokens or 0) <= TITLE_TOKENS
+        if stands_alone and (_TITLE_ORDER.search(words) or (is_brief and _TITLE_WORD.search(words))):
             return Housekeeping.CERTAIN
         if any(pattern.search(words) for pattern in (_SUMMARY, _TITLE, _MEMORY)):
             return Housekeeping.CERTAIN if stands_alone and self.is_transcript else Housekeeping.PLAUSIBLE
@@ -125,7 +131,8 @@ class RequestWording:
     @property
     def reads_like_an_order(self) -> bool:
         is_markup = self._asked.startswith("<") and self._asked.endswith(">")
-        return len(self._asked) > LONG_ORDER or is_markup or self.housekeeping is not Housekeeping.NO
+        is_formal = len(self._asked) > LONG_ORDER or is_markup or bool(self._prompt.closing_order)
+        return is_formal or self.housekeeping is not Housekeeping.NO
 
     @property
     def takes_notes(self) -> bool:

@@ -30,7 +30,16 @@ from agenthint_proxy.apis.outlines import Outliner
 from agenthint_proxy.apis.pacing import SLICE_BYTES, leave_loop, pace
 from agenthint_proxy.apis.recent import Recent
 from agenthint_proxy.config.keys import LARGE_BYTES, MIB
-from agenthint_proxy.facts.history import DIGEST_SIZE, RESPONSE, SYSTEM, Piece, ends_of, history_of, kinds_of
+from agenthint_proxy.facts.history import (
+    DIGEST_SIZE,
+    RESPONSE,
+    SYSTEM,
+    TEXT,
+    Piece,
+    ends_of,
+    history_of,
+    kinds_of,
+)
 from agenthint_proxy.facts.outline import HASH_SIZE, Outline
 from agenthint_proxy.facts.request import Prompt
 
@@ -127,6 +136,10 @@ def _without_system(pieces: list[Piece], opening: bool) -> list[Piece]:
     while opening and lead < len(pieces) and pieces[lead][0] == SYSTEM:
         lead += 1
     return pieces[:lead] + [piece for piece in pieces[lead:] if piece[0] != SYSTEM]
+
+
+def _closing_order(pieces: list[Piece]) -> str:
+    return pieces[-1][1] if [kind for kind, _ in pieces[-2:]] == [TEXT, SYSTEM] else ""
 
 
 def _joined(runs: list[Digested]) -> Digested:
@@ -267,6 +280,7 @@ class PromptReader:
             in_thread=envelope.in_thread,
             asks_for_compaction=envelope.asks_for_compaction,
             limits_tool_choice=envelope.limits_tool_choice,
+            closing_order=_closing_order(parsed),
             model=model,
             outline=outline,
         )

@@ -22,6 +22,7 @@ Phrases = tuple[int, ...]
 
 _PHRASE = re.compile(rf"""[^\s\\:"'<>\[\]=][^\n\\:"'<>\[\]=]{{{MIN_LENGTH - 1},}}""")
 _PHRASE_AND_COLON = re.compile(f"{_PHRASE.pattern}:?")
+_WRAPPED = re.compile(r"`|(?<=[.?!])[,;)}]")  # what a template puts around a text that it does not quote
 _ESCAPED = re.compile(r"\\u(?![dD][89a-fA-F])([0-9a-fA-F]{4})")
 _WIDE_STOP = re.compile("(?<=[\u3002\uff01\uff1f\uff1a])")
 
@@ -58,6 +59,8 @@ def all_phrases(text: str, limit: int) -> set[int]:
     found = set(_PHRASE.findall(text))  # a store of format 1 holds phrases of several sentences
     if (sentences := _by_sentence(text)) != text:
         found.update(_PHRASE.findall(sentences))
+    if _WRAPPED.search(text):
+        found.update(_PHRASE.findall(_WRAPPED.sub("\n", sentences)))
     return set(_hashes(found))
 
 

@@ -65,6 +65,8 @@ class Prompt(Struct):
     """The API itself marks the request as one for a summary, and for nothing else."""
     limits_tool_choice: bool = False
     """The model may use no tool, or must use one that the request names."""
+    closing_order: str = ""
+    """A system message that comes last, straight after words of the model's."""
     model: str | None = None
     outline: Outline | None = None
     """None when it could not be made."""

@@ -1,5 +1,6 @@
 """Whose call it is. The first rule in `RULES` that has an answer decides."""
 
+import re
 from collections.abc import Callable
 
 from agenthint_proxy.facts.history import (
@@ -32,7 +33,7 @@ from agenthint_proxy.sessions.session import Session
 
 ADDED_PIECES = 16  # how much an agent may add to a request whose reply it did not get, or dropped
 UNSEEN_REPLIES = 3
-HANDOFF_TOOLS = ("transfer_to_", "handoff")
+_HANDOFF_TOOL = re.compile(r"(?i)(?:^|[-._])transfer_to_|^handoff")  # a toolkit may put its name in front
 
 
 def _by_exact_key(evidence: Evidence, key: int) -> list[Session]:
@@ -142,7 +143,10 @@ def _is_tied(evidence: Evidence, alignment: Alignment) -> bool:
 def _is_what_a_window_kept(evidence: Evidence, alignment: Alignment) -> bool:
     if alignment.shared == 1:  # only the last tool call
         return bool(alignment.unique_ids) and evidence.history[0] in FROM_MODEL
-    return bool(alignment.unique_ids) or alignment.shared > 2 or evidence.has_same_system(alignment.session)
+    if alignment.unique_ids or evidence.has_same_system(alignment.session):
+        return True
+    # The next member of a group chat is shown the same words, under its own instructions and tools.
+    return alignment.shared > 2 and evidence.prompt.tools == latest_call(alignment.session).tools
 
 
 def _goes_on_from_its_question(evidence: Evidence, alignment: Alignment) -> bool:
@@ -215,11 +219,12 @@ def handoff(evidence: Evidence) -> Match | None:
     waiting = [quote.session for quote in quotes if quote.weight == quotes[0].weight]
     if len(waiting) != 1 or evidence.has_same_system(waiting[0]):
         return None
-    return Match(Step.REWRITE, waiting[0]) if evidence.wording.housekeeping < Housekeeping.CERTAIN else None
+    step = Step.NEXT if evidence.history == latest_call(waiting[0]).history else Step.REWRITE
+    return Match(step, waiting[0]) if evidence.wording.housekeeping < Housekeeping.CERTAIN else None
 
 
 def is_handing_over(session: Session) -> bool:
-    return any(tool.name.startswith(HANDOFF_TOOLS) for tool in session.status.tools)
+    return any(_HANDOFF_TOOL.search(tool.name) for tool in session.status.tools)
 
 
 def reply_edited(evidence: Evidence) -> Match | None:

@@ -40,6 +40,13 @@ def _is_in_a_tool(evidence: Evidence, session_id: str | None) -> bool:
     return bool(session and session.status.tools)
 
 
+def _is_another_member(evidence: Evidence, origin: Session) -> bool:
+    """In a group chat, an agent with its own instructions and tools is shown what another has said."""
+    call, prompt = latest_call(origin), evidence.prompt
+    is_another = call.system != prompt.system and call.tools != prompt.tools
+    return is_another and not prompt.partial and not evidence.alignment(origin).unique_ids
+
+
 def lineage_of(evidence: Evidence, match: Match, may_trust_declared: bool) -> Lineage:
     """For a session's first call. What is declared, by a header or an earlier event, comes first."""
     declared, prompt, origin = evidence.declared, evidence.prompt, match.parent
@@ -49,7 +56,7 @@ def lineage_of(evidence: Evidence, match: Match, may_trust_declared: bool) -> Li
         parent_id, relation = declared.parent_id, declared.relation or relation
     elif not parent_id and _is_in_a_tool(evidence, declared.possible_parent_id):
         parent_id, relation = declared.possible_parent_id, SPAWN
-    elif origin and not parent_id:
+    elif origin and not parent_id and not _is_another_member(evidence, origin):
         parent_id, relation = origin.id, FORK
     elif not parent_id and len(found := delegators(evidence)) == 1:
         parent_id, relation = found[0].id, SPAWN

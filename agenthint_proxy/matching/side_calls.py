@@ -59,9 +59,8 @@ def _owner_in_doubt(evidence: Evidence, match: Match) -> Session | None:
     if owner is None or owner.call is None or match.step is Step.RETRY or match.summary or match.takes_back:
         return None
     just_compacted = owner.compaction in (Compaction.COUNTED, Compaction.COUNTED_EARLY)
-    return (
-        None if just_compacted or is_handing_over(owner) or not evidence.prompt.ends_in_user_text else owner
-    )
+    is_asked = evidence.prompt.ends_in_user_text or evidence.prompt.closing_order
+    return owner if is_asked and not just_compacted and not is_handing_over(owner) else None
 
 
 def declared_side(evidence: Evidence, match: Match) -> Subjects:

@@ -132,6 +132,15 @@ def written_by_agent(new: NewInput) -> bool | None:
     return False
 
 
+def question_restated(new: NewInput) -> bool | None:
+    """After a compaction in mid-turn, the agent puts the person's question again in a message of its own."""
+    session, last = new.match.session, new.last
+    if not (new.match.summary and session and last) or last.ended_turn:
+        return None
+    restated = new.evidence.phrases.of((HUMAN, new.messages[-1]))
+    return None if restated.isdisjoint(session.fingerprints.questions) else False
+
+
 def repeated_instructions(new: NewInput) -> bool | None:
     """After a tool's result, the agent says again a long part of what it first said, numbers aside."""
     text = new.messages[-1]
@@ -175,6 +184,7 @@ RULES: dict[str, Callable[[NewInput], bool | None]] = {
     "only_media": only_media,
     "no_new_text": no_new_text,
     "written_by_agent": written_by_agent,
+    "question_restated": question_restated,
     "repeated_instructions": repeated_instructions,
     "relayed_reply": relayed_reply,
     "command_output": command_output,

@@ -316,6 +316,7 @@ async def test_a_first_message_that_holds_a_part_of_another_conversation_is_its_
     ("tools", "waiting", "system", "same"),
     [
         ("transfer_to_expert", 1, "You are the expert.", True),
+        ("Desk-transfer_to_expert", 1, "You are the expert.", True),
         ("bash", 1, "You are the expert.", False),
         ("transfer_to_expert", 2, "You are the expert.", False),
         ("transfer_to_expert", 1, "You are a coding agent.", False),
@@ -326,7 +327,7 @@ async def test_a_question_put_again_is_a_handoff_when_one_session_has_asked_for_
 ):
     ids = [(await world.talk().ask(TASK, calls(tools))).id for _ in range(waiting)]
     sent = await world.talk(system=system, tools=("edit",)).ask(TASK)
-    assert (sent.id in ids, sent.counters, sent.level) == ((True, (2, 1), 2) if same else (False, (1, 0), 3))
+    assert (sent.id in ids, sent.counters, sent.level) == ((True, (2, 0), 2) if same else (False, (1, 0), 3))
 
 
 async def test_a_title_call_during_a_handoff_is_not_the_next_agent(world):
@@ -340,7 +341,7 @@ async def test_a_handoff_outlasts_a_restart(start):
     first = await world.talk().ask(TASK, calls("transfer_to_expert"))
     await world.stop()
     expert = (await start()).talk(system="You are the expert.", tools=("edit",))
-    assert ((sent := await expert.ask(TASK)).id, sent.counters) == (first.id, (2, 1))
+    assert ((sent := await expert.ask(TASK)).id, sent.counters) == (first.id, (2, 0))
 
 
 async def test_a_cache_marker_on_the_system_prompt_is_no_change(world):
