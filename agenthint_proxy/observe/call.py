@@ -55,6 +55,8 @@ class CallObservation:
         self.session_id = header_value(attempt.session.id) if attempt.session else None
         self.has_news = False
         """`read` must be called before the next chunk is taken."""
+        self.fault_in_reply: str | None = None
+        """Why a reply that arrived in good order was no answer after all."""
         self._shared, self._api, self._attempt = shared, api, attempt
         self._form = form
         self._reservation = Reservation(shared.budget)
@@ -206,6 +208,10 @@ class CallObservation:
         self._reservation.release()
         record = self._attempt.record
         record.failure = failure or _FAILURES.get(reply.outcome)
+        # A background response is unfinished too, but by design, and without a first token.
+        stopped_short = reply.outcome is Outcome.INCOMPLETE and record.first_token is not None
+        if not failure and (stopped_short or reply.outcome is Outcome.FAILED):
+            self.fault_in_reply = record.failure
         try:
             self._commits = self._shared.tracker.finish(self._attempt, reply, self._explain(reply))
             if record.kind != UNPLACED:

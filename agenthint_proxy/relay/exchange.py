@@ -44,6 +44,10 @@ class Exchange:
         """The upstream's, once it has answered."""
         return self._download.status or None
 
+    @property
+    def fault_in_reply(self) -> str | None:
+        return self._observation.fault_in_reply if self._observation else None
+
     async def run(self, headers: CIMultiDict[str]) -> web.StreamResponse:
         """`headers` are those for the upstream. Raises Refusal while nothing has been sent to the client."""
         interruption: Outcome | None = Outcome.ABANDONED

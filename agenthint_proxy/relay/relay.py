@@ -58,7 +58,7 @@ class Relay:
             self.open_requests -= 1
             breakdown = "it broke off a reply" if exchange.was_cut else no_answer
             if began is not None:
-                self.health.call_ended(began, exchange.status, breakdown)
+                self.health.call_ended(began, exchange.status, breakdown, exchange.fault_in_reply)
             elif breakdown:
                 self.health.log_failure(breakdown)
 

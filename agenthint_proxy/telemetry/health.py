@@ -46,7 +46,9 @@ class UpstreamHealth:
         self.in_flight += 1
         return self._clock()
 
-    def call_ended(self, began: float, status: int | None, breakdown: str | None) -> None:
+    def call_ended(
+        self, began: float, status: int | None, breakdown: str | None, fault_in_reply: str | None
+    ) -> None:
         """`breakdown` says why the upstream gave no answer, or no whole one."""
         self.in_flight -= 1
         self.latency.add((self._clock() - began) / 1000)
@@ -54,14 +56,16 @@ class UpstreamHealth:
             self.results["cut" if status else "no_answer"] += 1
             self._fail(breakdown, is_outage=True)
         elif status:
-            self._answered(status)
+            self._answered(status, fault_in_reply)
         else:
             self.results["abandoned"] += 1
 
-    def _answered(self, status: int) -> None:
+    def _answered(self, status: int, fault_in_reply: str | None) -> None:
         self.results[f"{status // 100}xx"] += 1
         if status >= 400:  # the reason phrase is the standard's, never the provider's own text
             self._fail(f"HTTP {status}{_PHRASES.get(status, '')}", is_outage=status >= 500)
+        elif fault_in_reply:  # like a 4xx, it may be about this request alone
+            self._fail(fault_in_reply, is_outage=False)
         elif status < 300 and self._failed_in_a_row:
             self._recover()
 
