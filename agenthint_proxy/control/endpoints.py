@@ -36,7 +36,7 @@ def _json(content: object) -> web.Response:
 
 
 def _whole_number(request: web.BaseRequest, name: str, default: int) -> int:
-    given = request.query.get(name, str(default))
+    given = request.query.get(name) or str(default)
     if not re.fullmatch("[0-9]{1,9}", given):
         raise Refusal(400, f"bad_{name}", f"{name} must be a whole number")
     return int(given)

@@ -242,6 +242,11 @@ async def test_a_bad_query_is_refused_by_name(world, query):
         )
 
 
+async def test_an_empty_query_member_means_its_default(world):
+    await world.send()
+    assert len((await world.get("/calls?session=&since=&after=&limit="))["calls"]) == 1
+
+
 async def test_every_one_of_1200_rollouts_keeps_its_calls(tmp_path):
     direct = Direct()
     with contextlib.closing(storage_in(tmp_path)) as storage:
