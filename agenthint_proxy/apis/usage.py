@@ -21,12 +21,19 @@ def _first_count(*values: Any) -> int | None:
     return next((count for count in map(token_count, values) if count is not None), None)
 
 
+def _reported(input_tokens: int | None, output: int | None, cached: int | None) -> Usage:
+    """No prompt is empty, so zeros throughout are a gateway's way of not knowing."""
+    if input_tokens == 0 and not cached:
+        return Usage(None, output, None)
+    return Usage(input_tokens, output, cached)
+
+
 def openai_usage(usage: dict[str, Any], timings: Any = None) -> Usage:
     """Chat and Responses name the counts differently, and gateways mix the two."""
     details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details")
     cached = details.get("cached_tokens") if isinstance(details, dict) else None
     timed = _from_timings(timings) if isinstance(timings, dict) else Usage()
-    return Usage(
+    return _reported(
         _first_count(usage.get("prompt_tokens"), usage.get("input_tokens"), timed.input),
         _first_count(usage.get("completion_tokens"), usage.get("output_tokens"), timed.output),
         _first_count(cached, *map(usage.get, _CACHED), timed.cached),
@@ -75,4 +82,4 @@ class AnthropicUsage:
     def total(self) -> Usage:
         fresh, written, cached, output = map(self._counts.get, self._NAMES)
         # The input count leaves out what was read from the cache or written to it.
-        return Usage(None if fresh is None else fresh + (written or 0) + (cached or 0), output, cached)
+        return _reported(None if fresh is None else fresh + (written or 0) + (cached or 0), output, cached)

@@ -62,6 +62,13 @@ async def test_the_counts_have_the_last_word(world, api):
     assert verdict(await send(talk, cached=None)) == ("none", None)
 
 
+async def test_counts_that_are_all_zero_are_no_report(world, api):
+    talk = talk_of(world, api=api)
+    assert verdict(await send(talk, 0, 0)) == ("first_call", None)
+    talk.system += " Be brief."
+    assert verdict(await send(talk, 0, 0)) == ("system_changed", None)
+
+
 async def test_a_call_is_compared_with_the_last_one_that_was_answered(world):
     talk = talk_of(world)
     await send(talk)
