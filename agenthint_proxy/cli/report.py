@@ -4,6 +4,7 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import Any
 
 import click
@@ -16,13 +17,13 @@ GROUPS_SHOWN = 5
 MAX_WIDTH = 100
 
 
-def _percent(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
+def _percent(_: click.Context, __: click.Parameter, text: str | None) -> Decimal | None:
     if text is None:
         return None
     number = re.fullmatch(r"\s*([0-9]+\.?[0-9]*|\.[0-9]+)\s*%?\s*", text)
     if not number or float(number[1]) > 100:
         raise click.BadParameter("must be a percentage from 0 to 100, such as 5 or 0.5")
-    return float(number[1])
+    return Decimal(number[1])  # exact, so that a loss right at the limit passes
 
 
 @click.command(
@@ -36,7 +37,7 @@ Examples:
     "--max-lost", metavar="PERCENT", callback=_percent, help="Exit 1 if more of the input tokens were lost."
 )
 @log_options
-def command(as_json: bool, max_lost: float | None, **options: Any) -> None:
+def command(as_json: bool, max_lost: Decimal | None, **options: Any) -> None:
     """Rank the causes of prompt cache misses by the tokens they cost. No proxy needs to be running."""
     is_gate = max_lost is not None  # which must not pass because a path is mistyped
     totals = read_log(lambda storage, chosen: storage.totals(chosen), needs_folder=is_gate, **options)

@@ -100,6 +100,11 @@ async def test_max_lost_is_a_gate(mixed_log, allowed, code):
     assert (await run_command("report", "--max-lost", allowed)).returncode == code
 
 
+async def test_a_loss_right_at_the_limit_passes(folder):
+    write_log(folder, [record(Cause.SYSTEM_CHANGED, 57)])
+    assert (await run_command("report", "--max-lost", "0.57")).returncode == 0
+
+
 async def test_a_call_that_is_taken_back_costs_nothing(folder):
     write_log(folder, [record(Cause.SYSTEM_CHANGED, 5000)])
     write_log(folder, [], [TakeBack("s-1", 2, time.time() * 1000)])
