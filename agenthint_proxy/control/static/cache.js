@@ -48,7 +48,7 @@ function cost({ calls, lost_tokens: lost }) {
 
 function causeRow(cause) {
   const [{ agent_type: agent, model }, ...others] = cause.groups;
-  const who = `${others.length ? "Most of all " : ""}${[agent, model].filter(Boolean).join(" on ")}`;
+  const who = `${others.length ? "Most of all: " : ""}${[agent, model].filter(Boolean).join(" on ")}`;
   const name = el(
     "b",
     { class: cause.cause === "compaction" ? "soft" : null },
