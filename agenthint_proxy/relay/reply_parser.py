@@ -11,6 +11,7 @@ from agenthint_proxy.net.failures import Failure
 from agenthint_proxy.relay.headers import decode_headers, options_in
 
 _NAME = re.compile(rb"[-!#$%&'*+.^_`|~0-9A-Za-z]+ *")
+_CODINGS = (set(), {"chunked"}, {"identity"})
 
 
 class _Stop(Exception):
@@ -92,6 +93,8 @@ class ReplyParser:
     def on_header(self, name: bytes, value: bytes) -> None:
         limits, self._bytes_without_progress = self._limits, 0
         self._fields.append((name.rstrip(), value.strip(b" \t")))
+        if value.rstrip(b" ").endswith(b"\t") and name.rstrip().lower() == b"transfer-encoding":
+            raise _Stop  # llhttp would not see "chunked", and the framing would pass for the body
         is_too_long = len(name) + len(value) > limits.max_header_bytes
         if is_too_long or len(self._fields) > limits.max_headers or 0 in value or not _NAME.fullmatch(name):
             raise _Stop
@@ -101,7 +104,7 @@ class ReplyParser:
         status, headers = self._llhttp.get_status_code(), decode_headers(self._fields)
         self._fields, self._bytes_without_progress = [], 0
         length, codings = headers.get("Content-Length"), options_in(headers, "Transfer-Encoding")
-        if (length is not None and (codings or not length.isdecimal())) or codings - {"chunked", "identity"}:
+        if (length is not None and (codings or not length.isdecimal())) or codings not in _CODINGS:
             raise _Stop
         announces_body = bool(codings or (length and length.strip("0")))
         if status < 200:

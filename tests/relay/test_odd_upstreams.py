@@ -88,6 +88,8 @@ async def test_flaws_that_common_clients_accept_are_put_right(behind, reply):
         b"200 OK\r\nContent-Length: 2\r\nContent-Length: 3\r\n\r\n",
         b"200 OK\r\nContent-Length: -2\r\n\r\n",
         b"200 OK\r\nTransfer-Encoding: gzip, chunked\r\n\r\n",
+        b"200 OK\r\nTransfer-Encoding: chunked, identity\r\n\r\n",
+        b"200 OK\r\nTransfer-Encoding: chunked\t\r\n\r\n",
         b"200 OK\r\nX: a\x00b\r\n\r\n",
         b"200 OK\r\nX: a\rb\r\n\r\n",
         b"101 Switching Protocols\r\nUpgrade: h2c\r\nConnection: Upgrade\r\n\r\n",
