@@ -30,7 +30,7 @@ class UpstreamConnection(asyncio.Protocol):
         self.on_news: Callable[[], None] = _ignore
         """Called whenever `reply` may have changed."""
         self._asked_first = self._is_paused = False
-        self._is_full = False
+        self._is_full = self._is_sent = False
         self._on_drained: Callable[[], None] = _ignore
         self._silence: asyncio.TimerHandle | None = None
         self._heard_at = 0.0
@@ -42,7 +42,8 @@ class UpstreamConnection(asyncio.Protocol):
 
     def expect(self, reply: ReplyParser) -> None:
         """Begin the next exchange."""
-        self.reply, self.on_news, self._asked_first = reply, _ignore, False
+        self.reply, self.on_news = reply, _ignore
+        self._asked_first = self._is_sent = False
 
     # Sending
 
@@ -67,19 +68,23 @@ class UpstreamConnection(asyncio.Protocol):
 
     def resume_writing(self) -> None:
         then, self._on_drained, self._is_full = self._on_drained, _ignore, False
+        self._heard_at = time.monotonic()
         then()
 
-    def request_sent(self, silence_s: float) -> None:
-        """From now on the upstream may be silent for so long at a time. With 0, for ever."""
+    def request_sent(self) -> None:
         self._asked_first = self.reply.is_untouched  # else a second answer may follow
-        if silence_s:
-            self._heard_at = time.monotonic()
-            self._watch_silence(silence_s)
+        self._is_sent, self._heard_at = True, time.monotonic()
 
-    def _watch_silence(self, allowed_s: float) -> None:
-        left_s = allowed_s if self._is_paused else self._heard_at + allowed_s - time.monotonic()
-        if left_s > 0:
-            self._silence = asyncio.get_running_loop().call_later(left_s, self._watch_silence, allowed_s)
+    def watch_silence(self, allowed_s: float, unsent_before: int = -1) -> None:
+        """Fail when the upstream, in its turn, neither takes nor gives a byte for so long."""
+        now, unsent = time.monotonic(), self._tcp.get_write_buffer_size() if self._tcp else 0
+        waits_for_client = self._is_paused or not (self._is_sent or self._is_full)
+        if waits_for_client or (unsent != unsent_before and not self._is_sent):
+            self._heard_at = now
+        if (left_s := self._heard_at + allowed_s - now) > 0:
+            self._silence = asyncio.get_running_loop().call_later(
+                left_s, self.watch_silence, allowed_s, unsent
+            )
         else:
             self.fail(failures.SILENT)
 

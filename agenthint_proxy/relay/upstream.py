@@ -81,12 +81,14 @@ class Upstream:
     ) -> web.StreamResponse:
         def sent() -> None:
             upload.release()
-            connection.request_sent(self._limits.upstream_idle_ms / 1000)
+            connection.request_sent()
             if download.observation:
                 download.observation.request_sent()
 
         sending = None
         try:
+            if self._limits.upstream_idle_ms:
+                connection.watch_silence(self._limits.upstream_idle_ms / 1000)
             # A reply may come at any time, so whatever has to wait is left to a task of its own.
             if not upload.is_whole or len(upload.held) > LARGE_BYTES:
                 connection.write(head)

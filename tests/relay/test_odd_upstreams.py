@@ -1,6 +1,7 @@
 """Upstreams that bend HTTP, answer early or stall, and when their connections are used again."""
 
 import asyncio
+import io
 import itertools
 import json
 
@@ -261,6 +262,18 @@ async def test_a_slow_client_loses_nothing_when_the_upstream_closes_and_is_no_id
         async for chunk in response.content.iter_any():
             size += len(chunk)
     assert size == 60 * MB
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+async def test_an_upstream_that_stops_reading_the_upload_is_silent_too(behind, scheme):
+    world = await behind(lambda *_: asyncio.Event().wait(), scheme, upstreamIdleMs=200)
+    async with world.post(io.BytesIO(b"x" * 30 * MB)) as response:
+        assert response.status == 504
+
+
+async def test_a_slow_upload_is_no_silence_of_the_upstream(behind):
+    world = await behind(answering(OK), upstreamIdleMs=100, uploadIdleMs=600)
+    assert (await ask(world, b"POST", b"Content-Length: 999999\r\n\r\n")).status == 408
 
 
 async def test_silence_in_mid_reply_is_a_cut(behind):
