@@ -44,7 +44,7 @@ _SAVE_SESSION = """
     INSERT INTO sessions VALUES (?, ?, ?, ?)
     ON CONFLICT (id) DO UPDATE
     SET seen_ms = excluded.seen_ms, call_index = excluded.call_index, data = excluded.data
-    WHERE excluded.call_index >= call_index
+    WHERE excluded.call_index >= call_index OR typeof(call_index) != 'integer'
 """
 
 SessionRow = tuple[str, float, int, bytes]
@@ -112,13 +112,16 @@ class Database:
     def __init__(self, folder: Path, max_calls: int | None = None) -> None:
         self._max_calls = max_calls
         folder.mkdir(0o700, parents=True, exist_ok=True)
-        self._path = path = folder / FILE_NAME
+        path = folder / FILE_NAME
         if not path.exists():  # SQLite would create it readable by all
             os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
-        self._file = path.stat()
+        self._files = {path: path.stat()}
         self._db = _connect(path.absolute().as_uri())
         try:
             self._prepare()
+            with contextlib.suppress(FileNotFoundError):  # it holds the newest writes
+                log = Path(f"{path}-wal")
+                self._files[log] = log.stat()
         except BaseException:
             self.close()
             raise
@@ -139,7 +142,7 @@ class Database:
     def is_gone(self) -> bool:
         """SQLite writes on happily to a file that has been deleted."""
         try:
-            return not os.path.samestat(self._file, self._path.stat())
+            return not all(os.path.samestat(opened, path.stat()) for path, opened in self._files.items())
         except (FileNotFoundError, NotADirectoryError):
             return True
 
@@ -193,7 +196,7 @@ class Database:
 
     def prune(self, retention: Retention, now_ms: float) -> None:
         with self._db as db:
-            db.execute("DELETE FROM retention WHERE until_ms < ?", (now_ms,))
+            db.execute("DELETE FROM retention WHERE until_ms < ? OR typeof(value) != 'integer'", (now_ms,))
             age_ms = self._agreed("age_ms", retention, now_ms + retention.age_ms)
             count = self._agreed("sessions", retention, now_ms + age_ms)
             self._agreed("calls", retention, now_ms + age_ms)

@@ -89,6 +89,27 @@ async def test_a_deleted_store_is_noticed_and_written_again(start, with_traffic)
     assert ((sent := await talk.ask("More")).id, sent.counters) == (first.id, (3, 0))
 
 
+async def test_deleted_side_files_are_noticed_and_cost_no_session(start):
+    world = await start()
+    await world.send()
+    await store_health(world, lambda store: store["written"])
+    for side_file in world.store_path.parent.glob(f"{world.store_path.name}-*"):
+        side_file.unlink()
+    await store_health(world, lambda store: store["failures"] and store["written"] > 1)
+    assert query(world.store_path, "SELECT count(*) FROM sessions") == [(1,)]
+
+
+async def test_text_in_place_of_a_number_stops_neither_pruning_nor_saving(start):
+    path = await five_sessions(start)
+    query(path, "INSERT INTO retention VALUES ('age_ms', 'junk', 9e15)")
+    query(path, "UPDATE sessions SET call_index = 'junk' WHERE id = 's2'")
+    world = await start()
+    await world.talk(headers={"X-Agent-Session": "s2"}).ask("Anew")
+    await world.stop()
+    assert query(path, "SELECT call_index FROM sessions WHERE id = 's2'") == [(5,)]
+    assert query(path, "SELECT * FROM retention") == []
+
+
 async def test_a_quiet_proxy_removes_forgotten_sessions_from_disk(start):
     world = await start(forgetAfterMs=5000)
     for _ in range(100):
