@@ -10,6 +10,7 @@ from collections.abc import Callable
 from agenthint_proxy.config.keys import KIB
 from agenthint_proxy.net import failures
 from agenthint_proxy.net.failures import Failure
+from agenthint_proxy.relay.peeking import peek
 from agenthint_proxy.relay.reply_parser import ReplyParser
 
 READ_BYTES = 64 * KIB
@@ -144,6 +145,10 @@ class UpstreamConnection(asyncio.Protocol):
         if not (self._asked_first and self.reply.leaves_connection_clean) or self._is_paused:
             return False
         return not (self._is_closing() or self._is_full or (self._tcp and self._tcp.get_write_buffer_size()))
+
+    def is_quiet(self) -> bool:
+        """A busy event loop has yet to hear that the upstream closed, and a POST gets no second try."""
+        return self._tcp is not None and peek(self._tcp) is None
 
     def rest(self) -> None:
         """End the exchange. Whatever comes before the next one closes the connection."""

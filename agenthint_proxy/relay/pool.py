@@ -22,7 +22,7 @@ class Pool:
     def take(self) -> UpstreamConnection | None:
         while self._idle:
             deadline, connection = self._idle.pop()
-            if connection.is_reusable and time.monotonic() < deadline:
+            if connection.is_reusable and time.monotonic() < deadline and connection.is_quiet():
                 return connection
             connection.close()
         return None

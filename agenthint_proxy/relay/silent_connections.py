@@ -1,13 +1,12 @@
 """Closes the client connections that send nothing, since each of them takes one of the process's files."""
 
-import contextlib
-import socket
 import sys
 import time
 from collections.abc import Iterable
 
 from agenthint_proxy.config.keys import Limits
 from agenthint_proxy.relay.aiohttp_internals import ClientConnection
+from agenthint_proxy.relay.peeking import peek
 from agenthint_proxy.telemetry.logs import Log
 
 OTHER_FILES = 64  # the store, the log, the reporter, and connections that are being opened or closed
@@ -67,14 +66,5 @@ class SilentConnections:
 
 def close_unless_in_use(connection: ClientConnection) -> None:
     """Unless a request has just arrived, which the event loop has yet to see."""
-    if connection.transport is None:
-        return
-    borrowed = socket.socket(fileno=connection.transport.get_extra_info("socket").fileno())
-    try:
-        with contextlib.suppress(OSError):
-            borrowed.setblocking(False)
-            if borrowed.recv(1, socket.MSG_PEEK):
-                return
-    finally:
-        borrowed.detach()
-    connection.force_close()
+    if connection.transport is not None and not peek(connection.transport):
+        connection.force_close()

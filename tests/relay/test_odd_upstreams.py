@@ -4,11 +4,13 @@ import asyncio
 import io
 import itertools
 import json
+import socket
 
 import aiohttp
 import pytest
 from yarl import URL
 
+from agenthint_proxy.relay.pool import Pool
 from tests.support import raw_http
 from tests.support.raw_http import OK, read_request
 from tests.support.world import until
@@ -151,6 +153,24 @@ async def test_an_idle_connection_that_speaks_or_closes_is_dropped(behind, unask
     await ask(world)
     idle.set()
     assert (await until(lambda: rest), (await ask(world, b"POST")).body) == ([b""], b"ok")
+
+
+async def test_a_close_that_the_event_loop_has_yet_to_see_costs_no_post(behind, monkeypatch):
+    async def handle(reader, writer):
+        sockets.append(writer.get_extra_info("socket"))
+        while await read_request(reader):
+            writer.write(OK)
+
+    def just_too_late(pool):
+        with sockets[0].dup() as first:
+            first.shutdown(socket.SHUT_WR)
+        return take(pool)
+
+    sockets, take = [], Pool.take
+    world = await behind(handle, upstreamKeepAliveMs=600_000)
+    await ask(world)
+    monkeypatch.setattr(Pool, "take", just_too_late)
+    assert ((await ask(world, b"POST")).status, len(sockets)) == (200, 2)
 
 
 @pytest.mark.parametrize(
