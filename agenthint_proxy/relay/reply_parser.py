@@ -11,7 +11,7 @@ from agenthint_proxy.net.failures import Failure
 from agenthint_proxy.relay.headers import decode_headers, options_in
 
 _NAME = re.compile(rb"[-!#$%&'*+.^_`|~0-9A-Za-z]+ *")
-_CODINGS = (set(), {"chunked"}, {"identity"})
+_CODINGS: tuple[set[str], ...] = (set(), {"chunked"}, {"identity"})
 
 
 class _Stop(Exception):
