@@ -22,7 +22,7 @@ from agenthint_proxy.cli.process import raise_file_limit
 from benchmarks import rig
 from benchmarks.processes import PROXY, isolate
 from benchmarks.rig import OURS, print_table
-from benchmarks.traffic import Conversation
+from benchmarks.traffic import Conversation, Rollout
 
 DEADLINE_S = 8  # for one workload, so that a slow peer cannot hold up the run
 STEPS_220_KB, STEPS_2_MB = 50, 560
@@ -142,6 +142,11 @@ async def shapes(http, upstream, rounds):
             for name, shape in SHAPES.items():
                 costs[name].append(await agent_traffic(http, plain, **shape))
             costs["TLS upstream"].append(await agent_traffic(http, secure))
+            costs["a new TLS connection each call"].append(await agent_traffic(http, secure, hangs_up=True))
+            for name, is_fresh in (("follow-up", False), ("first sight", True)):
+                rollouts = [Rollout(), Rollout()]
+                cost = await cpu_per_call(http, plain, rollouts, 20, Rollout if is_fresh else None)
+                costs[f"100,000 token ids, {name}"].append(cost)
     base = median(costs["Chat Completions"])
     rows = [[name, median(runs), median(runs) / base] for name, runs in costs.items()]
     print_table("Shapes of agent traffic", ["shape", "CPU ms", "ratio"], rows)
@@ -182,24 +187,26 @@ async def scale(http, upstream, rounds):
     print_table("Scale", ["work", "figure"], rows)
 
 
-async def control_times(http, proxy):
-    async def timed(action, count):
-        times = []
-        for _ in range(count):
-            began = time.perf_counter()
-            await action()
-            times.append(1000 * (time.perf_counter() - began))
-        return median(times)
+async def timed(action, count):
+    times = []
+    for _ in range(count):
+        began = time.perf_counter()
+        await action()
+        times.append(1000 * (time.perf_counter() - began))
+    return median(times)
 
+
+def run(*argv, env=None):
+    return asyncio.to_thread(subprocess.run, argv, env=env, check=True, capture_output=True)
+
+
+async def control_times(http, proxy):
     async def ask(path, body=None):
         async with http.request(
             "POST" if body else "GET", f"{proxy.url}/agenthint{path}", json=body
         ) as response:
             response.raise_for_status()
             await response.read()
-
-    def run(*argv):
-        return asyncio.to_thread(subprocess.run, argv, check=True, capture_output=True)
 
     event = {"event": "session_start", "session_id": "timed"}
     hook = {"hook_event_name": "PostToolUse", "session_id": "timed", "tool_response": "x" * 100_000}
@@ -260,7 +267,14 @@ async def streams(http, upstream, rounds):
     print_table("Many streams, and one large request", headings, rows)
 
 
-PARTS = {part.__name__: part for part in (peers, shapes, scale, streams)}
+async def start(http, upstream, rounds):
+    with tempfile.TemporaryDirectory() as home:
+        argv, env = [*PROXY, "run", "--upstream", f"{upstream}/v1", "--", "true"], {"HOME": home}
+        taken = await timed(lambda: run(*argv, env=env), 3 * rounds)
+    print_table("Start", ["work", "figure"], [["`run -- true`, from start to exit, ms", taken]])
+
+
+PARTS = {part.__name__: part for part in (peers, shapes, scale, streams, start)}
 
 
 async def measure(parts, rounds):

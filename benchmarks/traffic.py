@@ -60,6 +60,10 @@ async def answer(request):
     body = await request.content.read()
     if request.method != "POST":  # a router's health check
         return web.json_response({"data": [{"id": "mock"}]})
+    if request.path == Rollout.PATH:
+        choice = {"text": "word", "token_ids": Rollout.REPLY, "finish_reason": "stop"}
+        hint = {"X-Hint": request.headers.get("X-Agent-Hint", "")}
+        return web.json_response({"choices": [choice]}, headers=hint)
     text = zstd.decompress(body) if "Content-Encoding" in request.headers else body
     start = text.rfind(b"[[") + 2
     events, gap_ms, call_id = text[start : text.index(b"]]", start)].decode().split()
@@ -71,6 +75,8 @@ async def answer(request):
     if events == "0":
         return web.json_response(wire.whole_reply(api, said(0, call_id)), headers=echo)
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream", **echo})
+    if "X-Hang-Up" in request.headers:
+        response.force_close()
     await response.prepare(request)
     for number, chunk in enumerate(reply_events(api, int(events), call_id)):
         if number == 3 and fault in ("cut", "hang"):
@@ -102,6 +108,8 @@ class Conversation:
     spaced: bool = False
     messages_last: bool = False
     compressed: bool = False
+    hangs_up: bool = False
+    """The provider closes the connection after each streamed reply."""
     system_size: int = 8000
     intact: bool = True
     ids: set = field(default_factory=set)
@@ -149,6 +157,7 @@ class Conversation:
         body, call_id = self.body(), self._call_id
         headers = {"Content-Type": "application/json", "Authorization": f"Bearer {KEY}", "X-Fault": fault}
         headers |= {"Content-Encoding": "zstd"} if self.compressed else {}
+        headers |= {"X-Hang-Up": "1"} if self.hangs_up else {}
         arrivals, received = [time.perf_counter()], bytearray()
         async with http.post(url + wire.PATHS[self.api], data=body, headers=headers) as response:
             response.raise_for_status()
@@ -166,6 +175,29 @@ class Conversation:
             self.ids.add(decode(hint)["session"]["session_id"])
         self._extend(said(self.events, call_id))
         return arrivals
+
+
+class Rollout:
+    """A prompt of 100,000 token ids, which gains the reply and a tool's output at each call."""
+
+    PATH, REPLY = "/v1/completions", tuple(range(1000, 1200))
+    intact = True
+
+    def __init__(self):
+        self.ids, self._tokens = set(), []
+        self._extend(100_000)
+
+    def _extend(self, count):
+        self._tokens.append(", ".join(map(str, CHANCE.choices(range(150_000), k=count))))
+
+    async def turn(self, http, url):
+        body = f'{{"model": "mock", "prompt": [{", ".join(self._tokens)}], "return_token_ids": true}}'
+        async with http.post(url + self.PATH, data=body.encode()) as response:
+            response.raise_for_status()
+            await response.read()
+        self.ids.add(decode(response.headers["X-Hint"])["session"]["session_id"])
+        self._tokens.append(", ".join(map(str, self.REPLY)))
+        self._extend(300)
 
 
 async def serve(port, certificate=None):
