@@ -167,6 +167,8 @@ def _canonical(arguments: str) -> str:
     if len(arguments) > MAX_COMPARED_CHARACTERS:
         return arguments
     try:
-        return orjson.dumps(orjson.loads(arguments) or {}, option=orjson.OPT_SORT_KEYS).decode()
+        value = orjson.loads(arguments)
+        pace()
+        return orjson.dumps(value or {}, option=orjson.OPT_SORT_KEYS).decode()
     except (orjson.JSONDecodeError, orjson.JSONEncodeError):
         return arguments.strip() or "{}"

@@ -30,7 +30,8 @@ REMEMBERED_MESSAGES = 2048
 
 FaultHandler = Callable[[Exception], None]
 
-_NOTHING = (b"null", b'""', b"[]", b"{}", b"false")
+_NOTHING = frozenset((b"null", b'""', b"[]", b"{}", b"false"))
+_KINDS = {SYSTEM: INSTRUCTS} | {bytes([kind]): BY_MODEL for kind in FROM_MODEL}
 _TTL = re.compile(rb'"([1-9][0-9]{0,4})([smh])"')
 _SECONDS = {b"s": 1, b"m": 60, b"h": 3600}
 _values = attrgetter("input", "thinking", "signature", "is_error", "tool_name")
@@ -66,7 +67,7 @@ def value(raw: Raw) -> bytes | None:
 
 
 def values(members: Iterable[Raw]) -> list[Any]:
-    return [digest for raw in members if raw and (digest := value(raw))]
+    return list(filter(None, map(value, filter(None, members))))
 
 
 def _attached(raw: Raw) -> bytes | None:
@@ -138,9 +139,7 @@ def _kind(pieces: list[Piece]) -> bytes:
     for kind, text in pieces:
         if kind in (HUMAN, TEXT) and "summary" in text[:SUMMARY_LABEL].lower():
             return SUMMARISES
-    if not pieces:
-        return OTHER
-    return INSTRUCTS if pieces[0][0] == SYSTEM else BY_MODEL if pieces[0][0] in FROM_MODEL else OTHER
+    return _KINDS.get(pieces[0][0], OTHER) if pieces else OTHER
 
 
 def lifetime(markers: Iterable[Raw | bytes]) -> int:

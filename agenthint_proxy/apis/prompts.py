@@ -108,10 +108,9 @@ def _parse(
         parsed += pieces
         if exactly:
             digest, lifetime = exactly.of(raw, message, pieces)
-            digests, shortest = (
-                digests + digest,
-                exact.shortest([lifetime, shortest]) if lifetime else shortest,
-            )
+            digests += digest
+            if lifetime:
+                shortest = exact.shortest([lifetime, shortest])
     pace()
     digested = _without_system(parsed, opening) if 0 in counts else parsed
     return parsed, Digested(history_of(digested), array("I", counts).tobytes(), False, digests, shortest)

@@ -18,13 +18,16 @@ class Recent(Generic[Value]):
         self._old: dict[Hashable, tuple[Value, int]] = {}
 
     def get(self, key: Hashable) -> Value | None:
-        entry = self._young.get(key)
-        if entry is None and (entry := self._old.pop(key, None)):
+        if entry := self._young.get(key):
+            return entry[0]
+        if entry := self._old.pop(key, None):
             self.put(key, *entry)
-        return entry[0] if entry else None
+            return entry[0]
+        return None
 
     def put(self, key: Hashable, value: Value, size: int = 1) -> None:
-        self.drop(key)
+        if key in self._young or key in self._old:
+            self.drop(key)
         if self._room <= 0:
             self._old, self._young, self._room = self._young, {}, self._capacity
         self._young[key] = value, size

@@ -57,7 +57,7 @@ class ReplyReader:
             self._inflate()
             return True
         self._pending += chunk
-        return len(self._pending) > self._batch or self._last_event in chunk
+        return len(self._pending) > self._batch or chunk.find(self._last_event) >= 0  # `in` is slower
 
     def may_close(self, chunk: bytes) -> bool:
         return self.is_stream and (self._inflater is not None or self._last_event in chunk or not self._batch)

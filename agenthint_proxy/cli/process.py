@@ -23,6 +23,7 @@ Result = TypeVar("Result")
 
 def run(main: Coroutine[Any, Any, Result], log: Log) -> Result:
     _tune_allocator()
+    gc.freeze()  # what exists by now is nearly all code, and would only lengthen every full collection
     gc.set_threshold(YOUNG_OBJECTS)
     try:
         from uvloop import new_event_loop

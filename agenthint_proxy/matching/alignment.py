@@ -9,6 +9,7 @@ import enum
 import re
 from bisect import bisect_left
 from collections import Counter
+from itertools import compress
 
 from msgspec import Struct
 
@@ -99,15 +100,13 @@ def align(session: Session, new: bytes) -> Alignment:
     present = list(map(take, rest))
     returned = returned or list(filter(take, digests_in(reply)))
 
-    offsets = range(start, len(old), DIGEST_SIZE)
-    solid = [found for at, found in zip(offsets, present, strict=True) if _is_solid(old, at, from_model)]
-    kept = [digest for digest, found in zip(rest, present, strict=True) if found] + returned
+    sent = set(digests_in(from_model)) if rest else set()
+    solid = list(compress(present, _which_are_solid(rest, old[:start][-DIGEST_SIZE:], sent)))
+    kept = [*compress(rest, present), *returned]
     kinds = kinds_of(old[:start] + b"".join(kept))
     unique_ids = kinds_of(old[:start]).count(UNIQUE_CALL) + len({d for d in kept if d[:1] == UNIQUE_CALL})
 
-    restores_calls = bool(rest and returned) and any(
-        digest[:1] == UNIQUE_CALL and digest in from_model and digest not in old + reply for digest in +spare
-    )
+    restores_calls = bool(rest and returned) and _restores_calls(old + reply, sent, spare)
     if restores_calls:
         relation = Relation.REWRITES
     elif _takes_another_reply(old + reply, common, from_model, new):
@@ -120,12 +119,19 @@ def align(session: Session, new: bytes) -> Alignment:
     )
 
 
-def _is_solid(history: bytes, at: int, from_model: bytes) -> bool:
-    digest = history[at : at + DIGEST_SIZE]
-    if digest[0] not in HUMAN + MEDIA:
-        return digest[:1] != TEXT or digest in from_model
-    before, after = history[max(0, at - DIGEST_SIZE) : at], history[at + DIGEST_SIZE : at + 2 * DIGEST_SIZE]
-    return bool(before and after) and before in from_model and after in from_model
+def _which_are_solid(digests: list[bytes], preceding: bytes, sent: set[bytes]) -> list[bool]:
+    """`preceding` is the digest before the first of them, if there is one."""
+    was_sent = [digest in sent for digest in (preceding, *digests, b"")]
+    from_user, text = HUMAN + MEDIA, TEXT[0]
+    return [
+        was_sent[at] and was_sent[at + 2] if digest[0] in from_user else digest[0] != text or was_sent[at + 1]
+        for at, digest in enumerate(digests)
+    ]
+
+
+def _restores_calls(known: bytes, sent: set[bytes], spare: Counter[bytes]) -> bool:
+    calls = {digest for digest in sent.intersection(spare) if digest[:1] == UNIQUE_CALL and spare[digest] > 0}
+    return bool(calls) and not calls.issubset(digests_in(known))
 
 
 def _relation(call: Call, new: bytes, common: int, solid: list[bool], reply_returned: bool) -> Relation:

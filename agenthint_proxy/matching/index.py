@@ -1,7 +1,7 @@
 """Finds the sessions that a request may belong to, by key and never by a scan."""
 
 from collections.abc import Callable, Collection
-from itertools import islice
+from itertools import filterfalse, islice
 from typing import Protocol
 
 from agenthint_proxy.matching.keys import Key, keys_of
@@ -60,14 +60,17 @@ class Index:
         self._by_id = by_id
         self._entries: dict[Key, str | _Crowd] = {}  # nearly every key has one session
         self._filed: dict[str, tuple[Instructions, tuple[Key, ...]]] = {}
+        self._unfiled: Session | None = None
 
     def __len__(self) -> int:
+        self.catch_up()
         return len(self._entries)
 
     def by_id(self, session_id: str) -> Session | None:
         return self._by_id(session_id)
 
     def by_keys(self, keys: Collection[Key], instructions: Instructions) -> dict[Key, list[Session]]:
+        self.catch_up()
         found = {}
         for key in filter(self._entries.__contains__, keys):
             entry = self._entries[key]
@@ -78,18 +81,29 @@ class Index:
     def follow(self, old: Session | None, new: Session | None) -> None:
         if old and new and old.call is new.call and old.fingerprints is new.fingerprints:
             return
-        session = new or old
-        assert session is not None
+        self.catch_up()
+        if new and new.call and new.call.is_open:
+            self._unfiled = new  # its request is waiting to be sent
+        elif session := new or old:
+            self._file(session.id, new)
+
+    def catch_up(self) -> None:
+        """File the session that was placed last. Any lookup does so first, unless it is done by then."""
+        if session := self._unfiled:
+            self._unfiled = None
+            self._file(session.id, session)
+
+    def _file(self, session_id: str, new: Session | None) -> None:
         keys = keys_of(new) if new else set()
         instructions = (new.call.system, new.call.tools) if new and new.call else (0, 0)
-        old_instructions, old_keys = self._filed.pop(session.id, (instructions, ()))
+        old_instructions, old_keys = self._filed.pop(session_id, (instructions, ()))
         kept = keys.intersection(old_keys) if instructions == old_instructions else set()
-        for key in set(old_keys) - kept:
-            self._remove(key, session.id, old_instructions)
+        for key in filterfalse(kept.__contains__, old_keys):
+            self._remove(key, session_id, old_instructions)
         for key in keys - kept:
-            self._add(key, session.id, instructions)
+            self._add(key, session_id, instructions)
         if keys:
-            self._filed[session.id] = instructions, tuple(keys)
+            self._filed[session_id] = instructions, tuple(keys)
 
     def _add(self, key: Key, session_id: str, instructions: Instructions) -> None:
         entry = self._entries.setdefault(key, session_id)

@@ -72,6 +72,10 @@ class CallObservation:
         if not (self._is_sent or self._ended):
             self._is_sent = True
             self._start_reading("")  # few replies are compressed
+            try:
+                self._shared.tracker.sessions.index.catch_up()
+            except Exception as error:
+                self._shared.log.fault("session_lookup", error)
 
     def reply_started(self, status: int, headers: Headers) -> Hold | None:
         self.request_sent()

@@ -40,18 +40,20 @@ class Change:
 
     def set_call(self, **members: Any) -> None:
         assert self.session.call is not None
-        self.set(call=replace(self.session.call, **members))
+        self.session = replace(self.session, call=replace(self.session.call, **members))
 
     def add_upstream(self, name: str) -> None:
         if name not in self.session.upstreams:
             self.set(upstreams=(*self.session.upstreams, name))
 
     def signal_turn(self, signal: TurnSignal) -> None:
-        self.set(turn=TURNS[signal].get(self.session.turn, self.session.turn))
+        if self.session.turn in TURNS[signal]:
+            self.set(turn=TURNS[signal][self.session.turn])
 
     def signal_compaction(self, signal: CompactionSignal) -> bool:
         """Whether that changed anything."""
         before = self.session.compaction
         after, rise = COMPACTIONS[signal].get(before, (before, STAYS))
-        self.set(compaction=after, epoch=self.session.epoch + rise)
+        if rise or after is not before:
+            self.set(compaction=after, epoch=self.session.epoch + rise)
         return after is not before

@@ -31,13 +31,13 @@ _COMMON_WORDS = (
     b'"prediction":{"latency_ms":,"output_tokens":,"interval_ms":,"next_action":{"state":"tool",'
     b'"tools":[{"name":"bash","expected_duration_s":}],"prob":0.}}}'
 )
-_DICTIONARY = zstd.ZstdDict(_COMMON_WORDS, is_raw=True)
+_DICTIONARY = zstd.ZstdDict(_COMMON_WORDS, is_raw=True).as_digested_dict
 _QUICK_AND_CHECKED: dict[int, int] = {
     zstd.CompressionParameter.compression_level: -1,
     zstd.CompressionParameter.checksum_flag: 1,
 }
 
-_compress = zstd.ZstdCompressor(options=_QUICK_AND_CHECKED, zstd_dict=_DICTIONARY.as_digested_dict).compress
+_compress = zstd.ZstdCompressor(options=_QUICK_AND_CHECKED, zstd_dict=_DICTIONARY).compress
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(tuple[CallRecord, bytes]).decode
 
