@@ -2,13 +2,24 @@
 // tools, prompts and compaction. The proxy is at AGENTHINT_URL. If it is down, nothing happens.
 
 const PROXY = (process.env.AGENTHINT_URL || "http://127.0.0.1:8787").replace(/\/+$/, "");
-const TOKEN = process.env.AGENTHINT_CONTROL_TOKEN;
+const TOKEN = process.env.AGENTHINT_CONTROL_TOKEN?.trim();
+const TENANT = process.env.AGENTHINT_TENANT?.trim();
+// A header's value is given as bytes, so that it arrives as UTF-8, as it does from the other hooks.
+const bytes = (text) => Buffer.from(text).toString("latin1");
+const HEADERS = {
+  "content-type": "application/json",
+  ...(TOKEN && { authorization: bytes(`Bearer ${TOKEN}`) }),
+  ...(TENANT && { "x-agent-tenant": bytes(TENANT) }),
+};
+// `run` loads this file, and the user may have installed a copy. Only the first of them reports.
+const IS_FIRST = (globalThis[Symbol.for("agenthint-proxy.plugin")] ??= import.meta.url) === import.meta.url;
 const PATIENCE_MS = 200;
 const MAX_PENDING = 64;
 // After a reload, a fork or a switch to another session, this one's history is still of use.
 const FINAL_REASONS = ["quit", "new"];
 
 export default function agenthintProxy(pi) {
+  if (!IS_FIRST) return;
   let queue = Promise.resolve();
   let pending = 0;
   let summarising = false;
@@ -19,7 +30,7 @@ export default function agenthintProxy(pi) {
     pending += 1;
     const request = {
       method: "POST",
-      headers: { "content-type": "application/json", ...(TOKEN && { authorization: `Bearer ${TOKEN}` }) },
+      headers: HEADERS,
       body: JSON.stringify({ event, session_id: ctx.sessionManager.getSessionId(), ...members }),
     };
     queue = queue

@@ -11,7 +11,15 @@ from urllib.parse import urlsplit
 import click
 
 from agenthint_proxy.cli import running
-from agenthint_proxy.config.environment import CONTROL_URL, DEFAULT_PORT, control_token, reachable, variable
+from agenthint_proxy.config.environment import (
+    CONTROL_URL,
+    DEFAULT_PORT,
+    TENANT,
+    TENANT_HEADER,
+    control_token,
+    reachable,
+    variable,
+)
 
 TIMEOUT_S = 2
 
@@ -54,6 +62,8 @@ def ask(origin: str, path: str, body: object = None) -> Any:
     headers = {"Content-Type": b"application/json"}
     if token := control_token():
         headers["Authorization"] = os.fsencode(f"Bearer {token}")
+    if tenant := os.environ.get(TENANT, "").strip():
+        headers[TENANT_HEADER] = os.fsencode(tenant)
     shown = re.sub(r"//[^/]*@|[?#].*", lambda part: "//" if part[0][0] == "/" else "", origin)
     try:
         url = urlsplit(origin)

@@ -89,12 +89,8 @@ def load_settings(config: str | None, **options: Any) -> loading.Settings:
         return read_settings(config, **options)
 
 
-def read_settings(
-    config: str | None, upstream: tuple[str, ...] = (), default_upstream: str | None = None, **flags: object
-) -> loading.Settings:
+def read_settings(config: str | None, upstream: tuple[str, ...] = (), **flags: object) -> loading.Settings:
     """Raises ConfigError."""
     flags |= _upstream_keys(upstream)
     keys = {"state_dir": "stateDir", "state_url": "stateUrl", "log_level": "logLevel"}
-    return loading.load(
-        config, {keys.get(name, name): value for name, value in flags.items()}, default_upstream
-    )
+    return loading.load(config, {keys.get(name, name): value for name, value in flags.items()})

@@ -7,10 +7,11 @@ from typing import Any
 
 import click
 
-from agenthint_proxy.agents import agent_started_by
-from agenthint_proxy.agents.base import Command
+from agenthint_proxy.agents import agent_started_by, sdk
+from agenthint_proxy.agents.base import CannotConnect, Command
+from agenthint_proxy.agents.connection import ANTHROPIC, APIS, OPENAI, Connection, Upstream
 from agenthint_proxy.app import Proxy
-from agenthint_proxy.cli import Problem, process, redirect, running
+from agenthint_proxy.cli import Problem, connecting, process, running
 from agenthint_proxy.cli.child import Child
 from agenthint_proxy.cli.options import exit_on_config_error, load_settings, proxy_options
 from agenthint_proxy.cli.wording import counted, inert
@@ -18,69 +19,76 @@ from agenthint_proxy.config.loading import Settings
 from agenthint_proxy.telemetry.logs import Log
 from agenthint_proxy.telemetry.report import Document
 
+API_CHOICES = {"openai": (OPENAI,), "anthropic": (ANTHROPIC,), "both": APIS}
+
 
 @click.command(
     context_settings={"allow_interspersed_args": False},
     epilog="""\b
 Examples:
-  agenthint-proxy run --upstream http://localhost:8000/v1 -- python my_agent.py
-  OPENAI_BASE_URL=http://localhost:8000/v1 agenthint-proxy run -- qwen
-  agenthint-proxy run --upstream https://api.anthropic.com -- claude""",
+  agenthint-proxy run -- claude
+  agenthint-proxy run --upstream http://localhost:8000/v1 --model qwen3-coder -- pi
+  agenthint-proxy run --upstream http://localhost:8000/v1 -- python my_agent.py""",
 )
 @proxy_options
-@click.option("--api", type=click.Choice(list(redirect.CHOICES)), help="Whose base-URL variable to set.")
+@click.option("--model", metavar="NAME", help="The model that a coding agent is to use.")
+@click.option("--api", type=click.Choice(list(API_CHOICES)), help="Whose base-URL variable to set.")
 @click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
-def command(words: tuple[str, ...], api: str | None, **options: Any) -> None:
+def command(words: tuple[str, ...], model: str | None, api: str | None, **options: Any) -> None:
     """Run COMMAND through a proxy of its own, and end with its exit code.
 
-    With no upstream named, it is taken from OPENAI_BASE_URL or ANTHROPIC_BASE_URL. Only the
-    variable that belongs to the upstream is pointed at the proxy.
+    pi, codex, opencode, claude and qwen are connected with hooks, and none of their files is changed.
+    With no upstream given, they keep the providers that they have.
+
+    Any other command gets OPENAI_BASE_URL or ANTHROPIC_BASE_URL, whichever belongs to the upstream.
+    With no upstream given, it is taken from those variables.
     """
     options["port"] = options["port"] or 0
-    variables = {**os.environ, **agent_started_by(words[0]).own_variables(Command(words[1:], os.environ))}
-    settings = load_settings(**options, default_upstream=redirect.upstream_from(variables, words[0], api))
-    upstream = settings.config.upstream
-    if upstream is None:
-        raise Problem("no upstream: give --upstream URL, or set OPENAI_BASE_URL or ANTHROPIC_BASE_URL")
-    providers = redirect.providers_of(upstream, variables, words[0], api)
-
+    settings = load_settings(**options)
+    asked = Command(words[1:], os.environ, model, API_CHOICES.get(api or "", ()))
     # The terminal is the command's, so nothing is logged unless that is asked for.
     log = Log(settings.config.log_level, sys.stderr if options["log_level"] else None)
     with contextlib.closing(log), exit_on_config_error(), tempfile.TemporaryDirectory() as folder:
-        code = process.run(_run(settings, log, words, providers, Path(folder)), log)
+        try:
+            upstreams = connecting.upstreams_for(agent_started_by(words[0]), asked, settings.config)
+            settings = connecting.serving(settings, upstreams)
+            code = process.run(_run(settings, log, words[0], asked, upstreams, Path(folder)), log)
+        except CannotConnect as reason:
+            raise Problem(f"cannot connect {inert(Path(words[0]).name)}: {inert(str(reason))}") from None
     sys.exit(code)
 
 
 async def _run(
-    settings: Settings, log: Log, words: tuple[str, ...], providers: list[redirect.Provider], folder: Path
+    settings: Settings, log: Log, program: str, asked: Command, upstreams: tuple[Upstream, ...], folder: Path
 ) -> int:
-    proxy = Proxy(settings, log)
+    agent, proxy = agent_started_by(program), Proxy(settings, log)
     async with proxy.serving(), contextlib.AsyncExitStack() as stack:
         stack.enter_context(running.listed("run", proxy.url, settings.state_dir))
-        environment = redirect.child_environment(
-            os.environ, providers, proxy.config.upstream or "", proxy.url
-        )
-        connected = agent_started_by(words[0]).connect(Command(words[1:], environment), proxy.url, folder)
+        overlay = (agent.connect or sdk.connect)(asked, Connection(proxy.url, upstreams), folder)
+        for notice in overlay.notices:
+            _say(inert(f"{Path(program).name}: {notice}"))
+        environment = connecting.child_environment({**os.environ, **overlay.variables}, proxy.url)
         try:
-            child = Child((words[0], *connected.arguments), connected.environment)
+            child = Child((program, *overlay.arguments), environment)
         except OSError as error:
-            _say(f"cannot run {words[0]!r}: {error.strerror}")
+            _say(f"cannot run {program!r}: {error.strerror}")
             return 127 if isinstance(error, FileNotFoundError) else 126
         process.raise_file_limit()  # only now, so that the command keeps the limit it was given
         code = await child.exit_code()
         sessions = await proxy.end_sessions()
         report = await proxy.calls.own_report()
-    _summarise(proxy, await proxy.status.overview(limit=0), sessions, report, providers)
+    variables = [] if agent.connect else list(overlay.variables)
+    _summarise(proxy, await proxy.status.overview(limit=0), sessions, report, variables)
     return code
 
 
 def _summarise(
-    proxy: Proxy, status: Document, sessions: int, report: Document | None, providers: list[redirect.Provider]
+    proxy: Proxy, status: Document, sessions: int, report: Document | None, variables: list[str]
 ) -> None:
     counters = proxy.counters
     if not counters.calls and not counters.skips and not counters.relay_errors:
-        names = " or ".join(provider.variables[0] for provider in providers)
-        _say(f"no model call came through. If the command does not read {names}, see `agenthint-proxy setup`")
+        advice = f". If the command does not read {' or '.join(variables)}, see `agenthint-proxy setup`"
+        _say(f"no model call came through{advice if variables else ''}")
         return
     share = status["tokens"]["cached_share"]
     _say(

@@ -1,12 +1,17 @@
+import contextlib
 import dataclasses
 import json
 import shlex
+from typing import Any
 
 import click
 
 from agenthint_proxy.agents import AGENTS, BY_NAME
+from agenthint_proxy.agents.connection import Connection, Upstream
 from agenthint_proxy.cli import Problem
-from agenthint_proxy.cli.client import address_options, proxy_url
+from agenthint_proxy.cli.client import address_options, ask, proxy_url
+from agenthint_proxy.cli.options import config_option, load_settings
+from agenthint_proxy.facts.request import UNNAMED_UPSTREAM
 
 NAMES = [agent.program or agent.name for agent in AGENTS if agent.recipe]
 
@@ -23,9 +28,17 @@ Examples:
 @click.option("--model", default="YOUR-MODEL", metavar="NAME", help="The model to name in the configuration.")
 @click.option("--json", "as_json", is_flag=True, help="Print the variables and files as one JSON object.")
 @click.option("--plugin", is_flag=True, help="Print the plug-in's source, for an agent in another container.")
+@click.option("--upstream", metavar="[NAME=]URL", multiple=True, help="As for serve, if that is not running.")
+@config_option
 @address_options
 def command(
-    agent: str | None, model: str, as_json: bool, plugin: bool, url: str | None, port: int | None
+    agent: str | None,
+    model: str,
+    as_json: bool,
+    plugin: bool,
+    url: str | None,
+    port: int | None,
+    **options: Any,
 ) -> None:
     """Print the configuration that connects AGENT. No file is edited."""
     if agent is None:
@@ -44,7 +57,8 @@ def command(
         click.echo(known.plugin.read_text("utf-8"), nl=False)
         return
 
-    recipe = known.recipe(proxy_url(url, port), model)
+    origin = proxy_url(url, port)
+    recipe = known.recipe(Connection(origin, _upstreams(origin, options)), model)
     if as_json:
         click.echo(json.dumps(dataclasses.asdict(recipe), indent=2))
         return
@@ -52,3 +66,13 @@ def command(
     parts = ["\n".join(["# In the agent's shell:", *exports])] if exports else []
     parts += [f"# Add to {path}:\n{text}" for path, text in recipe.files.items()]
     click.echo("\n\n".join([*parts, f"# {recipe.note}"]))
+
+
+def _upstreams(origin: str, options: dict[str, Any]) -> tuple[Upstream, ...]:
+    """As given, else the running proxy's, else those that `serve` would have."""
+    if not any(options.values()):
+        with contextlib.suppress(click.ClickException, KeyError):
+            return tuple(Upstream(each["name"], each["url"]) for each in ask(origin, "?limit=0")["upstreams"])
+    configs = load_settings(**options).config.by_upstream()
+    upstreams = tuple(Upstream(name, config.upstream or "") for name, config in configs.items())
+    return upstreams or (Upstream(UNNAMED_UPSTREAM, ""),)

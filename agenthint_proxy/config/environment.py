@@ -6,6 +6,7 @@ from pathlib import Path
 DEFAULT_PORT = 8787
 CONTROL_URL = "AGENTHINT_URL"
 CONTROL_TOKEN = "AGENTHINT_CONTROL_TOKEN"
+TENANT, TENANT_HEADER = "AGENTHINT_TENANT", "X-Agent-Tenant"
 
 
 def control_token() -> str:

@@ -45,9 +45,7 @@ class Settings:
         return default_state_dir()
 
 
-def load(
-    path: str | None = None, flags: Mapping[str, object] | None = None, default_upstream: str | None = None
-) -> Settings:
+def load(path: str | None = None, flags: Mapping[str, object] | None = None) -> Settings:
     """Raises ConfigError for a bad flag, variable or file.
 
     A bad file is never set aside, because it says where prompts go and how long sessions are kept.
@@ -56,8 +54,6 @@ def load(
         raise ConfigError("--config: the file's name is empty")
     path = path or variable("AGENTHINT_CONFIG")
     values = merged(from_file(path) if path else {}, _from_flags_and_variables(flags or {}))
-    if values.get("upstream") is None:
-        values["upstream"] = default_upstream
     return Settings(validate(values), path or "defaults")
 
 

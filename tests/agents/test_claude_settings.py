@@ -69,9 +69,9 @@ async def test_the_users_own_settings_option_stays_in_force_and_out_of_sight(cla
     assert not (tmp_path / arguments[1]).exists()
 
 
-async def test_the_settings_option_is_left_alone_when_nothing_overrides_the_url(
-    claude, provider, monkeypatch
-):
+async def test_the_users_own_hooks_come_before_ours(claude, provider, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_BASE_URL", provider.url)
-    arguments, _ = await claude("--settings", '{"model": "m"}')
-    assert (arguments, provider.received[0].counters) == (["--settings", '{"model": "m"}'], (1, 0))
+    own = {"hooks": [{"type": "command", "command": "say done"}]}
+    _, settings = await claude("--settings", json.dumps({"model": "m", "hooks": {"Stop": [own]}}))
+    first, ours = settings["hooks"]["Stop"]
+    assert (settings["model"], first, "/agenthint/hooks/" in str(ours)) == ("m", own, True)

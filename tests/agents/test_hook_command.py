@@ -13,19 +13,23 @@ import pytest
 from tests.support.world import run_command, until
 
 SHELLS = [shell for shell in ("sh", "bash", "zsh", "mksh") if shutil.which(shell)]
+UPSTREAM = ("--upstream", "http://h")  # or it would ask the server at the URL
 PAYLOAD = b'{"hook_event_name": "Stop", "session_id": "s"}'
 ODD_TOKEN = """s3cret $(touch made) `touch made` "a' \\n %s; é END"""
 
 
 async def hook_command(url):
-    recipe = json.loads((await run_command("setup", "qwen-code", "--json", "--url", url)).stdout)
+    recipe = json.loads((await run_command("setup", "qwen-code", "--json", "--url", url, *UPSTREAM)).stdout)
     return json.loads(recipe["files"]["~/.qwen/settings.json"])["hooks"]["Stop"][0]["hooks"][0]["command"]
 
 
 @pytest.mark.parametrize("shell", SHELLS)
 @pytest.mark.parametrize("token", [None, ODD_TOKEN, "s3cret\n"])
-async def test_the_token_is_sent_as_text_and_is_in_no_processs_arguments(shell, token, provider, tmp_path):
-    arguments = []
+@pytest.mark.parametrize("tenant", [None, "s3cret `team` $1"])
+async def test_secrets_are_sent_as_text_and_are_in_no_processs_arguments(
+    shell, token, tenant, provider, tmp_path
+):
+    arguments, secrets = [], {"AGENTHINT_CONTROL_TOKEN": token, "AGENTHINT_TENANT": tenant}
 
     async def look_at_processes(request):
         arguments.extend(" ".join(each.cmdline()) for each in psutil.Process().children(recursive=True))
@@ -36,7 +40,7 @@ async def test_the_token_is_sent_as_text_and_is_in_no_processs_arguments(shell, 
     done = await asyncio.to_thread(
         subprocess.run,
         [shell, "-c", await hook_command(provider.url)],
-        env=os.environ | ({"AGENTHINT_CONTROL_TOKEN": token} if token else {}),
+        env=os.environ | {name: value for name, value in secrets.items() if value},
         input=PAYLOAD,
         capture_output=True,
         cwd=tmp_path,
@@ -46,8 +50,14 @@ async def test_the_token_is_sent_as_text_and_is_in_no_processs_arguments(shell, 
     assert [each for each in arguments if "s3cret" in each] == []
     assert (received.target, received.body) == ("/agenthint/hooks/qwen-code", PAYLOAD)
     assert received.headers.get("Authorization") == (token and f"Bearer {token.strip()}")
+    assert received.headers.get("X-Agent-Tenant") == tenant
     assert (done.returncode, done.stdout, done.stderr, list(tmp_path.iterdir())) == (0, b"", b"", [])
 
 
 async def test_no_variable_has_a_form_that_an_agent_fills_in_when_it_loads_its_settings():
     assert re.findall(r"\$\w+|\$\{\w+\}", await hook_command("http://127.0.0.1:8787")) == []
+
+
+async def test_the_event_command_sends_the_tenant_too(provider):
+    await run_command("event", "turn_end", "--url", provider.url, env={"AGENTHINT_TENANT": "équipe\n"})
+    assert provider.received[0].headers["X-Agent-Tenant"] == "équipe"
