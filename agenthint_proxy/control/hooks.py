@@ -11,6 +11,7 @@ from agenthint_proxy.apis.errors import Unreadable
 from agenthint_proxy.apis.pacing import Worker
 from agenthint_proxy.control.tenants import Sender, scope
 from agenthint_proxy.facts.event import Event
+from agenthint_proxy.facts.tenants import Tenant
 from agenthint_proxy.net.refusal import Refusal
 from agenthint_proxy.observe.tracker import Tracker
 from agenthint_proxy.sessions.lifecycle import State
@@ -43,7 +44,22 @@ class Hooks:
         known = not agent.hooks_name_the_session and await self._tracker.sessions.find(event.session_id or "")
         if not known:
             event.session_id, event.hook_id = None, event.session_id
-        await self._tracker.declare(event, tenant, amend)
+        found = await self._tracker.declare(event, tenant, amend)
+        # Qwen Code asks for an approval before any hook has named the tool call, or so the session.
+        is_unplaced = not found and not agent.hooks_name_the_session and event.name == "human_wait_start"
+        if is_unplaced and (call_id := self._only_open_call(event.tool, tenant)):
+            await self._tracker.declare(replace(event, call_id=call_id), tenant, amend)
+
+    def _only_open_call(self, tool_name: str | None, tenant: Tenant) -> str | None:
+        """Of that tool, if just one session has any. A replica sees too few sessions to know that."""
+        registry = self._tracker.registry
+        calls = {
+            session.id: tool.call_id
+            for session in (() if registry.holds_copies else registry.live.values())
+            for tool in session.status.tools
+            if tool.name == tool_name and session.tenant == tenant
+        }
+        return calls.popitem()[1] if len(calls) == 1 else None
 
 
 def _meaning(agent: Agent, event: Event, session: Session) -> Event | None:

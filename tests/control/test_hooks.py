@@ -42,6 +42,20 @@ async def test_native_hooks_report_an_approval_and_the_end(world, agent, headers
     assert (await world.get())["session_count"] == 1
 
 
+async def test_qwen_codes_first_approval_finds_the_only_session_that_waits_for_the_tool(world):
+    await world.talk().ask("Fix it", ASKS)
+    assert await hook(world, "qwen", "PermissionRequest", tool_name="Edit") == [("tool", "await_tool")]
+    assert await hook(world, "qwen", "PermissionRequest", tool_name="Bash") == [("pause", "human_approval")]
+    assert await hook(world, "qwen", "Stop") == [("pause", "human_input")]
+
+
+async def test_qwen_codes_first_approval_is_not_guessed_between_two_sessions(world):
+    await world.talk().ask("Fix it", ASKS)
+    await world.talk().ask("Test it", Said(tools=(Tool("Bash", id="toolu_2"),)))
+    assert await hook(world, "qwen", "PermissionRequest", tool_name="Bash") == [("tool", "await_tool")]
+    assert {each["state"] for each in (await world.get())["sessions"]} == {"tool"}
+
+
 async def test_qwen_codes_prompt_after_a_tool_result_opens_no_turn(world):
     talk = world.talk()
     await talk.ask("Fix it", ASKS)

@@ -21,7 +21,7 @@ HEADLESS = {
     "codex": ("exec", "--skip-git-repo-check", "-c", "hide_agent_reasoning=true"),
     "opencode": ("run",),
     "claude": ("-p",),
-    "qwen": ("-p",),
+    "qwen": (),
 }
 CONFIGURATION = {
     "pi": (".pi/agent/models.json", ".pi/agent/settings.json"),
@@ -47,8 +47,8 @@ class FirstRun(NamedTuple):
     approval: str
     touches: Said
     arguments: tuple = ()
-    dialogs: tuple = ()
-    """What each shows, and if its first choice will not do, a key and what shows once that has been taken."""
+    choices: tuple = ()
+    """One for each dialog that a first run opens."""
 
 
 FIRST_RUNS = {
@@ -58,14 +58,15 @@ FIRST_RUNS = {
         "mock-1 default",
         "Would you like to run",
         runs("exec_command", cmd="touch new", sandbox_permissions="require_escalated", justification="Do"),
-        dialogs=(("Hooks need review", "Down", "\u203a 2"),),
+        ("--ask-for-approval", "on-request"),
+        ("2. Trust all",),
     ),
     "claude": FirstRun(
         "for shortcuts",
         "Do you want to proceed",
         runs("Bash", command="touch new"),
         ("--permission-mode", "default"),
-        (("Choose the text style",), ("Security notes",), ("No, exit", "Down", "\u276f Yes")),
+        ("Auto \\(match terminal", "Press Enter to continue", "Yes, I trust"),
     ),
     "qwen": FirstRun(
         "Type your message",
@@ -125,10 +126,10 @@ def keys_seen_by(provider):
 
 
 def follow(provider, *script):
-    """Side calls, which have no tools, are kept out of the script."""
+    """Side calls are kept out of the script."""
     script = list(script)
-    provider.default = lambda received: (
-        script.pop(0) if script and b'"tools"' in received.body else Said("A title")
+    provider.default = lambda call: (
+        script.pop(0) if script and call.hint and call.level > 1 else Said("A title")
     )
 
 
@@ -268,10 +269,10 @@ async def test_hooks_from_setup_are_not_doubled_and_send_the_tenant(newcomer, pr
     user.write(f"bin/{program}", wrapper)
     (user.home / "bin" / program).chmod(0o755)
     user.path, user.environment["AGENTHINT_TENANT"] = user.home / "bin" / program, "équipe $1"
-    other.default = lambda _: 200
+    other.default, more = lambda _: 200, (TRUSTING | {"qwen": ["--yolo"]}).get(program, ())
     follow(provider, LISTS[program], Said("Listed."))
 
-    await user.asks("List the files", "--upstream", f"{provider.url}/v1", more=TRUSTING.get(program, ()))
+    await user.asks("List the files", "--upstream", f"{provider.url}/v1", more=more)
     assert [call.counters for call in main_calls(provider)] == [(1, 0), (2, 0)]
     events = [json.loads(each.body) for each in other.received]
     names = [event.get("event") or event["hook_event_name"] for event in events]
@@ -291,11 +292,8 @@ async def test_a_newcomer_at_the_terminal_meets_the_trust_prompts_and_an_approva
     user.write("project/approve.js", APPROVAL_EXTENSION)
     command = (*user.command("--upstream", f"{provider.url}/v1", "--model", "mock-1"), *first_run.arguments)
     terminal = await stack.enter_async_context(terminal_with(command, user.environment, user.project))
-    for dialog, *keys in first_run.dialogs:
-        await terminal.shows(dialog)
-        if keys:
-            await terminal.press_until(*keys)
-        await terminal.answer(dialog, "Enter")
+    for choice in first_run.choices:
+        await terminal.choose(choice)
     await terminal.shows(first_run.ready)
     before = user.configuration()  # the agent has saved the answers to its own dialogs
 

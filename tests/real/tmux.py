@@ -10,6 +10,7 @@ import tempfile
 import psutil
 
 PATIENCE_S = 30
+POINTER = "[\u203a\u276f]"
 
 
 def _without(pattern):
@@ -55,6 +56,17 @@ class Terminal:
     async def answer(self, dialog, key):
         await self.shows(dialog)
         await self.press_until(key, _without(dialog))
+
+    async def choose(self, choice):
+        """A dialog may go back to its first choice if a key comes too soon, so each try starts afresh."""
+        await self.shows(choice)
+        for _ in range(PATIENCE_S):
+            screen = await self.tmux("capture-pane", "-p")
+            is_chosen = re.search(f"{POINTER}.*{choice}", screen) or not re.search(POINTER, screen)
+            await self.press("Enter" if is_chosen else "Down")
+            with contextlib.suppress(TimeoutError):
+                return await asyncio.wait_for(self.hides(choice), 3 if is_chosen else 1)
+        return await self.hides(choice)
 
     async def submit(self, text):
         """It is pasted, because Codex takes an Enter that follows quick typing for part of the text."""
