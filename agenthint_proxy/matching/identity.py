@@ -33,6 +33,7 @@ from agenthint_proxy.sessions.session import Session
 
 ADDED_PIECES = 16  # how much an agent may add to a request whose reply it did not get, or dropped
 UNSEEN_REPLIES = 3
+PASTING_MS = 3000  # no person copies a reply into a new chat as fast as this
 _HANDOFF_TOOL = re.compile(r"(?i)(?:^|[-._])transfer_to_|^handoff")  # a toolkit may put its name in front
 
 
@@ -201,7 +202,9 @@ def summary_came_back(evidence: Evidence) -> Match | None:
     for quote in evidence.quotes:
         session, call = quote.session, latest_call(quote.session)
         if not call.is_open and (evidence.is_same_agent(call) or evidence.is_same_agent(call.before or call)):
-            found += filter(None, [summary_returned(evidence, session)])
+            match = summary_returned(evidence, session)
+            if match and not (match.takes_back and _may_be_pasted(evidence, session)):
+                found.append(match)
 
     def strength(match: Match) -> tuple[int, int]:
         """Runs of one task may get the same summary. What was kept beside it tells them apart."""
@@ -211,6 +214,17 @@ def summary_came_back(evidence: Evidence) -> Match | None:
         ).shared
 
     return max(found, key=strength, default=None)
+
+
+def _may_be_pasted(evidence: Evidence, session: Session) -> bool:
+    """Nothing set its latest call apart from a question, whose answer a person may take to a new chat."""
+    call = latest_call(session)
+    before = call.before or call
+    if call.reads_like_an_order or (before.system, before.tools) != (call.system, call.tools):
+        return False
+    if evidence.opens_like(session) or evidence.alignment(session).shared:
+        return False
+    return not call.tools or evidence.now - session.last_seen > PASTING_MS
 
 
 def handoff(evidence: Evidence) -> Match | None:

@@ -209,3 +209,14 @@ async def test_a_person_who_quotes_the_last_reply_under_a_sliding_window_takes_n
     await talk.ask("What was wrong?", Said(SUMMARY))
     talk.history = talk.history[-3:]
     assert (await talk.ask(f"You said:\n{SUMMARY}")).counters == (4, 1)
+
+
+@pytest.mark.parametrize(("tools", "after_ms"), [((), 0), (("bash",), 20_000)], ids=["chat", "agent"])
+async def test_an_answer_that_is_pasted_into_a_new_chat_is_no_summary(world, tools, after_ms):
+    talk = world.talk(tools=tools)
+    await talk.ask("Good morning to you")
+    last = await talk.ask("What was wrong?", Said(SUMMARY))
+    world.wait(after_ms)
+    pasted = await talk.copy(keep=0).ask(f"Put this into German:\n{SUMMARY}")
+    assert (pasted.id != last.id, pasted.counters, pasted.level) == (True, (1, 0), 3)
+    assert ((sent := await talk.ask("Thank you")).id, sent.counters) == (last.id, (3, 0))
