@@ -286,6 +286,8 @@ def forked_history(evidence: Evidence) -> Match | None:
         from_model = set(digests_in(each.session.fingerprints.reply_digests))
         # The next piece may be another choice of the reply at which the two part.
         inherited = digests[: each.common + bool(each.common)]
+        if (call := latest_call(each.session)).index == 1:  # its reply may equal one of its examples
+            inherited = inherited[len(call.history) // DIGEST_SIZE :]
         if not from_model.isdisjoint(inherited):
             return Match(Step.FIRST, parent=each.session, inherited=each.common)
         # A window may have slid past the beginning, or the session may have been compacted since.

@@ -185,3 +185,9 @@ async def test_a_parent_from_an_event_outweighs_what_traffic_suggests(served):
         await served.event("session_start", session_id=name, parent_session_id="root")
         other = served.talk(system="You are a scout.", history=history, headers={"X-Agent-Session": name})
         assert (await other.ask(ERRAND)).parent == "root"
+
+
+async def test_examples_are_no_fork_when_the_model_answers_as_one_of_them_does(world):
+    examples = [User("A great film"), Said("positive"), User("A dull film"), Said("negative")]
+    sent = [await world.talk(history=examples).ask(f"Film {n}", Said("positive")) for n in range(3)]
+    assert (len({each.id for each in sent}), {each.parent for each in sent}) == (3, {None})
