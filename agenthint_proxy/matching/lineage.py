@@ -4,6 +4,7 @@ from agenthint_proxy.matching.alignment import latest_call
 from agenthint_proxy.matching.evidence import Evidence
 from agenthint_proxy.matching.quotes import Quote
 from agenthint_proxy.matching.steps import Match
+from agenthint_proxy.sessions.fingerprints import FIRST_PHRASES
 from agenthint_proxy.sessions.session import FORK, SPAWN, Lineage, Session
 
 SAME_AGENT_PHRASES = 2  # a person may well type the command that another session has just run
@@ -32,7 +33,9 @@ def task_phrases(evidence: Evidence, quote: Quote) -> int:
         return 0
     count = len(repeated)
     is_same_agent = (call.system, call.tools) == (prompt.system, prompt.tools)
-    return 0 if is_same_agent and count < SAME_AGENT_PHRASES else count
+    # A template may begin with what differs from task to task.
+    shares_its_brief = not evidence.phrases.by_user.isdisjoint(session.fingerprints.questions[:FIRST_PHRASES])
+    return 0 if is_same_agent and (count < SAME_AGENT_PHRASES or shares_its_brief) else count
 
 
 def _is_in_a_tool(evidence: Evidence, session_id: str | None) -> bool:

@@ -191,3 +191,10 @@ async def test_examples_are_no_fork_when_the_model_answers_as_one_of_them_does(w
     examples = [User("A great film"), Said("positive"), User("A dull film"), Said("negative")]
     sent = [await world.talk(history=examples).ask(f"Film {n}", Said("positive")) for n in range(3)]
     assert (len({each.id for each in sent}), {each.parent for each in sent}) == (3, {None})
+
+
+async def test_a_template_that_the_model_copies_into_its_plan_makes_no_parent(world):
+    steps = "Run the whole test suite first.\nThen reproduce the fault in a script."
+    await world.talk().ask(f"Fix issue 1 of the parser.\n{steps}", delegates(steps))
+    sent = await world.talk().ask(f"Fix issue 2 of the lexer.\n{steps}")
+    assert (sent.parent, sent.level) == (None, 3)
