@@ -120,8 +120,9 @@ def _retells(evidence: Evidence, quote: Quote) -> bool:
         return False
     if quote.ids and not is_an_agent:
         return True
+    # Where neither has a system prompt, only the model's words tell a helper from the same program.
     if (
-        evidence.has_system_prompt
+        (evidence.has_system_prompt or not quote.exchanges)
         and evidence.has_same_system(session)
         and prompt.tools == latest_call(session).tools
     ):

@@ -331,3 +331,10 @@ async def test_a_transcript_to_summarise_is_a_side_call_even_of_no_known_session
     assert (
         await world.talk(system=None, tools=()).ask("Summarise the conversation.\nUser: hello")
     ).level == 3
+
+
+async def test_tasks_that_end_in_one_order_and_have_no_system_prompt_are_each_their_own(world):
+    order = "Summarize the conversation above for the support team.\nLeave out all personal data."
+    talks = [world.talk(system=None, tools=()) for _ in range(3)]
+    sent = [await talk.ask(f"Customer {n} cannot log in.\n{order}") for n, talk in enumerate(talks)]
+    assert (len({each.id for each in sent}), {each.level for each in sent}) == (3, {3})
