@@ -47,6 +47,7 @@ _SUMMARY = re.compile(rf"{_CONDENSE}[^.]{{0,80}}\b{_TALK}|\b{_TALK}[^.]{{0,80}}{
 _SUMMARY_ORDER = re.compile(
     r"\b(summari[sz]e|condense|compress|(create|write|provide|produce|generate)[^.]{0,40} summary (of|for))"
     r" (the|this|our)( entire| whole| above| preceding| current)? (conversation|chat|session|dialog)"
+    r"(?!\w* below)"
 )
 _ABOUT_THIS_TALK = re.compile(
     r"\b(this|our|the (current|above|preceding)) (conversation|chat|session|dialog)"

@@ -338,3 +338,10 @@ async def test_tasks_that_end_in_one_order_and_have_no_system_prompt_are_each_th
     talks = [world.talk(system=None, tools=()) for _ in range(3)]
     sent = [await talk.ask(f"Customer {n} cannot log in.\n{order}") for n, talk in enumerate(talks)]
     assert (len({each.id for each in sent}), {each.level for each in sent}) == (3, {3})
+
+
+async def test_a_person_may_paste_another_conversation_to_be_summarised(world):
+    talk, pasted = world.talk(tools=()), "My boss said that the numbers were late. " * 12
+    await talk.ask("Good morning to you")
+    sent = await talk.ask(f"Summarize the conversation below.\n{pasted}")
+    assert (sent.counters, sent.level) == ((2, 0), 3)
