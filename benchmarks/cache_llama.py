@@ -18,7 +18,7 @@ from msgspec import convert
 from agenthint_proxy.cache.explanation import Explanation
 from benchmarks.cache_causes import describe
 from benchmarks.processes import PROXY, ROOT, free_port, isolate, peer, server
-from benchmarks.routing import SYSTEM_PROMPT
+from benchmarks.routing_agents import SYSTEM_PROMPT
 from benchmarks.routing_model import ensure_model
 from tests.support import wire
 from tests.support.wire import Said, User

@@ -12,24 +12,30 @@ from benchmarks.processes import ROOT
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FOLDER = ROOT / ".peers" / "models"
-MODEL = FOLDER / "smollm2-135m-instruct-q8_0.gguf"
 
 
-def ensure_model():
-    """The path of the GGUF file. Only the first call needs the network."""
-    if not MODEL.exists():
-        partial = MODEL.with_suffix(".partial")
-        convert(partial)
-        partial.rename(MODEL)
-    return MODEL
+def ensure_model(layers=None):
+    """The path of the GGUF file. Only the first call needs the network.
+
+    With `layers`, the model keeps only its first ones. It then writes nonsense, but reads long prompts fast.
+    """
+    cut = f"-{layers}-layers" if layers else ""
+    model = FOLDER / f"smollm2-135m-instruct{cut}-q8_0.gguf"
+    if not model.exists():
+        partial = model.with_suffix(".partial")
+        convert(partial, layers)
+        partial.rename(model)
+    return model
 
 
 def fetch(filename):
     return Path(hf_hub_download(NAME, filename, cache_dir=FOLDER / "hub")).read_bytes()
 
 
-def convert(path):
+def convert(path, layers):
     config = json.loads(fetch("config.json"))
+    if layers:
+        config["num_hidden_layers"] = layers
     writer = gguf.GGUFWriter(path, "llama")
     add_shape(writer, config)
     add_tokenizer(writer, config)
@@ -76,6 +82,8 @@ def add_weights(writer, config):
     q8_0 = gguf.GGMLQuantizationType.Q8_0
     for source, tensor in sorted(deserialize(fetch("model.safetensors"))):
         name = names.get_name(source, try_suffixes=[".weight"])
+        if name is None:  # of a layer that was cut
+            continue
         weights = from_bfloat16(tensor["data"]).reshape(tensor["shape"])
         if name.endswith(("attn_q.weight", "attn_k.weight")):
             weights = interleave_halves(weights, head_size)
