@@ -2,7 +2,12 @@
 
 import asyncio
 import contextlib
+import json
+import os
 import shutil
+import signal
+import subprocess
+import sys
 
 import pytest
 from yarl import URL
@@ -11,13 +16,32 @@ playwright = pytest.importorskip("playwright.async_api", reason="needs the `agen
 playwright.expect.set_options(timeout=30_000)
 
 
-@pytest.fixture
-async def visit(stack):
-    """Opens the page. No script may fail, break the content policy, or ask another origin for anything."""
-    if not shutil.which("chromium"):
+@pytest.fixture(scope="session")
+def chromium_url(tmp_path_factory):
+    """One browser serves all tests. It is a server, because each test has an event loop of its own."""
+    if not (path := shutil.which("chromium")):
         pytest.skip("chromium is not on PATH")
+    config = tmp_path_factory.mktemp("chromium") / "launch.json"
+    config.write_text(json.dumps({"executablePath": path, "host": "127.0.0.1"}))
+    command = [
+        sys.executable,
+        "-m",
+        "playwright",
+        "launch-server",
+        "--browser=chromium",
+        f"--config={config}",
+    ]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True) as server:
+        yield server.stdout.readline().strip()
+        os.killpg(server.pid, signal.SIGINT)
+        server.stdout.read()  # it ends when the browser has gone
+
+
+@pytest.fixture
+async def visit(stack, chromium_url):
+    """Opens the page. No script may fail, break the content policy, or ask another origin for anything."""
     driver = await stack.enter_async_context(playwright.async_playwright())
-    browser = await driver.chromium.launch(executable_path=shutil.which("chromium"))
+    browser = await driver.chromium.connect(chromium_url)
     troubles = []
 
     async def open_page(url, fragment="", width=1360, **options):
