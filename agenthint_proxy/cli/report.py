@@ -3,6 +3,7 @@ import re
 import shutil
 import sys
 import textwrap
+import time
 from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
@@ -11,6 +12,7 @@ import click
 
 from agenthint_proxy.cli.log_reading import log_options, read_log
 from agenthint_proxy.cli.wording import counted, inert
+from agenthint_proxy.telemetry.call_log import WRITE_DELAY_S
 from agenthint_proxy.telemetry.report import Document, report_from
 
 GROUPS_SHOWN = 5
@@ -40,6 +42,8 @@ Examples:
 def command(as_json: bool, max_lost: Decimal | None, **options: Any) -> None:
     """Rank the causes of prompt cache misses by the tokens they cost. No proxy needs to be running."""
     is_gate = max_lost is not None  # which must not pass because a path is mistyped
+    if is_gate:  # or because a running proxy has yet to write the last calls
+        time.sleep(WRITE_DELAY_S)
     totals = read_log(lambda storage, chosen: storage.totals(chosen), needs_folder=is_gate, **options)
     report = report_from(totals)
     click.echo(json.dumps(report, indent=2) if as_json else "\n".join(_lines(report)))

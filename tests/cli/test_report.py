@@ -105,6 +105,16 @@ async def test_a_loss_right_at_the_limit_passes(folder):
     assert (await run_command("report", "--max-lost", "0.57")).returncode == 0
 
 
+async def test_the_gate_sees_a_call_that_has_only_just_ended(world):
+    async def miss(request):
+        usage = {"prompt_tokens": 5000, "prompt_tokens_details": {"cached_tokens": 0}}
+        return web.json_response(wire.whole_reply("chat", Said("Done.")) | {"usage": usage})
+
+    for _ in range(2):
+        await world.send(answer=miss, headers={"X-Agent-Session": "s"})
+    assert (await run_command("report", "--max-lost", "5")).returncode == 1
+
+
 async def test_a_call_that_is_taken_back_costs_nothing(folder):
     write_log(folder, [record(Cause.SYSTEM_CHANGED, 5000)])
     write_log(folder, [], [TakeBack("s-1", 2, time.time() * 1000)])
