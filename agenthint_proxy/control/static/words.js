@@ -31,6 +31,7 @@ export const RULES = {
   new_history: "No known session has this history, so it starts a new one.",
   same_request: "It repeats a request that failed.",
   reply_returned: "It holds the session's last request, the model's reply to that, and something new.",
+  ids_rewritten: "It holds the session's last request and the reply, whose tool calls have other ids.",
   shared_history: "The agent edited its history, which still holds replies that this session was given.",
   request_returned: "It holds the session's last request, without the reply.",
   detour_ended: "It goes on from before the session's last call, which was a side call after all.",
