@@ -53,6 +53,7 @@ HEADINGS = [
     "Prompt, mean / longest",
     "Computed",
     "Recomputed",
+    "Moves",
     "First token, p50 / p90",
     "Last third, p50",
     "Prefill / waiting, mean",
@@ -106,6 +107,10 @@ def recomputed(calls):
     return sum(max(0, before.prompt - call.cached) for before, call in itertools.pairwise(calls))
 
 
+def moves(calls):
+    return sum(before.server != call.server for before, call in itertools.pairwise(calls))
+
+
 def figures(conversations):
     calls = [call for conversation in conversations for call in conversation]
     late = [call for conversation in conversations for call in conversation[len(conversation) * 2 // 3 :]]
@@ -118,6 +123,7 @@ def figures(conversations):
         f"{statistics.mean(call.prompt for call in calls):,.0f} / {max(call.prompt for call in calls):,}",
         f"{sum(call.computed for call in calls):,}",
         f"{sum(map(recomputed, conversations)):,}",
+        f"{sum(map(moves, conversations))}",
         f"{deciles[4]:.2f} / {deciles[8]:.2f} s",
         f"{statistics.median(call.first_token_s for call in late):.2f} s",
         f"{prefill_s:.2f} / {waiting_s:.2f} s",

@@ -44,6 +44,7 @@ def test_figures_of_a_conversation_that_moves_to_a_cold_server():
         "Prompt, mean / longest": "1,200 / 1,400",
         "Computed": "1,992",
         "Recomputed": "600",
+        "Moves": "1",
         "Last third, p50": "6.00 s",
         "Prefill / waiting, mean": "2.00 / 1.00 s",
         "Calls per server": "2 / 1",
