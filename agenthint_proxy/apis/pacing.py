@@ -28,6 +28,7 @@ class _TooLongForLoop(BaseException):
 class _ThisThread(threading.local):
     on_loop = False
     deadline = math.inf
+    cpu_deadline = math.inf
 
 
 _thread = _ThisThread()
@@ -36,6 +37,10 @@ _thread = _ThisThread()
 def pace() -> None:
     """Between two steps. On the loop it gives up when time is over; in a worker it lets the loop catch up."""
     if (late := time.perf_counter() - _thread.deadline) > 0:
+        # Time spent waiting for a core is not the reading's, and a thread would wait no less.
+        if _thread.on_loop and (left := _thread.cpu_deadline - time.thread_time()) > 0:
+            _thread.deadline = time.perf_counter() + left
+            return
         leave_loop()
         time.sleep((WORK_S + late) * REST_SHARE)
         _thread.deadline = time.perf_counter() + WORK_S
@@ -67,15 +72,17 @@ class Worker:
     async def run(self, work: Callable[[], Result], size: int, compressed: bool = False) -> Result:
         """On the loop if it proves short. `work` must be safe to give up and start again."""
         if size <= LARGE_BYTES:
-            while (began := time.perf_counter()) < self._rest_until:
-                await asyncio.sleep(self._rest_until - began)
+            while (rest := self._rest_until - time.perf_counter()) > 0:
+                await asyncio.sleep(rest)
+            began = time.thread_time()
+            _thread.cpu_deadline = began + ON_LOOP_S
             try:
                 return _paced(work, on_loop=True)
             except _TooLongForLoop:
                 pass
             finally:  # or the tries of many requests would add up to one long pause
-                if (taken := time.perf_counter() - began) > WORK_S:
-                    self._rest_until = began + taken * (1 + REST_SHARE)
+                if (taken := time.thread_time() - began) > WORK_S:
+                    self._rest_until = time.perf_counter() + taken * REST_SHARE
         return await self.run_in_thread(work, size, compressed)
 
     async def run_in_thread(self, work: Callable[[], Result], size: int, compressed: bool = False) -> Result:
