@@ -4,7 +4,7 @@ from msgspec import Raw, Struct
 from xxhash import xxh3_64_intdigest
 
 from agenthint_proxy.apis.pacing import pace
-from agenthint_proxy.apis.recent import Recent
+from agenthint_proxy.facts.recent import Recent
 
 STRIDE, WINDOW = 8192, 256
 WORTH_SKIPPING = 2 * STRIDE

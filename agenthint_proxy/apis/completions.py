@@ -20,13 +20,13 @@ from agenthint_proxy.apis.chat import MAX_CHOICES
 from agenthint_proxy.apis.decoding import Decoder
 from agenthint_proxy.apis.errors import Unreadable
 from agenthint_proxy.apis.pacing import pace
-from agenthint_proxy.apis.recent import Recent
 from agenthint_proxy.apis.usage import openai_usage
 from agenthint_proxy.config.keys import KIB
 from agenthint_proxy.facts.flat_text import JOINT, FlatText, extend_chain, without_joint
 from agenthint_proxy.facts.history import HUMAN, Piece, history_of
 from agenthint_proxy.facts.ids import model_name_from
 from agenthint_proxy.facts.outline import Outline
+from agenthint_proxy.facts.recent import Recent
 from agenthint_proxy.facts.request import Prompt, ReplyForm
 
 SLICE = 32 * KIB

@@ -17,10 +17,10 @@ from xxhash import xxh3_64, xxh3_64_digest, xxh3_64_intdigest
 from agenthint_proxy.apis.content import MAX_COMPARED_CHARACTERS, Content, parts_of
 from agenthint_proxy.apis.decoding import QUICK_BYTES, Decoder, first_byte
 from agenthint_proxy.apis.pacing import SLICE_BYTES, pace
-from agenthint_proxy.apis.recent import Recent
 from agenthint_proxy.apis.stepwise import count_marks
 from agenthint_proxy.facts.history import FROM_MODEL, HUMAN, SYSTEM, TEXT, Piece
 from agenthint_proxy.facts.outline import BY_MODEL, HASH_SIZE, INSTRUCTS, OTHER, SUMMARISES
+from agenthint_proxy.facts.recent import Recent
 
 DEFAULT_LIFETIME_S = 300
 MAX_MARKER_BYTES = 256

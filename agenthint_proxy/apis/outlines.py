@@ -15,11 +15,11 @@ from agenthint_proxy.apis.bookmarks import ENTRY_BYTES, Digested
 from agenthint_proxy.apis.content import Content
 from agenthint_proxy.apis.decoding import Decoder, first_byte, is_present, is_slow
 from agenthint_proxy.apis.pacing import leave_loop, pace
-from agenthint_proxy.apis.recent import Recent
 from agenthint_proxy.apis.spans import Spans
 from agenthint_proxy.config.keys import KIB, MIB
 from agenthint_proxy.facts.ids import model_name_from, tool_name_from
 from agenthint_proxy.facts.outline import HASH_SIZE, Opening, Outline, Tools
+from agenthint_proxy.facts.recent import Recent
 
 REMEMBERED_BYTES = MIB // 2
 MAX_NAMED_TOOLS, MAX_NAMED_BYTES = 2048, MIB

@@ -28,7 +28,6 @@ from agenthint_proxy.apis.errors import TooLarge, Unreadable
 from agenthint_proxy.apis.exact import FaultHandler, MessageDigests
 from agenthint_proxy.apis.outlines import Outliner
 from agenthint_proxy.apis.pacing import SLICE_BYTES, leave_loop, pace
-from agenthint_proxy.apis.recent import Recent
 from agenthint_proxy.config.keys import LARGE_BYTES, MIB
 from agenthint_proxy.facts.history import (
     DIGEST_SIZE,
@@ -41,6 +40,7 @@ from agenthint_proxy.facts.history import (
     kinds_of,
 )
 from agenthint_proxy.facts.outline import HASH_SIZE, Outline
+from agenthint_proxy.facts.recent import Recent
 from agenthint_proxy.facts.request import Prompt
 
 BLOCK = 8

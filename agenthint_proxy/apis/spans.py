@@ -6,8 +6,8 @@ import string
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 from agenthint_proxy.apis.pacing import pace
-from agenthint_proxy.apis.recent import Recent
 from agenthint_proxy.facts.outline import HASH_SIZE, NO_STAMP, span_bounds
+from agenthint_proxy.facts.recent import Recent
 
 MARGIN = 64  # a value may begin before its span, or end after it
 LONGEST_EXAMINED = 4000  # spans are longer only past half a million characters

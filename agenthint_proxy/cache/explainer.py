@@ -4,11 +4,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from agenthint_proxy.apis.exact import DEFAULT_LIFETIME_S
-from agenthint_proxy.apis.recent import Recent
 from agenthint_proxy.cache.difference import first_change, summary_replaces_history
 from agenthint_proxy.cache.explanation import Cause, Explanation
 from agenthint_proxy.cache.granularity import Granularity
 from agenthint_proxy.facts.outline import Outline, SentPrompt
+from agenthint_proxy.facts.recent import Recent
 from agenthint_proxy.facts.reply import Usage
 
 REMEMBERED_MODELS = 256

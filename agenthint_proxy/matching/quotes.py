@@ -17,7 +17,8 @@ from agenthint_proxy.facts.history import (
     ends_of,
     history_of,
 )
-from agenthint_proxy.facts.phrases import Phrases, all_phrases, opening_hash
+from agenthint_proxy.facts.phrases import Phrases, all_phrases, opening_hash, phrase_hash
+from agenthint_proxy.facts.recent import Recent
 from agenthint_proxy.facts.request import Prompt
 from agenthint_proxy.sessions.session import Session
 
@@ -25,9 +26,11 @@ SEARCHED = 16_000  # characters at each end of a text
 BUDGET = 100_000  # and in all
 MAX_TEXTS = 64
 MAX_IDS = 64
+REMEMBERED_PHRASES = 8000  # under 1 MB
 REPLY_SHARE = 1 / 3  # of a reply's phrases; agents cut the model's notes to itself out of a summary
 
 _LIKE_AN_ID = re.compile(rf"[\w-]{{{UNIQUE_ID_LENGTH},}}", re.ASCII)
+_system_phrases: Recent[set[int]] = Recent(REMEMBERED_PHRASES)
 
 
 class Quote(Struct, frozen=True, gc=False):
@@ -52,6 +55,17 @@ def holds_reply(phrases: set[int], reply: Phrases) -> bool:
     return bool(reply) and len(phrases.intersection(reply)) >= REPLY_SHARE * len(reply)
 
 
+def _phrases_in(kind: bytes, text: str) -> set[int]:
+    """Every conversation of an agent begins with one system prompt, so its phrases are remembered."""
+    if kind != SYSTEM:
+        return all_phrases(text, SEARCHED)
+    key = phrase_hash(ends_of(text, SEARCHED))
+    if (phrases := _system_phrases.get(key)) is None:
+        phrases = all_phrases(text, SEARCHED)
+        _system_phrases.put(key, phrases, len(phrases) + 8)
+    return phrases
+
+
 class RequestPhrases:
     """Reads the text on first use, and within a budget. An ordinary next call never needs it."""
 
@@ -68,7 +82,7 @@ class RequestPhrases:
         budget = BUDGET
         for piece in said[:MAX_TEXTS] + others[:MAX_TEXTS]:
             if budget > 0 and piece not in searched:
-                searched[piece] = all_phrases(piece[1], SEARCHED)
+                searched[piece] = _phrases_in(*piece)
                 budget -= min(len(piece[1]), 2 * SEARCHED)
         return searched
 

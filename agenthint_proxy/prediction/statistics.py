@@ -5,7 +5,7 @@ all positions and stands in until a position has samples of its own.
 """
 
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from decimal import ROUND_HALF_UP, Decimal
 from functools import lru_cache
@@ -163,9 +163,7 @@ class Statistics:
         actions = self._samples(self.series, ACTION, position)
         if len(actions) < self.min_samples:
             return None
-        counts = dict.fromkeys(actions, 0)
-        for action in actions:
-            counts[action] += 1
+        counts = Counter(actions)
         likeliest = max(counts, key=counts.__getitem__)
         prob = probability(counts[likeliest], len(actions))
         if not likeliest.startswith(TOOL_ACTION):

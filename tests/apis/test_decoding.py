@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from agenthint_proxy.apis import api_at, decoding, repairs, stepwise
 from agenthint_proxy.apis.codings import inflater_for
 from agenthint_proxy.apis.errors import TooLarge, Unreadable
-from agenthint_proxy.apis.recent import Recent
+from agenthint_proxy.facts.recent import Recent
 from tests.support import wire
 from tests.support.strategies import ENTRIES, mutated
 
