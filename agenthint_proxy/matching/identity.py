@@ -28,7 +28,7 @@ from agenthint_proxy.matching.steps import (
     summary_returned,
 )
 from agenthint_proxy.sessions.decision import Step
-from agenthint_proxy.sessions.lifecycle import State
+from agenthint_proxy.sessions.lifecycle import Compaction, State
 from agenthint_proxy.sessions.session import Session
 
 ADDED_PIECES = 16  # how much an agent may add to a request whose reply it did not get, or dropped
@@ -142,8 +142,9 @@ def _is_tied(evidence: Evidence, alignment: Alignment) -> bool:
 
 
 def _is_what_a_window_kept(evidence: Evidence, alignment: Alignment) -> bool:
-    if alignment.shared == 1:  # only the last tool call
-        return bool(alignment.unique_ids) and evidence.history[0] in FROM_MODEL
+    if alignment.shared == 1:  # only the last tool call, or the provider's summary
+        is_telling = bool(alignment.unique_ids) or alignment.session.compaction is Compaction.COUNTED
+        return is_telling and evidence.history[0] in FROM_MODEL
     if alignment.unique_ids or evidence.has_same_system(alignment.session):
         return True
     # The next member of a group chat is shown the same words, under its own instructions and tools.

@@ -192,3 +192,16 @@ async def test_each_further_choice_that_goes_on_is_a_fork(world):
         await talk.copy(history=[User(TASK), each, Result(each.tools[0].id)]).call() for each in replies[::-1]
     ]
     assert [(each.id == first.id, each.parent) for each in sent] == [(True, None), *[(False, first.id)] * 2]
+
+
+@pytest.mark.parametrize("kept", [0, 1, 3])
+async def test_a_pause_after_compaction_goes_on_from_the_summary(world, kept):
+    talk, block = world.talk(api="messages"), {"type": "compaction", "content": SUMMARY}
+    await talk.work(1)
+    await talk.ask("Now the lexer")
+    talk.history.append(User("More"))
+    body = talk.body()
+    first = await world.send(body, message("compaction", block), MESSAGES)
+    body["messages"] = [{"role": "assistant", "content": [block]}, *body["messages"][::-1][:kept][::-1]]
+    sent = await world.send(body, None, MESSAGES)
+    assert (first.counters, sent.id, sent.counters) == ((4, 0), first.id, (5, 1))
