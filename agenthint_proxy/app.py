@@ -40,7 +40,7 @@ class Proxy:
         self.relays = Relays(config, Observer(config, tracker, composer, self.counters, log))
 
         self._reporter = Reporter(config, clock, log)
-        self._releaser = Releaser(config, tracker.registry.live, log)
+        self._releaser = Releaser(config, tracker.sessions.find, log)
         tracker.registry.listeners += [self._reporter.follow, self._releaser.follow]
         self._timekeeper = Timekeeper(tracker, self._reporter.delivery.wait_for_room, log)
         self._store = open_store(settings, tracker.sessions, tracker.tenants, clock, log)

@@ -42,4 +42,4 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: The store cannot be used, so a restart would lose sessions.
+          summary: The store cannot be used, so a restart would lose sessions, and a replica works alone.

@@ -46,6 +46,9 @@ def _http_url(value: str) -> str:
     return value
 
 
+_TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
+
+
 def _valkey_url(value: str) -> str:
     # The message never quotes the URL, which may hold a password.
     with contextlib.suppress(ValueError):
@@ -57,10 +60,13 @@ def _valkey_url(value: str) -> str:
             and url.port != 0
             and re.fullmatch("/?[0-9]*", url.path)
             and not url.fragment
+            # The client would take any option from it, also those that break it or turn a check off.
+            and set(url.query) <= set(_TLS_FILES if url.scheme in ("rediss", "valkeys") else ())
         ):
             return value
     raise ValueError(
         "must be a URL such as redis://HOST:6379, rediss:// for TLS, with any password percent-escaped"
+        f" and no query but, for TLS, {', '.join(_TLS_FILES)}"
     )
 
 

@@ -9,6 +9,7 @@ from urllib.parse import unquote
 import orjson
 from aiohttp import web
 
+from agenthint_proxy.config.environment import TENANT_HEADER
 from agenthint_proxy.control import page
 from agenthint_proxy.control.access import Access
 from agenthint_proxy.control.bodies import Bodies
@@ -23,7 +24,6 @@ from agenthint_proxy.telemetry.calls import document
 
 PREFIX = "/agenthint"
 MAX_SESSIONS_SHOWN = 1000
-TENANT_HEADER = "X-Agent-Tenant"
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 

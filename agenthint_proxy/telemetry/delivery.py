@@ -5,7 +5,7 @@ import contextlib
 import email.utils
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
 import aiohttp
@@ -34,7 +34,7 @@ class Recipient(NamedTuple):
 class Post(NamedTuple):
     body: bytes = b""
     query: tuple[tuple[str, str], ...] = ()
-    is_outdated: Callable[[], bool] = bool
+    is_outdated: Callable[[], Awaitable[bool]] | None = None
     """Asked before each attempt."""
 
 
@@ -108,7 +108,7 @@ class Delivery:
     async def _deliver(self, post: Post) -> None:
         backoff = FIRST_WAIT_S
         for retries_left in range(self.recipient.max_retries, -1, -1):
-            if post.is_outdated():
+            if post.is_outdated and await post.is_outdated():
                 return
             error, wait_s = await self._attempt(post, self.recipient)
             self._is_failing = error is not None

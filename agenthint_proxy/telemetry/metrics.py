@@ -99,7 +99,12 @@ class _Collector(Collector):
                 "upstream",
                 {each.name: each.in_flight for each in healths},
             ),
-            ("sessions", "Sessions in memory", "state", status["states"]),
+            (
+                "sessions",
+                "Sessions; with stateUrl the whole fleet's, so take the max of replicas and not the sum",
+                "state",
+                status["states"],
+            ),
         ):
             yield _labelled(GaugeMetricFamily(f"agenthint_{name}", meaning, labels=[label]), values)
         first_token = HistogramMetricFamily(

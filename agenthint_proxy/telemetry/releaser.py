@@ -1,7 +1,8 @@
 """Tells each router that served a session when it has ended, so that the router stops counting it."""
 
 import asyncio
-from collections.abc import Container
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from yarl import URL
@@ -33,8 +34,8 @@ def _is_over(session: Session) -> bool:
 
 
 class Releaser:
-    def __init__(self, config: Config, live_ids: Container[str], log: Log) -> None:
-        self._live_ids, self._log = live_ids, log
+    def __init__(self, config: Config, find: Callable[[str], Awaitable[Session | None]], log: Log) -> None:
+        self._find, self._log = find, log
         self._deliveries: dict[str, Delivery] = {}  # one each, so that a dead router holds up no other
         self._releasing: set[str] = set()
         self.configure(config)
@@ -54,11 +55,14 @@ class Releaser:
         """A session that may be alive in another proxy is left to that one."""
         if not (old and new and _is_over(new)) or new.dormant or _is_over(old):
             return
-        session_id = new.id
-        # If it goes on before this is sent, a release would cost it its pin.
-        post = Post(b"", (("session_id", routing_key(session_id)),), lambda: session_id in self._live_ids)
+        post = Post(b"", (("session_id", routing_key(new.id)),), partial(self._has_gone_on, new.id))
         for name in self._releasing.intersection(new.upstreams):
             self._deliveries[name].add(post)
+
+    async def _has_gone_on(self, session_id: str) -> bool:
+        """Here or at another replica. A release would then cost it its pin."""
+        session = await self._find(session_id)
+        return session is not None and session.status.state is not State.FINALIZE
 
     async def close(self) -> None:
         await asyncio.gather(*(delivery.close() for delivery in self._deliveries.values()))

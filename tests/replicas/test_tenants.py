@@ -1,9 +1,14 @@
 """Requests that differ in the tenant header share no session, lineage or id, on either store."""
 
+import asyncio
+import json
+import os
+import subprocess
+
 import pytest
 
 from tests.support.wire import Said, Tool, calls
-from tests.support.world import JSON
+from tests.support.world import JSON, run_command
 
 pytestmark = pytest.mark.usefixtures("patient")
 
@@ -57,6 +62,20 @@ async def test_events_and_hooks_reach_their_own_tenant_only(world):
     hook = {"hook_event_name": "PermissionRequest", "session_id": "s"}
     await post(world, "hooks/codex", hook, {"X-Agent-Tenant": BLUE["X-Team"]})
     assert [(await world.state(each.id))[0] for each in (red, blue)] == ["tool", "pause"]
+
+
+async def test_the_hook_command_and_event_take_their_tenant_from_the_environment(world):
+    red, blue = [await world.send(answer=calls(), headers=team | {"thread-id": "s"}) for team in (RED, BLUE)]
+    recipe = json.loads((await run_command("setup", "qwen-code", "--json", "--url", world.url)).stdout)
+    [hook] = json.loads(recipe["files"]["~/.qwen/settings.json"])["hooks"]["Stop"][0]["hooks"]
+    await asyncio.to_thread(
+        subprocess.run,
+        ["sh", "-c", hook["command"]],
+        env=os.environ | {"AGENTHINT_TENANT": RED["X-Team"]},
+        input=b'{"hook_event_name": "Stop", "session_id": "s"}',
+    )
+    await run_command("event", "session_end", "--url", world.url, env={"AGENTHINT_TENANT": BLUE["X-Team"]})
+    assert [(await world.state(each.id))[0] for each in (red, blue)] == ["pause", "finalize"]
 
 
 async def test_a_tenant_keeps_its_sessions_over_a_restart_and_its_key_is_not_stored(start):

@@ -51,7 +51,9 @@ def explain(error: BaseException) -> str:
     if isinstance(error, exceptions.ResponseError):
         if isinstance(error, exceptions.OutOfMemoryError) or "maxmemory" in str(error):
             return "it is out of memory"
-        return "it has been emptied" if "EMPTIED" in str(error) else "it refused a command"
+        if "EMPTIED" in str(error):
+            return "it has been emptied"
+        return "it refused a command; it must be Valkey, or Redis 7 or later, and no Cluster"
     if isinstance(error.__context__, ssl.SSLError):
         return "the TLS handshake failed, or its certificate is not trusted; SSL_CERT_FILE adds a CA"
     if isinstance(error, TimeoutError | exceptions.TimeoutError):

@@ -30,6 +30,7 @@ FIRST_RETRY_S, LONGEST_RETRY_S = 0.02, 1.0
 OTHERS_REJOIN_MS = 2000  # after Valkey has lost its state, the other replicas bring theirs within this
 UPLOADED_AT_ONCE = 50
 UNKNOWN_VERSION = -1
+SESSION_BYTES, CALL_BYTES = 14_000, 1200  # in Valkey's memory, as benchmarks/replicas.py finds them
 FLEET_KEYS = ("generation", "server", "secret", "recent", "timers", *[f"state:{state}" for state in State])
 
 
@@ -117,6 +118,7 @@ class Membership:
                 await asyncio.wait([link.failure], timeout=HEARTBEAT_S)
                 async with asyncio.timeout(ANSWER_S):
                     await self._say_alive(link)
+                    await table.compare_clocks()
                     await self._statistics.publish(link, lifetime_ms(table.delays))
             raise Unavailable(link.failure.result())
 
@@ -125,16 +127,29 @@ class Membership:
         delays, secret = self._registry.delays, self._tenants.secret or secrets.token_bytes(32)
         with link.patience():  # one that is too slow for calls is not joined
             await link.send("PING")
-            generation, self._tenants.secret = await link.run(
+            generation, self._tenants.secret, max_memory = await link.run(
                 "join", secrets.token_hex(8), secret, lifetime_ms(delays)
             )
             await self._say_alive(link)
         table = Table(link, generation, self._name, self._clock, delays, self._sessions.open_here)
-        if self._generation not in (None, generation):
+        await table.compare_clocks()
+        if self._generation is None:
+            self._warn_if_too_small(max_memory)
+        elif self._generation != generation:
             self._recall_everything()
         self._generation = generation
-        await self._statistics.load(link)
+        await self._statistics.load(link, generation)
         return table
+
+    def _warn_if_too_small(self, max_memory: int) -> None:
+        needed = self._registry.max_sessions * SESSION_BYTES + self.calls.max_calls * CALL_BYTES
+        if 0 < max_memory < needed:
+            self._log(
+                "warning",
+                "Valkey will fill up: raise its maxmemory, or lower limits.maxSessions and limits.maxCalls",
+                maxmemory_mb=max_memory // 10**6,
+                needed_mb=needed // 10**6,
+            )
 
     def _recall_everything(self) -> None:
         """Valkey has lost its state, so every copy goes back. The timers that were due have fired already."""

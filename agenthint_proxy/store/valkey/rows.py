@@ -1,4 +1,4 @@
-"""A session as replicas share it: all of it, by the names of its members, with its times in Unix time.
+"""A session as replicas share it: all of it, by the names of its members, with times by Valkey's clock.
 
 Releases run side by side, so a member of `Session` may be added with a default, and never renamed.
 """

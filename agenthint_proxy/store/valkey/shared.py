@@ -161,7 +161,10 @@ class SharedSessions(LocalSessions):
             return bool(await table.forget(name, session.version))
         change = signalled(session, signal, due)
         if version := await table.commit(change.session):
+            was_heard_from = session.id in self.registry.live
             self._adopt(change, version)
+            if not was_heard_from:  # or `run` would end another agent's session with its own
+                self.registry.live.pop(session.id, None)
         return bool(version)
 
     async def find(self, session_id: str) -> Session | None:

@@ -17,6 +17,8 @@ MAX_UNSENT = 200  # a window holds only the last few samples in any case
 class _Broadcast(Struct):
     replica: str
     lessons: list[Lessons]
+    generation: bytes = b""
+    """A channel reaches every database of a server, and so other fleets."""
 
 
 _decode = msgspec.msgpack.Decoder(_Broadcast).decode
@@ -26,14 +28,16 @@ class SharedStatistics:
     def __init__(self, statistics: StatisticsByAgent, replica: str) -> None:
         self._statistics, self._replica = statistics, replica
         self._unsent: list[Lessons] = []
+        self._generation = b""
         statistics.on_lessons = self._note
 
     def _note(self, lessons: Lessons) -> None:
         if len(self._unsent) < MAX_UNSENT:
             self._unsent.append(lessons)
 
-    async def load(self, link: Link) -> None:
+    async def load(self, link: Link, generation: bytes) -> None:
         """Take over the snapshot of each agent type that this replica has learned nothing of."""
+        self._generation = generation
         found = await link.send("HGETALL", SNAPSHOT)
         for name, data in zip(found[::2], found[1::2], strict=True):
             with contextlib.suppress(ValueError):
@@ -44,7 +48,8 @@ class SharedStatistics:
         unsent, self._unsent = self._unsent, []
         if not unsent:
             return
-        link.send("PUBLISH", CHANNEL, msgspec.msgpack.encode(_Broadcast(self._replica, unsent)))
+        broadcast = _Broadcast(self._replica, unsent, self._generation)
+        link.send("PUBLISH", CHANNEL, msgspec.msgpack.encode(broadcast))
         link.send("MULTI")
         for agent_type in {lessons.agent_type for lessons in unsent}:
             link.send("HSET", SNAPSHOT, agent_type, format.dump_statistics(self._statistics[agent_type]))
@@ -54,5 +59,6 @@ class SharedStatistics:
     def receive(self, message: bytes) -> None:
         with contextlib.suppress(ValueError):
             broadcast = _decode(message)
-            for lessons in broadcast.lessons if broadcast.replica != self._replica else ():
+            is_news = broadcast.replica != self._replica and broadcast.generation == self._generation
+            for lessons in broadcast.lessons if is_news else ():
                 self._statistics[lessons.agent_type].apply(lessons)

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import time
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ RECHECK_MS = 5000  # a timer that was claimed, or that waits for a request to en
 GRACE_MS = 60_000
 FETCHED_AT_ONCE = 64
 NAMES_AT_ONCE = 2000
+SKEW_MS = 5  # a smaller difference is left alone, so that one moment always reads the same
 
 
 def lifetime_ms(delays: Delays) -> int:
@@ -40,9 +42,23 @@ class Table:
     delays: Delays
     open_here: Counter[bytes]
     """The requests that this replica has open, by the name of the session."""
+    skew_ms: int = 0
+    """How far Valkey's clock is ahead of this machine's. All shared times are by Valkey's."""
+
+    @property
+    def _offset(self) -> float:
+        return self.clock.unix_offset + self.skew_ms
+
+    async def compare_clocks(self) -> None:
+        asked = time.time()
+        seconds, microseconds = await self.link.send("TIME")
+        its_time = int(seconds) + int(microseconds) / 1e6
+        least, most = 1000 * (its_time - time.time()), 1000 * (its_time - asked)
+        if not least - SKEW_MS <= self.skew_ms <= most + SKEW_MS:
+            self.skew_ms = round((least + most) / 2)
 
     def _load(self, found: list[list[Any]]) -> dict[bytes, Session]:
-        sessions, offset = {}, self.clock.unix_offset
+        sessions, offset = {}, self._offset
         for name, data, version, epoch, open_elsewhere in found:
             try:
                 sessions[name] = rows.load(
@@ -78,7 +94,7 @@ class Table:
 
     def commit(self, session: Session, opened: int = 0, merge: bool = False) -> "asyncio.Future[int]":
         """The new version's number, or 0. `opened` is the change in this replica's open requests."""
-        name, offset, now = rows.name_of(session.id), self.clock.unix_offset, self.clock()
+        name, offset, now = rows.name_of(session.id), self._offset, self.clock()
         due = next_timer(session, self.delays).due
         if session.open_requests:  # their replica may die
             due = min(due, now + RECHECK_MS)
@@ -112,7 +128,7 @@ class Table:
 
     async def claim(self, max_sessions: int) -> tuple[list[bytes], list[bytes]]:
         """Some sessions whose timers are due, and some for which there is no room."""
-        now = int(self.clock() + self.clock.unix_offset)
+        now = int(self.clock() + self._offset)
         due, excess = await self.link.run(
             "claim", self.generation, now, now + RECHECK_MS, max_sessions, FETCHED_AT_ONCE
         )
