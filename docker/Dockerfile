@@ -3,7 +3,7 @@ FROM python:3.13-slim AS build
 WORKDIR /src
 COPY pyproject.toml README.md LICENSE ./
 COPY agenthint_proxy agenthint_proxy
-RUN python -m venv /opt/agenthint && /opt/agenthint/bin/pip install --no-cache-dir .
+RUN python -m venv /opt/agenthint && /opt/agenthint/bin/pip install --no-cache-dir '.[valkey]'
 
 FROM python:3.13-slim
 RUN install -d -o 10001 -g 10001 -m 0700 /var/lib/agenthint

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from agenthint_proxy.config.keys import Config
 from benchmarks.processes import ROOT, free_port, peer
 from tests.support.world import until
 
@@ -46,6 +47,37 @@ def test_the_manifest_is_a_native_sidecar_that_matches_the_image():
     assert f"VOLUME {sidecar['volumeMounts'][0]['mountPath']}" in DOCKERFILE.read_text()
 
 
+def test_the_replicas_compose_file_is_valid_and_publishes_only_its_load_balancer():
+    argv = [
+        needs("docker-compose"),
+        "-f",
+        ROOT / "docker/compose.replicas.yaml",
+        "config",
+        "--format",
+        "json",
+    ]
+    resolved = subprocess.check_output(argv, env=os.environ | {"AGENTHINT_UPSTREAM": "http://gateway/v1"})
+    services = json.loads(resolved)["services"]
+    published = {name: [port["host_ip"] for port in each.get("ports", ())] for name, each in services.items()}
+    assert published == {"valkey": [], "agenthint-proxy": [], "balancer": ["127.0.0.1"]}
+    assert services["agenthint-proxy"]["environment"]["AGENTHINT_STATE_URL"] == "redis://valkey:6379"
+
+
+def test_the_replicas_manifest_matches_the_image_and_allows_a_whole_drain():
+    deployment, service, budget = yaml.safe_load_all((ROOT / "docker/kubernetes.replicas.yaml").read_text())
+    pod, limits = deployment["spec"]["template"], Config().limits
+    [proxy] = pod["spec"]["containers"]
+    assert (
+        service["spec"]["selector"] == budget["spec"]["selector"]["matchLabels"] == pod["metadata"]["labels"]
+    )
+    assert f"EXPOSE {proxy['ports'][0]['containerPort']}" in DOCKERFILE.read_text()
+    ready = proxy["readinessProbe"]
+    assert ready["httpGet"]["path"] == "/agenthint/readyz"
+    assert 1000 * ready["periodSeconds"] * ready["failureThreshold"] < limits.drain_delay_ms
+    needed_ms = limits.drain_delay_ms + limits.shutdown_grace_ms + 10_000
+    assert 1000 * pod["spec"]["terminationGracePeriodSeconds"] >= needed_ms
+
+
 @pytest.mark.skipif(os.geteuid() != 0, reason="changing to the image's user needs root")
 @pytest.mark.skipif(not Path("/usr/bin/python3").exists(), reason="needs a Python that any user can run")
 async def test_the_images_steps_and_entry_point_run_as_its_user(provider, stack):
@@ -69,6 +101,10 @@ async def test_the_images_steps_and_entry_point_run_as_its_user(provider, stack)
         elif instruction == "ENV":
             name, _, value = rest.partition("=")
             environment[name] = value.replace("$PATH", environment["PATH"])
+
+    # Importing it reads the scripts, so this fails without them or without the extra.
+    python = [root / "opt/agenthint/bin/python", "-I", "-c", "import agenthint_proxy.store.valkey.membership"]
+    subprocess.run(python, check=True)
 
     # As that user, with no home, nothing but the volume can be written: the same as a read-only root.
     user, group = map(int, image["USER"].split(":"))
