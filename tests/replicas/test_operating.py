@@ -5,6 +5,7 @@ import json
 import sys
 
 import pytest
+import trustme
 from aiohttp import web
 
 from benchmarks.processes import ROOT, free_port
@@ -192,3 +193,26 @@ async def test_a_rollout_of_token_ids_crosses_replicas(fleet, provider):
         sent.append(provider.received[-1])
         prompt = [*prompt, *said, 7, 8, step]
     assert [(each.id, each.counters) for each in sent] == [(sent[0].id, (index, 0)) for index in (1, 2, 3, 4)]
+
+
+async def test_a_client_certificate_and_a_user_with_only_the_documented_rights(server, start, tmp_path):
+    authority, port = trustme.CA(), free_port()
+    authority.cert_pem.write_to_path(bundle := tmp_path / "ca.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(
+        own := tmp_path / "own.pem"
+    )
+    server.kill()
+    await server.start(
+        *("--tls-port", port, "--tls-cert-file", own, "--tls-key-file", own, "--tls-ca-cert-file", bundle)
+    )
+    rights = "~agenthint:* &agenthint:* +@all -@dangerous +info"
+    server.client.execute_command("ACL", "SETUSER", "proxy", "on", ">word", *rights.split())
+    url = f"rediss://proxy:word@127.0.0.1:{port}?ssl_ca_certs={bundle}&ssl_certfile={own}&ssl_keyfile={own}"
+    fleet = await Fleet([await start(stateUrl=url) for _ in range(2)]).joined()
+    assert (await fleet.talk().work(3)).counters == (4, 0)
+
+    async def all_are_logged():
+        return sum([(await replica.get())["call_log"]["written"] for replica in fleet.replicas]) == 4
+
+    await until(all_are_logged)
+    assert server.client.acl_log() == []
