@@ -5,16 +5,15 @@ import subprocess
 import sys
 from pathlib import Path
 
-AT_LEAST = {
-    "intact": 100,
-    "parent": 100,
-    "session": 99,
-    "call": 99,
-    "epoch": 99,
-    "turn": 95,
-    "side": 90,
-    "fork": 80,
+ALWAYS = dict.fromkeys(("intact", "session", "call", "epoch", "parent"), 100)
+PERFECT = ALWAYS | dict.fromkeys(("turn", "side", "fork"), 100)
+TRACES = {
+    "traces": PERFECT | {"spawn": 100},
+    "traces/cases": PERFECT,
+    "traces/more-agents": ALWAYS | {"turn": 98, "side": 95, "spawn": 80},
 }
+TRAJECTORIES = {"intact": 100, "main": 100, "session": 99.95, "call": 99.95, "epoch": 99.6, "turn": 99.5}
+SEEDS = ("1", "2", "3")
 
 
 def last_line_of(*arguments):
@@ -23,9 +22,21 @@ def last_line_of(*arguments):
     return json.loads(output.splitlines()[-1])
 
 
+def under(floors, scores, where):
+    return [f"{where}: {name} is under {least}" for name, least in floors.items() if scores[name] < least]
+
+
 def shortfalls(data):
-    placed = last_line_of(data / "tools/replay.py", "-v", *sorted(data.glob("traces/*.jsonl")))
-    yield from (f"{name} is under {least}" for name, least in AT_LEAST.items() if placed[name] < least)
+    for folder, floors in TRACES.items():
+        placed = last_line_of(data / "tools/replay.py", "-v", *sorted(data.glob(f"{folder}/*.jsonl")))
+        yield from under(floors, placed, folder)
+    for seed in SEEDS:
+        runs = sorted(data.glob("trajectories/*.json.gz"))
+        placed = last_line_of(data / "tools/trajectories.py", "-v", "--seed", seed, *runs)
+        # `parent` is scored only where one was named.
+        yield from under(
+            TRAJECTORIES | {"parent": 100}, {"parent": 100} | placed, f"trajectories, seed {seed}"
+        )
 
     causes = last_line_of("-m", "benchmarks.cache_causes", data)
     if causes["wrong"] or causes["false_alarms"] or not causes["changes"]:

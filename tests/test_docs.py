@@ -1,6 +1,8 @@
 import re
 from pathlib import Path
 
+from agenthint_proxy.matching import identity, side_calls, turns
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *(ROOT / "docs").glob("*.md")]
 
@@ -26,3 +28,9 @@ def test_every_test_that_the_manual_names_exists():
     }
     assert named
     assert named <= defined
+
+
+def test_the_manual_lists_exactly_the_rules_of_inference_in_their_order():
+    tables = re.findall(r"(?m)^\| Rule \|.*\n((?:\|.*\n)+)", (ROOT / "docs/inference.md").read_text())
+    listed = [re.findall(r"(?m)^\| `(\w+)` \|", table) for table in tables]
+    assert listed == [list(module.RULES) for module in (identity, side_calls, turns)]

@@ -170,7 +170,9 @@ def command_output(new: NewInput) -> bool | None:
     if prompt.tools or kinds_of(prompt.history[-2 * DIGEST_SIZE :]) != TEXT + HUMAN or len(prompt.latest) < 3:
         return None
     (kind_before, before), (_, reply), (_, text) = prompt.latest[-3:]
-    if not reply.endswith(("```", ">")) or not (command := _COMMAND.search(reply[-ENDING:])):
+    if not reply.endswith(("```", ">")) or not (
+        command := _COMMAND.search(reply, max(0, len(reply) - ENDING))
+    ):
         return None
     same_shell_prompt = "\n" in text and text.rpartition("\n")[2] == before.rpartition("\n")[2] != "```"
     return False if kind_before == RESULT or same_shell_prompt or f">{command[1]}</" in text else None

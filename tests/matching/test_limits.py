@@ -84,8 +84,9 @@ async def test_few_keys_are_asked_for_however_long_the_history(world, monkeypatc
 )
 async def test_a_bounded_part_of_a_first_request_is_searched(world, monkeypatch, texts):
     searched = counting(monkeypatch, quotes, "all_phrases")
+    asked = counting(monkeypatch, world.tracker.sessions.index, "by_keys")
     await world.send({"messages": [{"role": "user", "content": [{"text": text} for text in texts]}]})
-    assert sum(min(len(text), 2 * limit) for text, limit in searched) < 140_000
+    assert max(len(keys) for keys, _ in asked) < 4000
     assert len(searched) <= 64
 
 
@@ -116,3 +117,14 @@ async def test_a_system_prompt_may_speak_of_summaries_after_its_start(world):
     talk = world.talk(system=f"{FILLER[:300]}Earlier messages may be summarised.")
     await talk.ask(TASK)
     assert (await talk.copy(tools=()).ask("Just answer")).level == 3
+
+
+async def test_a_long_question_is_known_by_two_phrases_from_its_start(world):
+    first = await world.talk().ask(paragraphs(8))
+    assert len(world.tracker.registry.get(first.id).fingerprints.questions) == 2
+
+
+async def test_a_command_is_looked_for_only_at_the_end_of_a_reply(world):
+    talk = world.talk(tools=())
+    await talk.ask("Observation: ok", Said(f"Here is the whole file.\n```python\n{paragraphs(100)}\n```"))
+    assert (await talk.ask("Thanks")).level == 3

@@ -286,6 +286,21 @@ async def test_under_a_declared_id_only_a_lost_history_raises_the_epoch(world):
     assert (forked.id, forked.parent) == ("other", "r")
 
 
+async def test_a_template_may_change_how_it_opened_the_reply_under_a_declared_id(world):
+    rollout = Rollout(world, "ids", tokens(300), headers={"X-Agent-Session": "r"})
+    await rollout.call()
+    del rollout.history[298:300]
+    assert (await rollout.call()).counters == (2, 0)
+
+
+async def test_only_the_nearest_few_earlier_prompts_are_tried(world):
+    prompt = tokens(40)
+    first = (await begin(world, prompt[:10])).finish(choice("ids", prompt[10:12]))
+    for length in range(30, 22, -1):
+        (await begin(world, prompt[:length], {"X-Agent-Session": f"s{length}"})).finish(choice("ids", [0]))
+    assert (await begin(world, prompt)).id != first.id
+
+
 @pytest.mark.parametrize("prompt", [["One", "Two"], [[1, 2], [3]]])
 async def test_several_prompts_belong_to_no_one_session(world, prompt):
     assert (await begin(world, prompt)).hint is None
