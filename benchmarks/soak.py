@@ -7,6 +7,7 @@ Exits 1 if a healthy call is lost or altered, a session is split, or a resource 
 
 import argparse
 import asyncio
+import json
 import random
 import tempfile
 from collections import Counter
@@ -39,6 +40,12 @@ async def converse(http, url, chance, tally):
     tally["SPLIT"] += len(talk.ids) > 1
 
 
+def environment(folder, calls):
+    """The call log is full after a quarter of the run, so that its bound is tried too."""
+    (config := folder / "config.json").write_text(json.dumps({"limits": {"maxCalls": calls // 4}}))
+    return {"AGENTHINT_STATE_DIR": str(folder), "AGENTHINT_CONFIG": str(config)}
+
+
 async def soak(calls):
     tally, chance, rows = Counter(), random.Random(0), []
 
@@ -49,7 +56,7 @@ async def soak(calls):
     with (
         tempfile.TemporaryDirectory() as state,
         rig.provider() as upstream,
-        rig.proxy(rig.OURS, upstream, {"AGENTHINT_STATE_DIR": state}) as proxy,
+        rig.proxy(rig.OURS, upstream, environment(Path(state), calls)) as proxy,
     ):
         async with rig.client() as http:
             for sample in range(1, SAMPLES + 1):
