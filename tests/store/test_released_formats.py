@@ -22,7 +22,7 @@ NEXT_COUNTERS = {
     "fork": (2, 0),
     "failed": (4, 0),
     "summarised": (4, 1),
-    "handed over": (2, 1),
+    "handed over": (2, 0),
     "chained": (2, 0),
 }
 
