@@ -66,7 +66,7 @@ FIRST_RUNS = {
         "Do you want to proceed",
         runs("Bash", command="touch new"),
         ("--permission-mode", "default"),
-        ("Auto \\(match terminal", "Press Enter to continue", "Yes, I trust"),
+        ("match terminal", "Press Enter to continue", "Yes, I trust"),
     ),
     "qwen": FirstRun(
         "Type your message",
@@ -292,7 +292,9 @@ async def test_a_newcomer_at_the_terminal_meets_the_trust_prompts_and_an_approva
     user.write("project/approve.js", APPROVAL_EXTENSION)
     command = (*user.command("--upstream", f"{provider.url}/v1", "--model", "mock-1"), *first_run.arguments)
     terminal = await stack.enter_async_context(terminal_with(command, user.environment, user.project))
-    for choice in first_run.choices:
+    choices = set(first_run.choices)
+    while choices:  # their order depends on the folder
+        choices.remove(choice := await terminal.shows("|".join(choices)))
         await terminal.choose(choice)
     await terminal.shows(first_run.ready)
     before = user.configuration()  # the agent has saved the answers to its own dialogs

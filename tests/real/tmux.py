@@ -34,8 +34,9 @@ class Terminal:
         screen = ""
         try:
             async with asyncio.timeout(PATIENCE_S):
-                while not re.search(pattern, screen := await self.tmux("capture-pane", "-p")):
+                while not (found := re.search(pattern, screen := await self.tmux("capture-pane", "-p"))):
                     await asyncio.sleep(0.05)
+                return found[0]
         except TimeoutError:
             raise AssertionError(f"{pattern!r} never showed on:\n{screen}") from None
 
