@@ -58,6 +58,7 @@ class Attempt(Struct):
     """As it stood once the request was placed. None when the session is not known."""
     side_call: SideCall | None = None
     outline: Outline | None = None
+    quoted_phrases: frozenset[int] = frozenset()
 
     @property
     def call(self) -> Call | None:
@@ -125,6 +126,7 @@ class Tracker:
         else:
             assert session is not None
             attempt = Attempt(self._record_main_call(decision, session), session)
+            attempt.quoted_phrases = decision.quoted_phrases
             self._keep_parent_busy(session)
         attempt.record.model, call = request.prompt.model, attempt.call
         attempt.outline = outline_after(call.last_prompt, request.prompt) if call else None
@@ -189,7 +191,9 @@ class Tracker:
             if side_call:
                 return side_calls.finish(session, side_call, owner is not None, reply, now)
             assert attempt.call is not None
-            return calls.finish(session, attempt.call.request_number, reply, now, sent)
+            return calls.finish(
+                session, attempt.call.request_number, reply, now, sent, attempt.quoted_phrases
+            )
 
         served = [owner] if owner else side_call.subjects if side_call else ()
         return list(filter(None, [self.sessions.update(session.id, change_of) for session in served]))

@@ -178,7 +178,12 @@ def _remembered(session: Session, prompt: Prompt, prefix_lost: bool) -> Fingerpr
 
 
 def finish(
-    session: Session, request_number: int, reply: Reply, now: float, sent: SentPrompt | None = None
+    session: Session,
+    request_number: int,
+    reply: Reply,
+    now: float,
+    sent: SentPrompt | None = None,
+    quoted_phrases: frozenset[int] = frozenset(),
 ) -> Change:
     change = Change(session, now)
     change.set(open_requests=session.open_requests - 1)
@@ -202,7 +207,7 @@ def finish(
     if reply.outcome is not Outcome.COMPLETE:
         change.set(fingerprints=fingerprints)
         return change
-    change.set(fingerprints=fingerprints.with_reply(reply))
+    change.set(fingerprints=fingerprints.with_reply(reply).without_echoes(quoted_phrases))
     if reply.compacts:
         change.signal_compaction(CompactionSignal.IN_REPLY)
     samples.of_reply(change, call, reply.usage.output, now)

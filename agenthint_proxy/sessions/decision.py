@@ -34,6 +34,8 @@ class MainCall(Struct, frozen=True):
     """More than this one when the history shows calls that the store missed."""
     holds_summary: bool = False
     """A summary that the model wrote has come back in place of the history."""
+    quoted_phrases: frozenset[int] = frozenset()
+    """Of a first request. Every task from its template has them, so in its reply they prove nothing."""
 
 
 class SideCall(Struct, frozen=True):

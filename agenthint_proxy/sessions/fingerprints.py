@@ -100,6 +100,12 @@ class Fingerprints(Struct, frozen=True, gc=False, omit_defaults=True):
             arguments=(*self.arguments[-EARLIER_ARGUMENT_PHRASES:], *arguments),
         )
 
+    def without_echoes(self, quoted: frozenset[int]) -> Self:
+        """Less what the latest reply has only copied from its request, such as one of a list of labels."""
+        if quoted.isdisjoint(self.last_reply):
+            return self
+        return replace(self, last_reply=tuple([each for each in self.last_reply if each not in quoted]))
+
     def with_summary(self, phrases: Phrases, call_index: int) -> Self:
         summaries = (*self.summaries, *phrases)[-MAX_SUMMARY_PHRASES:]
         return replace(self, summaries=summaries, summarised_at=call_index)

@@ -360,3 +360,11 @@ async def test_an_event_finds_the_session_that_still_waits_on_a_call_id(world):
     assert [each.id for each in sessions_for(event, index)] == ids[:1]
     await talks[0].call()
     assert {each.id for each in sessions_for(event, index)} == set(ids)
+
+
+@pytest.mark.parametrize("system", [None, "You sort tickets."])
+async def test_tasks_whose_answer_is_one_of_their_templates_labels_are_each_a_session(world, system):
+    template = "Put the ticket into one of these.\nbilling and payments\ntechnical support\nTicket: "
+    talks = [world.talk(system=system, tools=()) for _ in range(3)]
+    sent = [await talk.ask(f"{template}{n}", Said("billing and payments")) for n, talk in enumerate(talks)]
+    assert (len({each.id for each in sent}), {each.level for each in sent}) == (3, {3})
