@@ -218,14 +218,16 @@ def summary_came_back(evidence: Evidence) -> Match | None:
 
 
 def _may_be_pasted(evidence: Evidence, session: Session) -> bool:
-    """Nothing set its latest call apart from a question, whose answer a person may take to a new chat."""
+    """Little set its latest call apart from a question, whose answer a person may take to a new chat."""
     call = latest_call(session)
     before = call.before or call
-    if call.reads_like_an_order or (before.system, before.tools) != (call.system, call.tools):
+    if (before.system, before.tools) != (call.system, call.tools):
         return False
     if evidence.opens_like(session) or evidence.alignment(session).shared:
         return False
-    return not call.tools or evidence.now - session.last_seen > PASTING_MS
+    came_at_once = evidence.now - session.last_seen <= PASTING_MS
+    signs_of_a_program = [came_at_once, bool(call.tools), call.reads_like_an_order]
+    return sum(signs_of_a_program) < 2
 
 
 def handoff(evidence: Evidence) -> Match | None:

@@ -211,11 +211,15 @@ async def test_a_person_who_quotes_the_last_reply_under_a_sliding_window_takes_n
     assert (await talk.ask(f"You said:\n{SUMMARY}")).counters == (4, 1)
 
 
-@pytest.mark.parametrize(("tools", "after_ms"), [((), 0), (("bash",), 20_000)], ids=["chat", "agent"])
-async def test_an_answer_that_is_pasted_into_a_new_chat_is_no_summary(world, tools, after_ms):
+@pytest.mark.parametrize(
+    ("tools", "question", "after_ms"),
+    [((), "Why?", 0), (("bash",), "Why?", 20_000), ((), paragraphs(12), 20_000)],
+    ids=["chat", "agent", "long question"],
+)
+async def test_an_answer_that_is_pasted_into_a_new_chat_is_no_summary(world, tools, question, after_ms):
     talk = world.talk(tools=tools)
     await talk.ask("Good morning to you")
-    last = await talk.ask("What was wrong?", Said(SUMMARY))
+    last = await talk.ask(question, Said(SUMMARY))
     world.wait(after_ms)
     pasted = await talk.copy(keep=0).ask(f"Put this into German:\n{SUMMARY}")
     assert (pasted.id != last.id, pasted.counters, pasted.level) == (True, (1, 0), 3)
