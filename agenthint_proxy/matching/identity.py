@@ -289,15 +289,20 @@ def forked_history(evidence: Evidence) -> Match | None:
         from_model = set(digests_in(each.session.fingerprints.reply_digests))
         # The next piece may be another choice of the reply at which the two part.
         inherited = digests[: each.common + bool(each.common)]
-        if (call := latest_call(each.session)).index == 1:  # its reply may equal one of its examples
-            inherited = inherited[len(call.history) // DIGEST_SIZE :]
-        if not from_model.isdisjoint(inherited):
+        if not from_model.isdisjoint(inherited[_pieces_given(each.session) :]):
             return Match(Step.FIRST, parent=each.session, inherited=each.common)
         # A window may have slid past the beginning, or the session may have been compacted since.
         own_calls = [digest for digest in from_model.intersection(digests) if digest[:1] == UNIQUE_CALL]
         if len(own_calls) > 1 or (each.unique_ids and each.shares_user_text):
             return Match(Step.FIRST, parent=each.session)
     return None
+
+
+def _pieces_given(session: Session) -> int:
+    """How many came before its first reply. They may hold examples, which a reply may equal."""
+    call = latest_call(session)
+    starts = [*reply_starts(call.history), len(call.history)]
+    return starts[-call.index] // DIGEST_SIZE if call.index < len(starts) else 0
 
 
 def reply_replaced(evidence: Evidence) -> Match | None:

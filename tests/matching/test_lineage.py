@@ -187,9 +187,14 @@ async def test_a_parent_from_an_event_outweighs_what_traffic_suggests(served):
         assert (await other.ask(ERRAND)).parent == "root"
 
 
-async def test_examples_are_no_fork_when_the_model_answers_as_one_of_them_does(world):
+@pytest.mark.parametrize("goes_on", [False, True])
+async def test_examples_are_no_fork_when_the_model_answers_as_one_of_them_does(world, goes_on):
     examples = [User("A great film"), Said("positive"), User("A dull film"), Said("negative")]
-    sent = [await world.talk(history=examples).ask(f"Film {n}", Said("positive")) for n in range(3)]
+    sent = []
+    for n in range(3):
+        talk = world.talk(history=examples)
+        sent.append(await talk.ask(f"Film {n}", Said("positive")))
+        sent += [await talk.ask("Why?")] if goes_on else []
     assert (len({each.id for each in sent}), {each.parent for each in sent}) == (3, {None})
 
 
