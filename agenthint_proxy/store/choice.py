@@ -31,7 +31,7 @@ class Store(Protocol):
 
 
 def require_valkey_client() -> None:
-    if importlib.util.find_spec("valkey") is None:
+    if not all(map(importlib.util.find_spec, ("valkey", "libvalkey"))):
         raise ConfigError(
             "stateUrl needs the extra `valkey`: install this package as agenthint-proxy[valkey]"
         )

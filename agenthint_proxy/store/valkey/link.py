@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from importlib import resources
 from typing import Any
 
+import libvalkey
 from valkey import exceptions
 from valkey.asyncio import Connection, ConnectionPool
 
@@ -93,7 +94,7 @@ class Link:
         """The reply, or Unavailable."""
         if self.failure.done():
             raise Unavailable(self.failure.result())
-        self._unsent += self._connection.pack_command(*command)
+        self._unsent.append(libvalkey.pack_command(command))  # the connection's own is far slower
         self._has_unsent.set()
         self._waiting.append(reply := self._loop.create_future())
         return reply

@@ -32,17 +32,12 @@ redis.call('HSET', session, 'data', data, 'version', version, 'call_index', call
 redis.call('PEXPIRE', session, ttl)
 
 if keys ~= old_keys or entry ~= old_entry then
-  local old_list, old_set = unpacked(old_keys or '')
-  local new_list, new_set = unpacked(keys)
-  for _, each in ipairs(old_list) do
-    if entry ~= old_entry or not new_set[each] then
-      redis.call('ZREM', each, old_entry)
-    end
+  local is_same_entry, index_ttl = entry == old_entry, math.ceil(ttl * 1.1)
+  for _, each in ipairs(unpacked(old_keys or '', is_same_entry and keys)) do
+    redis.call('ZREM', each, old_entry)
   end
-  for _, each in ipairs(new_list) do
-    if entry ~= old_entry or not old_set[each] then
-      add(each, 0, entry, math.ceil(ttl * 1.1))
-    end
+  for _, each in ipairs(unpacked(keys, is_same_entry and old_keys)) do
+    add(each, 0, entry, index_ttl)
   end
 end
 

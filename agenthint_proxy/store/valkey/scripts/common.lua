@@ -12,14 +12,16 @@ local function require_generation(generation)
   end
 end
 
--- The index keys that are packed into one string, in order and as a set.
-local function unpacked(packed)
-  local list, set = {}, {}
+-- The index keys that are packed into one string, but for those that `except` has too.
+local function unpacked(packed, except)
+  local list, sub, find = {}, string.sub, string.find
   for at = 1, #packed, KEY_SIZE do
-    local name = key('index', string.sub(packed, at, at + KEY_SIZE - 1))
-    list[#list + 1], set[name] = name, true
+    local hash = sub(packed, at, at + KEY_SIZE - 1)
+    if not (except and find(except, hash, 1, true)) then
+      list[#list + 1] = key('index', hash)
+    end
   end
-  return list, set
+  return list
 end
 
 local function add(name, score, member, ttl)
