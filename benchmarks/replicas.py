@@ -124,6 +124,7 @@ async def cost(http, upstream):
             await asyncio.sleep(FLUSH_S)
             used, full = usage(client, store, replicas) - before, dataset_bytes(client)
             failures = await outages(http, replicas)
+            client.config_set("lazyfree-lazy-user-del", "no")
             client.delete(*[key for key in client.scan_iter(count=10_000) if key.split(b":")[2] in LOG_KEYS])
             log, count = full - dataset_bytes(client), sessions * calls
             sizes = [log / count, (full - log - empty) / sessions, client.dbsize() / sessions]

@@ -30,7 +30,7 @@ FIRST_RETRY_S, LONGEST_RETRY_S = 0.02, 1.0
 OTHERS_REJOIN_MS = 2000  # after Valkey has lost its state, the other replicas bring theirs within this
 UPLOADED_AT_ONCE = 50
 UNKNOWN_VERSION = -1
-SESSION_BYTES, CALL_BYTES = 14_000, 1200  # in Valkey's memory, as benchmarks/replicas.py finds them
+SESSION_BYTES, CALL_BYTES = 15_000, 1200  # in Valkey's memory, as benchmarks/replicas.py finds them
 FLEET_KEYS = ("generation", "server", "secret", "recent", "timers", *[f"state:{state}" for state in State])
 
 
