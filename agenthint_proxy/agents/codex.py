@@ -159,7 +159,13 @@ def _choose_provider(
         return {"model_providers": {own.provider_id: {"base_url": base_url}}}, []
 
     # A provider that is new to Codex gets no login.
-    key = connection.key_variable(upstream, OPENAI, command.environment)
+    listed = settings.table(own.config, "model_providers")
+    keys = [
+        (settings.text(each, "base_url"), settings.text(each, "env_key"))
+        for name, each in listed.items()
+        if name not in ours
+    ]
+    key = connection.key_variable(upstream, OPENAI, command.environment, keys)
     providers = {upstream.provider_id: _provider(connection, upstream, key)}
     notices = no_key_notice(upstream, key, OPENAI, command.environment)
     return {"model_provider": upstream.provider_id, "model_providers": providers}, notices

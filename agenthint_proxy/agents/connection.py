@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -40,6 +40,9 @@ ANTHROPIC = Api(
     "anthropic", ("ANTHROPIC_BASE_URL",), "ANTHROPIC_API_KEY", "/v1", "https://api.anthropic.com/v1"
 )
 APIS = (OPENAI, ANTHROPIC)
+
+OwnKeys = Sequence[tuple[str | None, str | None]]
+"""The URL of each of an agent's own providers, with the setting that names its key's variable."""
 
 
 @dataclass(frozen=True)
@@ -127,17 +130,26 @@ class Connection:
         )
         return next((upstreams[0] for upstreams in in_order if upstreams), own)
 
-    def shares_key(self, upstream: Upstream, api: Api, environment: Mapping[str, str]) -> bool:
+    def shares_key(
+        self, upstream: Upstream, api: Api, environment: Mapping[str, str], own: OwnKeys = ()
+    ) -> bool:
         """Whether the SDK's key is for this upstream. It belongs to the base URL that is set beside it."""
         if configured := api.configured(environment):
             return upstream.serves(configured)
+        if urls := [url for url, key in own if url and api.key_variable in re.findall(r"\w+", key or "")]:
+            return any(map(upstream.serves, urls))
+        # Other vendors have "anthropic" in their URLs too, which shows the API and not whose key it takes.
+        if makers := [each for each in self.given if each.name == api.name or each.serves(api.makers_url)]:
+            return upstream in makers
         is_the_main_one = not upstream.is_named or self.given == [upstream]
-        return upstream.api is api or (is_the_main_one and upstream.api is None)
+        return upstream.serves(api.makers_url) or (is_the_main_one and upstream.api in (api, None))
 
-    def key_variable(self, upstream: Upstream, api: Api, environment: Mapping[str, str]) -> str:
+    def key_variable(
+        self, upstream: Upstream, api: Api, environment: Mapping[str, str], own: OwnKeys = ()
+    ) -> str:
         """The variable whose value may be sent to this upstream."""
         names = [upstream.key_variable()] if upstream.has_own_key(api) else []
-        names += [api.key_variable] if self.shares_key(upstream, api, environment) else []
+        names += [api.key_variable] if self.shares_key(upstream, api, environment, own) else []
         return next((name for name in names if environment.get(name)), NO_KEY)
 
 
@@ -147,7 +159,7 @@ def no_key_notice(
     """Where the user may have counted on the SDK's key, which is held back."""
     if key_variable != NO_KEY or not environment.get(api.key_variable):
         return []
-    remedy = (
-        f"set {upstream.key_variable()}" if upstream.has_own_key(api) else f"unset {api.url_variables[0]}"
-    )
+    remedy = "give it as --upstream NAME=URL and set NAME_API_KEY"
+    if upstream.has_own_key(api):
+        remedy = f"set {upstream.key_variable()}"
     return [f"{api.key_variable} is not sent to the upstream {upstream.name}; if that needs a key, {remedy}"]

@@ -88,7 +88,12 @@ def _connect(command: Command, connection: Connection, folder: Path) -> Overlay:
     model = command.model or (model if asked_for.startswith("agenthint") else "")
     default = (settings.text(config, "model") or "").partition("/")[0]
     own = _own_providers(command, config)
-    plan = rerouting.plan(command, connection, own, model, asked_for or None, default or None)
+    keys = [
+        (url, settings.text(config, "provider", name, "options", "apiKey"))
+        for name, urls in own.items()
+        for url in urls
+    ]
+    plan = rerouting.plan(command, connection, own, keys, model, asked_for or None, default or None)
 
     ours: Settings = {
         "provider": {provider_id: _provider(*new, model) for provider_id, new in plan.added.items()},

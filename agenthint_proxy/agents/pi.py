@@ -80,7 +80,9 @@ def _connect(command: Command, connection: Connection, folder: Path) -> Overlay:
     if rest and not asked_for and prefix in (*own, *(each.provider_id for each in connection.upstreams)):
         model, asked_for = rest, prefix
     default = settings.text(_read(command, "settings.json"), "defaultProvider")
-    plan = rerouting.plan(command, connection, own, command.model or model, asked_for, default)
+    listed = settings.table(_read(command, "models.json"), "providers")
+    keys = [(url, settings.text(listed, name, "apiKey")) for name, urls in own.items() for url in urls]
+    plan = rerouting.plan(command, connection, own, keys, command.model or model, asked_for, default)
 
     name = command.model or model
     providers = {

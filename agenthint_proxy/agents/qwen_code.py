@@ -167,7 +167,8 @@ def _list(
     api = command.apis[0] if len(command.apis) == 1 else upstream.api or own.api or OPENAI
     is_usual = api is own.api
     beside = {api.url_variables[0]: own.plain_url} if own.plain_url and is_usual else {}
-    key = connection.key_variable(upstream, api, own.variables | beside)
+    keys = [(each.url, settings.text(each.entry, "envKey") or each.api.key_variable) for each in own.listed]
+    key = connection.key_variable(upstream, api, own.variables | beside, keys)
     entry = _entry(connection, upstream, api, key, own.model or DEFAULT_MODEL)
     if tuning := settings.table(own.config, "model", "generationConfig"):  # it skips this for a listed model
         entry["generationConfig"] = tuning | ({"customHeaders": {}} if own.url else {})

@@ -20,6 +20,7 @@ from agenthint_proxy.agents.connection import (
     OPENAI,
     Api,
     Connection,
+    OwnKeys,
     Upstream,
     no_key_notice,
 )
@@ -84,6 +85,7 @@ def plan(
     command: Command,
     connection: Connection,
     own: Providers,
+    keys: OwnKeys,
     model: str | None,
     asked_for: str | None,
     default: str | None,
@@ -102,7 +104,7 @@ def plan(
         elif names := [name for name, urls in own.items() if any(map(upstream.serves, urls))]:
             provider_of[upstream] = default if default in names else names[0]
         elif model:
-            new = result.added[upstream.provider_id] = _new_provider(command, connection, upstream)
+            new = result.added[upstream.provider_id] = _new_provider(command, connection, upstream, keys)
             result.notices += no_key_notice(upstream, new.key_variable, new.api, command.environment)
             provider_of[upstream] = upstream.provider_id
         elif not upstream.is_named or not own:
@@ -130,10 +132,10 @@ def _api_of(base_url: str) -> Api:
     return OPENAI if base_url.rstrip("/").endswith("/v1") else ANTHROPIC
 
 
-def _new_provider(command: Command, connection: Connection, upstream: Upstream) -> NewProvider:
+def _new_provider(command: Command, connection: Connection, upstream: Upstream, keys: OwnKeys) -> NewProvider:
     pointing = (api for api in APIS if upstream.serves(api.configured(command.environment)))
     api = command.apis[0] if len(command.apis) == 1 else upstream.api or next(pointing, OPENAI)
-    key_variable = connection.key_variable(upstream, api, command.environment)
+    key_variable = connection.key_variable(upstream, api, command.environment, keys)
     return NewProvider(api, connection.base_url(upstream), key_variable)
 
 

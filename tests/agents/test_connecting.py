@@ -226,3 +226,33 @@ def test_claude_code_keeps_a_key_that_has_no_other_base_url(launch, upstream):
         False,
         False,
     )
+
+
+@pytest.mark.parametrize(
+    ("api", "urls", "getting"),
+    [
+        (ANTHROPIC, {"anthropic": "http://a", "other": "http://b/anthropic"}, ["anthropic"]),
+        (ANTHROPIC, {"one": "http://a/v1", "other": "http://b/anthropic"}, []),
+        (ANTHROPIC, {"only": "http://b/anthropic"}, ["only"]),
+        (OPENAI, {"default": "http://a/v1", "hosted": OPENAI.makers_url}, ["hosted"]),
+        (OPENAI, {"default": "http://a/v1", "other": "http://b/v1"}, ["default"]),
+    ],
+)
+def test_the_sdks_key_goes_to_one_upstream_at_most(api, urls, getting):
+    connection = Connection("http://p", tuple(Upstream(*each) for each in urls.items()))
+    assert [each.name for each in connection.upstreams if connection.shares_key(each, api, {})] == getting
+
+
+@pytest.mark.parametrize("program", ["pi", "opencode", "codex", "qwen"])
+def test_the_sdks_key_stays_with_the_agents_own_provider_that_uses_it(launch, program):
+    url, key = "http://mine/v1", "OPENAI_API_KEY"
+    files = {
+        ".pi/agent/models.json": {"providers": {"mine": {"baseUrl": url, "apiKey": f"${key}"}}},
+        ".config/opencode/opencode.json": {
+            "provider": {"mine": {"options": {"baseURL": url, "apiKey": f"{{env:{key}}}"}}}
+        },
+        ".codex/config.toml": f'[model_providers.mine]\nbase_url = "{url}"\nenv_key = "{key}"',
+        ".qwen/settings.json": {"modelProviders": {"openai": [{"id": "x", "baseUrl": url, "envKey": key}]}},
+    }
+    started = launch(program, options=(*GIVEN, "--model", "m"), files=files, env={key: "canary"})
+    assert f"{key} is not sent to the upstream default" in started.stderr
