@@ -22,6 +22,8 @@ def take_option(arguments: Sequence[str], *names: str) -> tuple[list[str], tuple
             others += [word, *words]
         elif name in names:
             values.append(attached if equals else next(words, ""))
+        elif word[:2] in names:  # as in -cmodel=a
+            values.append(word[2:])
         else:
             others.append(word)
     return values, tuple(others)

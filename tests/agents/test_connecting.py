@@ -115,6 +115,7 @@ async def test_setup_gives_claude_code_the_upstream_for_its_api():
         ),
         ("codex", ["exec", "--oss"], {}, "--oss"),
         ("codex", ["exec", "-c", "model_provider=amazon-bedrock"], {}, "-c chooses"),
+        ("codex", ["exec", "-cmodel_provider=amazon-bedrock"], {}, "-c chooses"),
         ("pi", ["--provider", "google", "--model", "m"], {}, "calls to google"),
         ("pi", [], {"files": {".pi/agent/auth.json": {"openai": {"type": "oauth"}}}}, "calls to openai"),
         ("opencode", ["run", "-m", "amazon-bedrock/m"], {}, "calls to amazon-bedrock"),
