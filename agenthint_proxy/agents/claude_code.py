@@ -17,8 +17,8 @@ from agenthint_proxy.facts.request import UNNAMED_UPSTREAM, Declarations
 NAME = "claude-code"
 BASE_URL = "ANTHROPIC_BASE_URL"
 HINT_HEADERS = "CLAUDE_CODE_GATEWAY_HINT_HEADERS"
-KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
-SECRETS = (*KEYS, "CLAUDE_CODE_OAUTH_TOKEN", "ANTHROPIC_CUSTOM_HEADERS")
+TOKEN = "ANTHROPIC_AUTH_TOKEN"
+SECRETS = (ANTHROPIC.key_variable, TOKEN, "CLAUDE_CODE_OAUTH_TOKEN", "ANTHROPIC_CUSTOM_HEADERS")
 CLOUDS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
 MANAGED_FOLDER = {
     "darwin": "/Library/Application Support/ClaudeCode",
@@ -75,7 +75,8 @@ class _Configuration:
             name: settings.read_json(file) for name, file in files.items() if chosen is None or name in chosen
         }
         self.untrusted: list[Settings] = []
-        if not _is_trusted(command, Path(own_home or Path.home(), ".claude.json")):
+        state = settings.read_json(Path(own_home or Path.home(), ".claude.json"))
+        if not _is_trusted(command, state):
             self.untrusted = [layers.pop(name, {}) for name in PROJECT_FILES]
 
         source = settings.option(command.arguments, "--settings") or "{}"
@@ -86,7 +87,13 @@ class _Configuration:
         self.given, self.given_in = given, Path.cwd() if is_inline else Path(source).absolute().parent
         self.managed = settings.read_json(f"{MANAGED_FOLDER}/managed-settings.json")
         self.layers = [*layers.values(), given, self.managed]
-        own = settings.table(settings.merged(*self.layers), "env")
+        own = settings.table(state, "env") | settings.table(settings.merged(*self.layers), "env")
+        self.credentials: Settings = {"env": {name: str(own[name]) for name in SECRETS if name in own}}
+        """Repeated beside the URL, as it skips a file that has any mistake, and would send its login."""
+        # A project's helper is a command, so running it is left to Claude Code.
+        if helper := settings.text(layers.get("user"), "apiKeyHelper"):
+            is_in_force = settings.merged(*self.layers)["apiKeyHelper"] == helper
+            self.credentials |= {"apiKeyHelper": helper} if is_in_force else {}
         self.variables = {**command.environment, **{name: str(value) for name, value in own.items()}}
         self.url = ANTHROPIC.configured(self.variables) or ANTHROPIC.makers_url
 
@@ -101,9 +108,12 @@ class _Configuration:
             return f"this folder's settings have an {BASE_URL}, and it has not been trusted yet"
         return None
 
+    def has_key_without_asking(self) -> bool:
+        return bool(self.variables.get(TOKEN)) or any(each.get("apiKeyHelper") for each in self.layers)
+
     def has_key_for(self, upstream: Upstream, connection: Connection) -> bool:
         """A login is Anthropic's, and a key belongs to the base URL that is set beside it."""
-        has_key = any(map(self.variables.get, KEYS)) or any(each.get("apiKeyHelper") for each in self.layers)
+        has_key = bool(self.variables.get(ANTHROPIC.key_variable)) or self.has_key_without_asking()
         has_another = upstream.has_own_key(ANTHROPIC) and self.variables.get(upstream.key_variable())
         shares_key = (
             has_key and not has_another and connection.shares_key(upstream, ANTHROPIC, self.variables)
@@ -111,11 +121,15 @@ class _Configuration:
         return upstream.serves(self.url) or shares_key
 
 
-def _is_trusted(command: Command, state_file: Path) -> bool:
+def _asks(command: Command) -> bool:
+    return sys.stdout.isatty() and not settings.has_flag(command.arguments, "-p", "--print")
+
+
+def _is_trusted(command: Command, state: Settings) -> bool:
     """Until then Claude Code takes no URL from the folder's settings. With --print it does not ask."""
-    if settings.has_flag(command.arguments, "-p", "--print") or not sys.stdout.isatty():
+    if not _asks(command):
         return True
-    projects = settings.table(settings.read_json(state_file), "projects")
+    projects = settings.table(state, "projects")
     folders = settings.folders_up(Path.cwd())
     return any(settings.table(projects, each.as_posix()).get("hasTrustDialogAccepted") for each in folders)
 
@@ -136,12 +150,15 @@ def _connect(command: Command, connection: Connection, folder: Path) -> Overlay:
     is_own = upstream.serves(own.url)
     base_url = (is_own and connection.through(own.url, ANTHROPIC)) or connection.base_url(upstream, ANTHROPIC)
     variables = {BASE_URL: base_url, CONTROL_URL: connection.url}
-    ours: Settings = {"env": variables}
+    ours = settings.merged(own.credentials, {"env": variables})
     notices = []
     if not own.has_key_for(upstream, connection):
         key = connection.key_variable(upstream, ANTHROPIC, own.variables)
         ours = {"env": variables | dict.fromkeys(SECRETS, ""), "apiKeyHelper": f"printenv {key}"}
         notices += no_key_notice(upstream, key, ANTHROPIC, own.variables)
+    elif not is_own and _asks(command) and not own.has_key_without_asking():
+        # The person may decline the key, and it would then fall back on its login.
+        ours["apiKeyHelper"] = f"printenv {ANTHROPIC.key_variable}"
 
     # It reads only one --settings. The user's may hold a key, which must stay out of the arguments.
     overlay = with_hooks(settings.merged(own.given, ours), NAME, HOOKS, own.layers)
