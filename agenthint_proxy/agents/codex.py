@@ -2,10 +2,10 @@
 
 import contextlib
 import json
-import tomllib
 from pathlib import Path
 
 import msgspec
+import tomli
 
 from agenthint_proxy.agents import settings
 from agenthint_proxy.agents.base import Agent, CannotConnect, Command, Headers, Overlay
@@ -92,7 +92,7 @@ def _recipe(connection: Connection, model: str) -> Recipe:
 
 def _parse_toml(document: str) -> Settings:
     with contextlib.suppress(ValueError, RecursionError):
-        return tomllib.loads(document)
+        return tomli.loads(document)
     return {}
 
 

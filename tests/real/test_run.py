@@ -216,6 +216,54 @@ async def test_a_stored_login_is_not_sent_to_a_given_upstream(newcomer, provider
     assert (len(main_calls(provider)), keys_seen_by(provider)) == (1, {"none"})
 
 
+def is_logged_in_to_claude(user):
+    login = {"accessToken": "login", "expiresAt": 4e12, "scopes": ["user:inference"]}
+    user.write(".claude/.credentials.json", {"claudeAiOauth": login})
+
+
+@pytest.mark.parametrize("saved", ["with a comment", "with a wrong type", "in the state file"])
+async def test_claude_codes_key_and_url_stay_together(newcomer, provider, other, saved):
+    user = newcomer("claude")
+    is_logged_in_to_claude(user)
+    del user.environment["ANTHROPIC_API_KEY"]
+    user.environment["ANTHROPIC_BASE_URL"] = other.url
+    own = {"env": {"ANTHROPIC_BASE_URL": provider.url, "ANTHROPIC_AUTH_TOKEN": "canary"}}
+    files = {
+        "with a comment": (".claude/settings.json", f"// Mine\r\n{json.dumps(own)}"),
+        "with a wrong type": (".claude/settings.json", own | {"cleanupPeriodDays": "many"}),
+        "in the state file": (".claude.json", own),
+    }
+    user.write(*files[saved])
+    await user.asks("Say hello")
+    assert (keys_seen_by(provider), other.received) == ({"canary"}, [])
+
+
+async def test_claude_code_sends_no_login_in_place_of_a_declined_key(newcomer, stack, provider):
+    if not shutil.which("tmux"):
+        pytest.skip("tmux is not installed")
+    user = newcomer("claude")
+    is_logged_in_to_claude(user)
+    state = {
+        "hasCompletedOnboarding": True,
+        "customApiKeyResponses": {"approved": [], "rejected": ["dummy"]},
+        "projects": {str(user.project): {"hasTrustDialogAccepted": True}},
+    }
+    user.write(".claude.json", state)
+    command = (*user.command("--upstream", provider.url), "--permission-mode", "default", "Say hello")
+    terminal = await stack.enter_async_context(terminal_with(command, user.environment, user.project))
+    await terminal.shows(r"Hello\.")
+    assert keys_seen_by(provider) == {"dummy"}
+
+
+async def test_codex_keeps_a_provider_that_is_written_in_the_newer_toml(newcomer, provider):
+    user = newcomer("codex")
+    has_own_provider(user, f"{provider.url}/v1", "canary")
+    with (user.home / ".codex/config.toml").open("a") as file:
+        file.write('http_headers = {\r\n  X-Team = "a",\r\n}\r\n')
+    await user.asks("Say hello")
+    assert (len(main_calls(provider)), keys_seen_by(provider)) == (1, {"canary"})
+
+
 @pytest.mark.parametrize("program", ["pi", "opencode"])
 @pytest.mark.parametrize("first", ["own", "named"])
 async def test_a_conversation_keeps_its_id_on_another_provider_and_the_keys_stay_apart(
