@@ -140,9 +140,11 @@ def main():
     parser.add_argument("--clauses", action="store_true")
     options, switches = parser.parse_args(), Switches()
     for file in FILES:
-        switches.add(file, Clauses if options.clauses else Thresholds)
         if not options.clauses:
+            switches.add(file, Thresholds)
             switches.add_rules(file)
+        elif file.parent.name != "sessions":  # which applies decisions, and is tested elsewhere too
+            switches.add(file, Clauses)
     names = [name for name in switches.values if any(word in name for word in options.words or [""])]
     trial = Trial(switches, names)
     status = pytest.main([str(ROOT / "tests/matching"), "-k", SMALL_TESTS, "-qqs", "--tb=no"], [trial])

@@ -8,6 +8,7 @@ from agenthint_proxy.facts.event import Event
 from agenthint_proxy.matching.events import sessions_for
 from tests.matching.texts import TASK
 from tests.support import wire
+from tests.support.direct import Direct
 from tests.support.provider import streaming
 from tests.support.wire import Result, Said, Tool, User, calls
 
@@ -368,3 +369,48 @@ async def test_tasks_whose_answer_is_one_of_their_templates_labels_are_each_a_se
     talks = [world.talk(system=system, tools=()) for _ in range(3)]
     sent = [await talk.ask(f"{template}{n}", Said("billing and payments")) for n, talk in enumerate(talks)]
     assert (len({each.id for each in sent}), {each.level for each in sent}) == (3, {3})
+
+
+async def test_a_chat_without_tools_may_ask_again_once_it_is_under_way(world):
+    talk = world.talk(tools=())
+    first = await talk.ask(TASK)
+    await talk.copy().ask("Why?")
+    assert ((sent := await talk.ask("Why?")).id, sent.counters) == (first.id, (3, 0))
+
+
+async def test_the_same_request_after_a_good_reply_is_a_new_call_under_a_declared_id(world):
+    talk = world.talk(headers={"X-Agent-Session": "s"}, history=[User(TASK)])
+    sent = [await talk.copy().call(answer) for answer in (None, 500, None)]
+    assert [each.counters[0] for each in sent] == [1, 2, 2]
+
+
+async def test_a_declared_retry_of_an_open_call_must_repeat_it_exactly(world):
+    talk = world.talk()
+    first = await talk.ask(TASK, calls())
+    await world.begin(talk.body(), wire.PATHS["chat"])
+    assert (await talk.copy(headers={"x-stainless-retry-count": "1"}).ask("More")).id != first.id
+
+
+async def test_a_reply_with_an_addition_is_known_after_a_question_that_is_a_picture(world):
+    picture = {"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,1"}}]}
+    ids = [(await world.send({"messages": [picture]}, Said(f"It shows {n} birds."))).id for n in range(3)]
+    for number, expected in enumerate(ids):
+        said = {"role": "assistant", "content": f"It shows {number} birds.\nAsk me more."}
+        assert (
+            await world.send({"messages": [picture, said, {"role": "user", "content": "So?"}]})
+        ).id == expected
+
+
+async def test_another_run_of_a_task_is_not_taken_for_its_history_as_text(world):
+    task = f"{TASK}\nAnswer in one line."
+    first = await world.talk(tools=()).ask(task, Said("Answer in one line."))
+    assert (await world.talk(tools=()).ask(task)).id != first.id
+
+
+async def test_a_restored_first_call_may_have_been_followed_by_several(world):
+    talk = world.talk(history=[User(TASK)])
+    first = await talk.call(500)
+    talk.history += [Said("One"), User("More"), Said("Two")]
+    talk.world = Direct()
+    talk.world.tracker.registry.restore(world.tracker.registry.get(first.id))
+    assert ((sent := await talk.ask("And more")).id, sent.counters) == (first.id, (3, 0))

@@ -203,3 +203,26 @@ async def test_a_template_that_the_model_copies_into_its_plan_makes_no_parent(wo
     await world.talk().ask(f"Fix issue 1 of the parser.\n{steps}", delegates(steps))
     sent = await world.talk().ask(f"Fix issue 2 of the lexer.\n{steps}")
     assert (sent.parent, sent.level) == (None, 3)
+
+
+async def test_a_fork_from_far_back_is_found_after_a_long_opening_of_examples(world):
+    examples = [entry for number in range(6) for entry in (User(f"Example {number}"), Said("Ok."))]
+    talk = world.talk(history=examples)
+    parent = await talk.work(30)
+    assert (await talk.copy(keep=15).ask("Another way")).parent == parent.id
+
+
+async def test_a_fork_with_a_long_history_from_elsewhere_is_found_by_its_beginning(world):
+    talk = world.talk()
+    await talk.work(1)
+    parent = await talk.work(1, "Now the lexer")
+    unseen = [entry for number in range(40) for entry in (User(f"Q{number}"), Said(f"A{number}"))]
+    assert (await talk.copy(history=talk.history[:4] + unseen).ask("More")).parent == parent.id
+
+
+async def test_a_shared_question_and_an_edited_opening_make_no_fork(world):
+    talk = world.talk(tools=())
+    await talk.ask(TASK, Said("OK"))
+    await talk.ask("More")
+    other = world.talk(tools=(), history=[User("Hi"), Said("OK"), User("Hm"), Said("Well")])
+    assert (await other.ask(TASK)).parent is None

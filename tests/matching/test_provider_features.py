@@ -7,7 +7,7 @@ import pytest
 from tests.matching.texts import SUMMARY, TASK
 from tests.support import wire
 from tests.support.provider import streaming
-from tests.support.wire import Result, Said, User, calls
+from tests.support.wire import Result, Said, Tool, User, calls
 
 
 async def test_previous_response_id_chains_retries_and_forks(world):
@@ -205,3 +205,35 @@ async def test_a_pause_after_compaction_goes_on_from_the_summary(world, kept):
     body["messages"] = [{"role": "assistant", "content": [block]}, *body["messages"][::-1][:kept][::-1]]
     sent = await world.send(body, None, MESSAGES)
     assert (first.counters, sent.id, sent.counters) == ((4, 0), first.id, (5, 1))
+
+
+async def test_a_held_history_is_retried_under_another_system_prompt(world):
+    first = await world.talk(api="responses").ask(TASK, done := Said("Done."))
+    held = world.talk(api="responses", previous_response_id=done.id)
+    await held.copy().ask("More", 500)
+    assert ((sent := await held.copy(system="It is later.").ask("More")).id, sent.counters) == (
+        first.id,
+        (2, 0),
+    )
+
+
+async def test_an_old_response_id_is_a_fork_even_after_a_failed_call(world):
+    first = await world.talk(api="responses").ask(TASK, one := Said("One."))
+    await world.talk(api="responses", previous_response_id=one.id).ask("More", two := Said("Two."))
+    await world.talk(api="responses", previous_response_id=two.id).ask("More", 500)
+    assert (await world.talk(api="responses", previous_response_id=one.id).ask("More")).parent == first.id
+
+
+async def test_the_same_words_after_another_response_are_no_retry(world):
+    talk = world.talk(api="responses", headers={"X-Agent-Session": "s"})
+    await talk.copy(previous_response_id="resp_a").ask("Go on", 500)
+    assert (await talk.copy(previous_response_id="resp_b").ask("Go on")).counters == (2, 0)
+
+
+async def test_a_held_history_that_is_not_known_is_no_sub_agent_and_no_side_call(world):
+    await world.talk().ask(
+        TASK, Said("The loop stops early.", (Tool("task", {"prompt": "Inspect the lexer"}),))
+    )
+    held = world.talk(api="responses", system="B", tools=(), previous_response_id="resp_from_elsewhere")
+    sent = await held.ask(f"Inspect the lexer\n{TASK}\nThe loop stops early.")
+    assert (sent.parent, sent.counters, sent.level) == (None, (1, 0), 3)

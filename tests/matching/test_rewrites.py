@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.matching.texts import TASK
+from tests.matching.texts import TASK, paragraphs
 from tests.support import wire
 from tests.support.direct import Direct
 from tests.support.wire import Result, Said, Tool, User, calls
@@ -205,3 +205,38 @@ async def test_calls_that_the_store_missed_are_counted_from_the_history(world, w
     talk.world = Direct()
     talk.world.tracker.registry.restore(stored)
     assert ((sent := await talk.call()).id, sent.counters) == (first.id, (4, 2) if window else (3, 0))
+
+
+async def test_a_made_up_exchange_between_two_real_ones_may_go(world):
+    talk = world.talk(tools=())
+    await talk.ask(TASK)
+    talk.history += [User("Here are the files"), Said("Ok.")]
+    await talk.ask("Mend it")
+    del talk.history[2:4]
+    talk.history[2] = User("Mend it, please")
+    assert (await talk.ask("More")).counters == (3, 0)
+
+
+async def test_a_failed_call_whose_last_result_is_cut_with_the_head_is_a_rewrite(world):
+    talk = world.talk(history=[User(TASK)])
+    for number in range(3):
+        await talk.call(calls(), result=f"Listing {number}")
+    first = await talk.call(400)
+    talk.history = [User(TASK), talk.history[-2], replace(talk.history[-1], text="[cut]")]
+    assert ((sent := await talk.call()).id, sent.counters) == (first.id, (5, 1))
+
+
+@pytest.mark.parametrize(("kept", "epoch"), [([1, 2], 0), ([3, 4], 1), ([1, 2, 5], 1)])
+async def test_under_a_declared_id_keeping_only_the_first_steps_is_going_back(world, kept, epoch):
+    talk = world.talk(headers={"X-Agent-Session": "s"})
+    await talk.work(4)
+    talk.history = [User(f"{TASK}!"), *[talk.history[at] for at in kept]]
+    assert (await talk.ask("Another way")).counters == (6, epoch)
+
+
+async def test_a_window_that_slides_over_an_agents_long_messages_takes_no_call_back(world):
+    talk, sent = world.talk(), []
+    for number in range(5):
+        talk.history = talk.history[-4:]
+        sent.append(await talk.ask(paragraphs(12, number)))
+    assert [(each.id, each.counters[0]) for each in sent] == [(sent[0].id, n) for n in range(1, 6)]

@@ -351,3 +351,32 @@ async def test_a_real_client_goes_on_after_a_restart(start, provider):
     world = await start()
     sent = [await complete(world, [*task, n, 2, 50], [3]) for n in range(3)]
     assert [(each.id, each.counters) for each in sent] == [(each, (2, 0)) for each in ids]
+
+
+async def test_a_declared_retry_that_repeats_nothing_is_a_first_call(world):
+    assert (await begin(world, [1, 2], {"x-stainless-retry-count": "1"})).counters == (1, 0)
+
+
+async def test_a_declared_id_may_retry_overlap_go_back_and_follow_a_chat_without_an_epoch(world):
+    headers = {"X-Agent-Session": "r"}
+    await world.talk(headers=headers).ask("Hello")
+    rollout = Rollout(world, "ids", tokens(300), headers=headers)
+    sent = [await rollout.call(), await rollout.call(), await rollout.copy(keep=300).begin()]
+    sent.append(await rollout.copy(keep=300).begin(headers=headers | {"x-stainless-retry-count": "1"}))
+    sent.append(await begin(world, tokens(10), headers))
+    assert [each.counters for each in sent] == [(n, 0) for n in (2, 3, 4, 4, 5)]
+
+
+async def test_going_back_under_a_declared_id_needs_no_reply_in_token_ids(world):
+    rollout = Rollout(world, "ids in, text out", tokens(300), headers={"X-Agent-Session": "r"})
+    await rollout.run(3)
+    assert (await rollout.copy(keep=320).call()).counters == (4, 0)
+
+
+async def test_the_first_reply_to_a_resampled_step_may_go_on_as_a_fork(world):
+    rollout = Rollout(world, "ids", tokens(30))
+    first = await rollout.call()
+    again = rollout.copy()
+    await rollout.call()
+    await again.call()
+    assert ((await rollout.call()).parent, (await again.call()).id) == (first.id, first.id)

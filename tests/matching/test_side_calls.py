@@ -345,3 +345,131 @@ async def test_a_person_may_paste_another_conversation_to_be_summarised(world):
     await talk.ask("Good morning to you")
     sent = await talk.ask(f"Summarize the conversation below.\n{pasted}")
     assert (sent.counters, sent.level) == ((2, 0), 3)
+
+
+async def test_a_helper_without_tools_may_retell_a_session_that_has_none_either(world):
+    talk = world.talk(tools=())
+    first = await talk.ask(TASK, Said(ANSWER))
+    side = await world.talk(system=f"Choose who speaks next.\n{transcript(talk.history)}", tools=()).call()
+    assert (side.id, side.level) == (first.id, 1)
+
+
+async def test_the_same_assistant_without_its_tools_may_retell_its_session(world):
+    talk, last = await conversation(world)
+    side = await talk.copy(keep=0, tools=()).ask(f"Kürze:\n{transcript(talk.history)}")
+    assert (side.id, side.level) == (last.id, 1)
+
+
+async def test_one_quoted_answer_and_a_wish_for_a_summary_make_a_side_call(world):
+    _, last = await conversation(world)
+    side = await world.talk(system="Summarise the chat.", tools=()).ask(f"It ended so:\n{ANSWER}")
+    assert (side.id, side.level) == (last.id, 1)
+
+
+async def test_a_question_in_a_request_that_is_only_a_system_prompt_makes_a_side_call(world):
+    _, last = await conversation(world)
+    assert (await world.talk(system=f"Choose who answers:\n{TASK}", tools=()).call()).id == last.id
+
+
+async def test_an_agent_with_tools_that_names_one_call_id_is_a_conversation(world):
+    talk, last = await conversation(world)
+    text = f"Debug {talk.history[1].tools[0].id}"
+    assert (await world.talk(system="You debug.", tools=("read",)).ask(text)).id != last.id
+
+
+async def test_a_guard_may_wrap_the_question_in_words_of_its_own(world):
+    first = await world.talk().ask(TASK, calls())
+    side = await world.talk(system="Is it safe?", tools=()).ask(f"Look at this request.\n{TASK}")
+    assert (side.id, side.level) == (first.id, 1)
+
+
+@pytest.mark.parametrize(
+    ("tools", "helper", "text"),
+    [
+        ((), {"system": "You are a memory manager.", "tools": ("add",)}, TASK),
+        (("bash",), {"system": "You are a memory manager.", "tools": ("add",)}, f"Note this.\n{TASK}"),
+        (("bash",), {"system": "You review.", "tools": ()}, "Is this so?\nA listing of the source files"),
+    ],
+)
+async def test_less_than_a_sessions_own_question_makes_no_helper(world, tools, helper, text):
+    talk = world.talk(tools=tools)
+    await talk.ask(TASK, calls(), result="A listing of the source files")
+    last = await talk.call(calls())
+    assert (await world.talk(**helper).ask(text)).id != last.id
+
+
+async def test_a_long_message_in_a_chat_that_never_had_tools_is_a_main_call(world):
+    for options in ({"tools": ()}, {"tool_choice": "none"}):
+        talk = world.talk(**options)
+        await talk.ask(TASK)
+        assert (await talk.ask(paragraphs(12))).level == 3
+
+
+@pytest.mark.parametrize(("changes", "level"), [({"system": "Is it safe?"}, 1), ({}, 3)])
+async def test_the_last_request_without_its_tools_is_a_guard_only_under_another_system_prompt(
+    world, changes, level
+):
+    talk, _ = await conversation(world)
+    await talk.copy().ask("Now the lexer")
+    assert (await talk.copy(tools=(), **changes).ask("Now the lexer")).level == level
+
+
+async def test_a_chat_without_tools_is_summarised_under_another_system_prompt(world):
+    talk = world.talk(tools=())
+    await talk.ask(TASK)
+    assert (await talk.copy(system="You summarise the chat.").ask("Begin")).level == 1
+
+
+async def test_a_new_system_prompt_after_a_tools_result_is_never_housekeeping(world):
+    talk = world.talk(headers={"X-Agent-Session": "s"})
+    await talk.ask(TASK, calls())
+    await talk.copy().call(calls())
+    assert (await talk.copy(system="It is Tuesday.", tools=()).call()).level == 2
+
+
+async def test_the_sessions_own_tool_loop_may_equal_that_of_a_side_call(world):
+    talk, last = await conversation(world)
+    step = Said(tools=(Tool(id="call_0"),))
+    await talk.copy(system="You keep notes.", tools=()).ask("Extract any memories.", step)
+    await talk.ask("Extract any memories.", step)
+    assert ((sent := await talk.call()).id, sent.level) == (last.id, 2)
+
+
+async def test_a_declared_side_call_without_an_id_serves_the_session_that_it_quotes(world):
+    _, last = await conversation(world)
+    side = await world.talk(headers={"X-Agent-Call-Kind": "side"}).ask(f"Check:\n{ANSWER}")
+    assert (side.id, side.level) == (last.id, 1)
+
+
+async def test_a_new_declared_id_is_its_own_session_whatever_it_quotes(world):
+    talk, _ = await conversation(world)
+    own = world.talk(system="B", tools=(), headers={"X-Agent-Session": "s"})
+    assert ((sent := await own.ask(f"Bewerte:\n{transcript(talk.history)}")).id, sent.level) == ("s", 3)
+
+
+@pytest.mark.parametrize(
+    ("options", "text"),
+    [
+        ({}, "Write a title for this conversation."),
+        ({"tools": ()}, "Write a title for this conversation."),
+        ({"tools": ()}, "<b>Just</b> answer"),
+        ({"tools": ()}, "Just answer, in <b>bold</b>"),
+    ],
+)
+async def test_a_person_may_use_an_orders_words_or_some_markup(world, options, text):
+    talk = world.talk(**options) if "title" in text else world.talk()
+    await talk.ask(TASK)
+    assert (await talk.copy(**options).ask(text)).level == 3
+
+
+async def test_a_long_order_may_ask_for_the_summary_at_its_end(world):
+    talk, _ = await conversation(world)
+    assert (await talk.ask(f"{paragraphs(12)}\nNow summarise the conversation.")).level == 1
+
+
+async def test_an_agents_known_system_prompt_marks_its_side_call_unless_it_is_at_work(world):
+    own = {"system": "You are a title generator.", "headers": {"x-opencode-session-id": "s"}}
+    assert (await world.talk(**own).ask(TASK)).level == 1
+    history = [User(TASK), Said("Yes")]
+    assert (await world.talk(**own, history=history, tools=()).ask("More")).level == 1
+    assert (await world.talk(**own, history=history).ask("More")).level == 3

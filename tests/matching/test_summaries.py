@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.matching.texts import LONG_ORDER, SUMMARY, paragraphs, samples, transcript
+from tests.matching.texts import LONG_ORDER, SUMMARY, TASK, paragraphs, samples, transcript
+from tests.support import wire
 from tests.support.wire import Said, Tool, User, calls
 
 
@@ -224,3 +225,66 @@ async def test_an_answer_that_is_pasted_into_a_new_chat_is_no_summary(world, too
     pasted = await talk.copy(keep=0).ask(f"Put this into German:\n{SUMMARY}")
     assert (pasted.id != last.id, pasted.counters, pasted.level) == (True, (1, 0), 3)
     assert ((sent := await talk.ask("Thank you")).id, sent.counters) == (last.id, (3, 0))
+
+
+async def test_a_summary_comes_back_to_the_agent_that_a_handoff_has_left_in_charge(world):
+    talk = world.talk()
+    await talk.ask(TASK, calls("transfer_to_expert"))
+    talk.system, talk.tools = "You are the expert.", ("edit",)
+    last = await talk.call(Said("The loop stops one token early."))
+    await world.talk(system=None, tools=()).ask(
+        f"Summarise the chat:\n{transcript(talk.history)}", Said(SUMMARY)
+    )
+    talk.tools = ("edit", "read")
+    assert ((sent := await talk.copy(keep=0).ask(f"So far:\n{SUMMARY}")).id, sent.counters) == (
+        last.id,
+        (3, 1),
+    )
+
+
+async def test_a_summary_does_not_take_a_session_whose_call_is_open(world):
+    talk, last = await summarised(world)
+    talk.history.append(User("More"))
+    await world.begin(talk.body(), wire.PATHS["chat"])
+    assert (await talk.copy(keep=0).ask(f"So far:\n{SUMMARY}")).id != last.id
+
+
+async def test_a_plan_that_is_added_to_the_whole_history_is_no_summary(world):
+    talk = world.talk()
+    await talk.ask(TASK, calls(), result="A long listing of files")
+    await talk.call(500)
+    await world.talk(system=None, tools=()).ask(
+        f"Summarise the chat:\n{transcript(talk.history)}", Said(SUMMARY)
+    )
+    assert (await talk.ask(f"The plan:\n{SUMMARY}")).counters == (3, 0)
+
+
+async def test_a_reply_that_the_agent_quotes_back_after_the_whole_history_is_no_summary(world):
+    talk = world.talk(tools=())
+    await talk.ask(TASK)
+    await talk.ask(paragraphs(12), Said(SUMMARY))
+    talk.history[-1] = Said("Calling tools")
+    assert (await talk.ask(f"You concluded:\n{SUMMARY}")).counters == (3, 0)
+
+
+async def test_a_summary_that_comes_back_with_an_order_and_no_tools_is_still_the_next_call(world):
+    talk, last = await summarised(world)
+    sent = await talk.copy(keep=0, tools=()).ask(f"A summary of the conversation:\n{SUMMARY}")
+    assert (sent.id, sent.counters, sent.level > 1) == (last.id, (4, 1), True)
+
+
+async def test_a_summary_ends_a_declared_compaction_and_keeps_a_shared_id(world):
+    talk = world.talk(headers={"x-session-id": "s"})
+    await talk.work(1)
+    await world.declare("compaction_start", "s")
+    await talk.copy().ask("Write it down", Said(SUMMARY))
+    sent = await talk.copy(keep=0, system="It is Tuesday.", tools=("edit",)).ask(f"So far:\n{SUMMARY}")
+    assert (sent.id, sent.counters) == ("s", (3, 1))
+
+
+async def test_the_reply_to_cache_warming_is_never_a_summary(world):
+    talk = world.talk()
+    await talk.ask(TASK, calls())
+    last = await talk.copy().call()
+    await talk.call(Said(SUMMARY), max_tokens=16)
+    assert (await talk.copy(keep=0).ask(f"So far:\n{SUMMARY}")).id != last.id

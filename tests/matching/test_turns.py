@@ -205,3 +205,38 @@ async def test_what_follows_a_command_in_plain_text_may_be_its_output(
     talk = world.talk(tools=tools)
     await talk.ask(before, Said(reply))
     assert (await talk.ask(text)).level == level
+
+
+async def test_a_person_answers_after_a_handoff_to_the_user(world):
+    talk = world.talk()
+    await talk.ask("Refund my booking", calls("transfer_to_user"))
+    assert (await talk.ask("Yes, please")).level == 3
+
+
+async def test_a_handoff_that_retells_a_longer_history_opens_no_turn(world):
+    talk = world.talk()
+    await talk.ask(TASK)
+    first = await talk.ask("Will my premium go up?", calls("transfer_to_reception"))
+    history = [User(TASK), Said("In short: a claim."), User("Will my premium go up?")]
+    sent = await world.talk(system="You are the reception.", history=history).ask("For context: a transfer")
+    assert (sent.id, sent.level) == (first.id, 2)
+
+
+async def test_a_persons_next_message_in_a_held_history_may_equal_the_last(world):
+    talk = world.talk(api="responses", conversation="c")
+    assert [(await talk.copy().ask(text)).level for text in ("One", "Go on", "Go on")] == [3, 3, 3]
+
+
+async def test_a_turn_id_counts_only_when_both_calls_have_one(world):
+    talk, numbered = world.talk(), {"thread-id": "t", "x-codex-turn-metadata": '{"turn_id": "1"}'}
+    sent = []
+    for talk.headers in (numbered, {"X-Agent-Session": "t"}, numbered):
+        sent.append(await talk.call(calls()) if sent else await talk.ask(TASK, calls()))
+    assert [each.level for each in sent] == [3, 2, 2]
+
+
+async def test_a_person_may_interrupt_a_command_that_was_not_the_last_reply(world):
+    talk = world.talk(tools=())
+    await talk.ask(TASK)
+    talk.history += [User("Observation: ok"), User(COMMAND)]
+    assert (await talk.ask("Stop")).level == 3
