@@ -85,6 +85,13 @@ class Transformer(ast.NodeTransformer):
         self.switches, self.file = switches, file
         self.owners = {name: each for each in [*FILES, file] for name in numbers_defined_in(each)}
 
+    def visit_Module(self, node):
+        """What runs on import, such as the sizing of a cache, cannot be switched and decides nothing."""
+        for each in node.body:
+            if isinstance(each, ast.FunctionDef | ast.ClassDef):
+                self.visit(each)
+        return node
+
 
 class Thresholds(Transformer):
     def visit_Name(self, node):

@@ -288,3 +288,14 @@ async def test_the_reply_to_cache_warming_is_never_a_summary(world):
     last = await talk.copy().call()
     await talk.call(Said(SUMMARY), max_tokens=16)
     assert (await talk.copy(keep=0).ask(f"So far:\n{SUMMARY}")).id != last.id
+
+
+async def test_an_answer_that_opens_an_agents_next_request_within_a_second_is_a_summary(world):
+    talk = world.talk()
+    await talk.ask("Good morning to you")
+    last = await talk.ask("Schreibe alles auf.", Said(SUMMARY))
+    world.wait(1000)
+    assert ((sent := await talk.copy(keep=0).ask(f"Bisher:\n{SUMMARY}")).id, sent.counters) == (
+        last.id,
+        (2, 1),
+    )
