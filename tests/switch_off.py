@@ -124,6 +124,8 @@ class Trial:
 
     def pytest_runtestloop(self, session):
         tests, seconds = defaultdict(list), {}
+        if session.testsfailed:
+            pytest.exit("some tests could not be collected", 2)
         gc.freeze()
         for test in session.items:
             self.switches.mattered, started = set(), time.process_time()
