@@ -1,6 +1,7 @@
 """Qwen Code sends no id. Its compaction and memory calls carry the whole history."""
 
 import json
+import os
 import re
 import sys
 from pathlib import Path
@@ -66,7 +67,7 @@ class _Configuration:
         home = Path(environment.get("QWEN_HOME") or "~/.qwen").expanduser()
         system_file = Path(environment.get(SYSTEM_FILE) or f"{SYSTEM_FOLDER}/settings.json")
         self.defaults_file = environment.get(DEFAULTS_FILE) or system_file.parent / "system-defaults.json"
-        self.system = settings.read_json(system_file)
+        self.system = _read_system_settings(system_file)
         below = [settings.read_json(self.defaults_file), settings.read_json(home / "settings.json")]
         is_trusted = _is_trusted(settings.merged(*below, self.system), home)
         self.layers = [*below, settings.read_json(".qwen/settings.json") if is_trusted else {}, self.system]
@@ -110,6 +111,14 @@ class _Configuration:
 
     def _upstream(self, api: Api, base_url: str) -> str:
         return api.upstream_of(_VARIABLE.sub(lambda use: str(self.variables.get(use[1], use[0])), base_url))
+
+
+def _read_system_settings(file: Path) -> Settings:
+    """Ours stand in for them, so a file that was passed over would lift its rules unnoticed."""
+    system = settings.parse_json(settings.read_text(file))
+    if system is None and os.path.exists(file):
+        raise CannotConnect(f"its system settings in {file} cannot be read as a JSON object")
+    return system or {}
 
 
 def _is_trusted(config: Settings, home: Path) -> bool:

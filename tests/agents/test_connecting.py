@@ -140,6 +140,15 @@ def test_an_agent_that_would_go_round_the_proxy_is_announced(launch, program, ar
             {"files": {".pi/agent/models.json": '{"providers": {"a": 1, "b": {"models": 2}}}'}},
             "upstream",
         ),
+        (
+            "qwen",
+            {
+                "options": GIVEN,
+                "files": {"rules": '{"tools": '},
+                "env": {"QWEN_CODE_SYSTEM_SETTINGS_PATH": "../rules"},
+            },
+            "system settings",
+        ),
         ("codex", {"files": {".codex/auth.json": {"tokens": {"id_token": "t"}}}}, "ChatGPT login"),
         (
             "qwen",
