@@ -12,6 +12,7 @@ from agenthint_proxy.facts.request import UNNAMED_UPSTREAM
 
 NO_KEY = "AGENTHINT_NO_KEY"
 """A variable that `run` sets to a dummy, since agents refuse a provider that has no key."""
+THIS_MACHINE = ("127.0.0.1", "localhost", "::1")
 
 
 class Api(NamedTuple):
@@ -22,6 +23,8 @@ class Api(NamedTuple):
     sdk_adds: str
     """What the SDK puts between its base URL and an endpoint."""
     makers_url: str
+    makers_keys: tuple[str, ...]
+    """How the keys that the maker issues begin."""
 
     def upstream_of(self, base_url: str) -> str:
         path, mark, query = base_url.strip().partition("?")
@@ -34,10 +37,20 @@ class Api(NamedTuple):
 
 
 OPENAI = Api(
-    "openai", ("OPENAI_BASE_URL", "OPENAI_API_BASE"), "OPENAI_API_KEY", "", "https://api.openai.com/v1"
+    "openai",
+    ("OPENAI_BASE_URL", "OPENAI_API_BASE"),
+    "OPENAI_API_KEY",
+    "",
+    "https://api.openai.com/v1",
+    ("sk-proj-", "sk-svcacct-", "sk-admin-"),
 )
 ANTHROPIC = Api(
-    "anthropic", ("ANTHROPIC_BASE_URL",), "ANTHROPIC_API_KEY", "/v1", "https://api.anthropic.com/v1"
+    "anthropic",
+    ("ANTHROPIC_BASE_URL",),
+    "ANTHROPIC_API_KEY",
+    "/v1",
+    "https://api.anthropic.com/v1",
+    ("sk-ant-",),
 )
 APIS = (OPENAI, ANTHROPIC)
 
@@ -142,7 +155,11 @@ class Connection:
         if makers := [each for each in self.given if each.name == api.name or each.serves(api.makers_url)]:
             return upstream in makers
         is_the_main_one = not upstream.is_named or self.given == [upstream]
-        return upstream.serves(api.makers_url) or (is_the_main_one and upstream.api in (api, None))
+        is_the_makers_key = environment.get(api.key_variable, "").startswith(api.makers_keys)
+        may_be_its_key = not is_the_makers_key or URL(upstream.url).host in THIS_MACHINE
+        return upstream.serves(api.makers_url) or (
+            is_the_main_one and may_be_its_key and upstream.api in (api, None)
+        )
 
     def key_variable(
         self, upstream: Upstream, api: Api, environment: Mapping[str, str], own: OwnKeys = ()

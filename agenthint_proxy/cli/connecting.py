@@ -9,13 +9,11 @@ from yarl import URL
 
 from agenthint_proxy.agents import sdk
 from agenthint_proxy.agents.base import Agent, CannotConnect, Command
-from agenthint_proxy.agents.connection import NO_KEY, Upstream
+from agenthint_proxy.agents.connection import NO_KEY, THIS_MACHINE, Upstream
 from agenthint_proxy.config.environment import CONTROL_URL
 from agenthint_proxy.config.keys import MAX_UPSTREAMS, Config, NamedUpstream, RouterHeaders
 from agenthint_proxy.config.loading import Settings
 from agenthint_proxy.facts.request import UNNAMED_UPSTREAM
-
-THIS_MACHINE = ("127.0.0.1", "localhost", "::1")
 
 
 def upstreams_for(agent: Agent, command: Command, config: Config) -> tuple[Upstream, ...]:

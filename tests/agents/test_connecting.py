@@ -253,6 +253,21 @@ def test_the_sdks_key_goes_to_one_upstream_at_most(api, urls, getting):
     assert [each.name for each in connection.upstreams if connection.shares_key(each, api, {})] == getting
 
 
+@pytest.mark.parametrize(
+    ("api", "key", "upstream", "is_sent"),
+    [
+        (OPENAI, "sk-proj-1", Upstream("default", "https://elsewhere.example/v1"), False),
+        (ANTHROPIC, "sk-ant-1", Upstream("only", "https://elsewhere.example/anthropic"), False),
+        (OPENAI, "sk-or-1", Upstream("default", "https://elsewhere.example/v1"), True),
+        (OPENAI, "sk-proj-1", Upstream("openai", "https://gateway.example/v1"), True),
+        (OPENAI, "sk-proj-1", Upstream("default", "http://localhost:4000/v1"), True),
+        (OPENAI, "sk-proj-1", Upstream("default", OPENAI.makers_url), True),
+    ],
+)
+def test_a_key_that_the_maker_issued_goes_to_no_other_provider(api, key, upstream, is_sent):
+    assert Connection("http://p", (upstream,)).shares_key(upstream, api, {api.key_variable: key}) == is_sent
+
+
 @pytest.mark.parametrize("program", ["pi", "opencode", "codex", "qwen"])
 def test_the_sdks_key_stays_with_the_agents_own_provider_that_uses_it(launch, program):
     url, key = "http://mine/v1", "OPENAI_API_KEY"
