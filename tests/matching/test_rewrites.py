@@ -240,3 +240,11 @@ async def test_a_window_that_slides_over_an_agents_long_messages_takes_no_call_b
         talk.history = talk.history[-4:]
         sent.append(await talk.ask(paragraphs(12, number)))
     assert [(each.id, each.counters[0]) for each in sent] == [(sent[0].id, n) for n in range(1, 6)]
+
+
+async def test_eliding_old_output_after_a_long_one_takes_no_call_back(world):
+    talk = world.talk(tools=(), headers={"X-Agent-Session": "s"})
+    for text in (TASK, "A listing", "Another listing", paragraphs(20)):
+        await talk.ask(text)
+    talk.history[2] = User("Old output omitted")
+    assert (await talk.ask("A third listing")).counters == (5, 1)

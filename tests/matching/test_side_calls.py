@@ -473,3 +473,14 @@ async def test_an_agents_known_system_prompt_marks_its_side_call_unless_it_is_at
     history = [User(TASK), Said("Yes")]
     assert (await world.talk(**own, history=history, tools=()).ask("More")).level == 1
     assert (await world.talk(**own, history=history).ask("More")).level == 3
+
+
+async def test_another_program_that_is_given_the_question_and_one_answer_is_a_conversation(world):
+    _, last = await conversation(world)
+    other = world.talk(system="B", tools=(), history=[User(TASK), Said(f"Answer:\n{ANSWER}")])
+    assert ((sent := await other.ask("And the lexer?")).id != last.id, sent.level) == (True, 3)
+
+
+async def test_a_title_may_be_asked_for_a_text_that_looks_like_tool_output(world):
+    title = world.talk(system="Write a title for this conversation.", tools=())
+    assert (await title.ask("<function>parse</function> is broken")).hint is None

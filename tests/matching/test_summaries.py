@@ -299,3 +299,25 @@ async def test_an_answer_that_opens_an_agents_next_request_within_a_second_is_a_
         last.id,
         (2, 1),
     )
+
+
+async def test_a_summary_comes_back_to_an_agent_that_has_only_just_taken_over(world):
+    talk = world.talk()
+    await talk.ask(TASK, Said("The loop stops one token early."))
+    talk.system, talk.tools = "You are the expert.", ("edit",)
+    last = await talk.ask("Then mend it")
+    await world.talk(system=None, tools=()).ask(
+        f"Summarise the chat:\n{transcript(talk.history)}", Said(SUMMARY)
+    )
+    assert ((sent := await talk.copy(keep=0).ask(f"So far:\n{SUMMARY}")).id, sent.counters) == (
+        last.id,
+        (3, 1),
+    )
+
+
+async def test_an_agent_that_replaces_every_reply_may_quote_the_last_one(world):
+    talk = world.talk(tools=())
+    for text in (TASK, "Go on"):
+        last = await talk.ask(text, Said(SUMMARY))
+        talk.history[-1] = Said(f"Calling tools, {text}")
+    assert ((sent := await talk.ask(f"You concluded:\n{SUMMARY}")).id, sent.counters) == (last.id, (3, 0))

@@ -240,3 +240,11 @@ async def test_a_person_may_interrupt_a_command_that_was_not_the_last_reply(worl
     await talk.ask(TASK)
     talk.history += [User("Observation: ok"), User(COMMAND)]
     assert (await talk.ask("Stop")).level == 3
+
+
+async def test_a_question_after_steps_that_were_merged_into_one_reply_opens_a_turn(world):
+    talk = world.talk(tools=(), headers={"X-Agent-Session": "s"})
+    for text in (TASK, "Observation: one", "Observation: two"):
+        await talk.ask(text)
+    talk.history[1:] = [Said("All of those steps, and the answer")]
+    assert (await talk.ask("And the lexer?")).level == 3
