@@ -117,7 +117,15 @@ def shared_history(evidence: Evidence) -> Match | None:
 
     if len(fitting) > 1:
         fitting = [max(fitting, key=strength)]
-    return step_within(evidence, fitting[0].session) if fitting else None
+    if not fitting or _is_another_task(evidence, fitting[0]):
+        return None
+    return step_within(evidence, fitting[0].session)
+
+
+def _is_another_task(evidence: Evidence, alignment: Alignment) -> bool:
+    """It opens with other words than this request, which some session has sent word for word."""
+    opens_otherwise = alignment.common * DIGEST_SIZE < reply_starts(evidence.history)[0]
+    return opens_otherwise and bool(evidence.find(keys.request_key(evidence.history)))
 
 
 def _is_summarised(evidence: Evidence, alignment: Alignment) -> bool:

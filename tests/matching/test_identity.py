@@ -414,3 +414,14 @@ async def test_a_restored_first_call_may_have_been_followed_by_several(world):
     talk.world = Direct()
     talk.world.tracker.registry.restore(world.tracker.registry.get(first.id))
     assert ((sent := await talk.ask("And more")).id, sent.counters) == (first.id, (3, 0))
+
+
+async def test_a_request_sent_again_does_not_take_another_task_that_got_the_same_replies(world):
+    talks = [world.talk(history=[User(f"Do task {number}.")]) for number in range(2)]
+    for talk in talks:
+        await talk.call(Said("Done."))
+        for step in range(4):
+            await talk.ask(f"Now step {step}.", Said("Done."))
+    lost = await talks[0].ask("Now the last step.", Said("Done."))
+    talks[0].history.pop()
+    assert (await talks[0].call()).id == lost.id
