@@ -124,6 +124,8 @@ def shared_history(evidence: Evidence) -> Match | None:
 
 def _is_another_task(evidence: Evidence, alignment: Alignment) -> bool:
     """It opens with other words than this request, which some session has sent word for word."""
+    if _is_summarised(evidence, alignment):  # runs of one task may get the same summary
+        return False
     opens_otherwise = alignment.common * DIGEST_SIZE < reply_starts(evidence.history)[0]
     return opens_otherwise and bool(evidence.find(keys.request_key(evidence.history)))
 
