@@ -16,8 +16,10 @@ from tests.support.world import World
 
 TWO_AT_ONCE = """
 import asyncio, gc, json, logging, os, signal, sys, tempfile, threading, urllib.request
-import aiohttp, psutil
+import aiohttp, psutil, warnings
 import agenthint_proxy
+
+warnings.filterwarnings("ignore", ".*get_event_loop_policy", module="__main__")  # deprecated in 3.14
 
 def host():
     process = psutil.Process()

@@ -106,6 +106,8 @@ async def test_status_shows_sessions_and_keeps_their_names_inert(world):
 async def test_status_watch_follows_until_ctrl_c(world, stack):
     ours, theirs = pty.openpty()
     argv = [*COMMAND, "status", "--watch", "--url", world.url]
+    # Tests that a script runs in the background inherit an ignored SIGINT, and would pass that on.
+    stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
     process = stack.enter_context(subprocess.Popen(argv, stdout=theirs, env=os.environ | {"TERM": "xterm"}))
     stack.callback(process.kill)
     await read_until(ours, "0 injected")
