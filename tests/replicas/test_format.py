@@ -13,6 +13,7 @@ import pytest
 
 from agenthint_proxy.matching.keys import keys_of
 from agenthint_proxy.store.valkey import rows
+from tests.support.direct import Direct
 from tests.support.wire import Result, Said, Tool, User
 
 pytestmark = pytest.mark.usefixtures("patient")
@@ -72,3 +73,11 @@ def test_no_member_of_a_row_is_lost_and_its_index_keys_stay_the_same(recorded, s
         session = rows.load(data, old["version"], 0, 0, 0)
         assert within(old, msgspec.msgpack.decode(rows.dump(session, 0)))
         assert set(re.findall(b"(?s).{8}", keys)) <= {rows.packed([key]) for key in keys_of(session)}
+
+
+async def test_a_prompts_age_in_the_cache_is_the_same_by_any_replicas_clock():
+    world, skew_ms = Direct(), 3 * 3_600_000
+    session = world.tracker.registry.get((await world.talk().ask("Find the bug")).id)
+    shifted = rows.load(rows.dump(session, 0), session.version, 0, 0, skew_ms)
+    assert shifted.call.ended == session.call.ended - skew_ms
+    assert shifted.call.last_prompt.cached_at == session.call.last_prompt.cached_at - skew_ms
