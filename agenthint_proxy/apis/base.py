@@ -86,6 +86,19 @@ class Assembler(ABC):
     def result(self) -> Output: ...
 
 
+class DoneAssembler(Assembler):
+    """For the streams that end with `data: [DONE]`."""
+
+    last_event = b"[DONE]"
+
+    def _before_done(self, payloads: list[bytes]) -> list[bytes]:
+        """Those that come before it. The stream is closed if it is among them."""
+        for last in (b" [DONE]", b"[DONE]"):
+            if last in payloads:
+                self.closed, payloads = True, payloads[: payloads.index(last)]
+        return payloads
+
+
 @dataclass(frozen=True)
 class Endpoint:
     name: str

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Raw, Struct
 
 from agenthint_proxy.apis import content, exact
-from agenthint_proxy.apis.base import Api, Assembler, Envelope, Output, is_failure, limits_tools
+from agenthint_proxy.apis.base import Api, DoneAssembler, Envelope, Output, is_failure, limits_tools
 from agenthint_proxy.apis.chat_calls import ToolCalls
 from agenthint_proxy.apis.content import Content
 from agenthint_proxy.apis.decoding import Decoder
@@ -156,9 +156,7 @@ class _OpenChoice:
         return pieces + [content.call_piece(call.call_id, call.name, call.arguments) for call in calls], calls
 
 
-class ChatAssembler(Assembler):
-    last_event = b"[DONE]"
-
+class ChatAssembler(DoneAssembler):
     def __init__(self) -> None:
         super().__init__()
         self._first = _OpenChoice()
@@ -167,10 +165,7 @@ class ChatAssembler(Assembler):
         self._timings: Any = None
 
     def add_events(self, payloads: list[bytes]) -> None:
-        for last in (b" [DONE]", b"[DONE]"):
-            if last in payloads:
-                self.closed, payloads = True, payloads[: payloads.index(last)]
-        self._add(_completion.each(payloads))
+        self._add(_completion.each(self._before_done(payloads)))
 
     def add_body(self, body: bytes) -> None:
         self._add([_completion(body)])

@@ -15,7 +15,7 @@ from msgspec import Raw, Struct
 from xxhash import xxh3_64_intdigest
 
 from agenthint_proxy.apis import parameters
-from agenthint_proxy.apis.base import Assembler, Endpoint, Output, is_failure
+from agenthint_proxy.apis.base import DoneAssembler, Endpoint, Output, is_failure
 from agenthint_proxy.apis.chat import MAX_CHOICES
 from agenthint_proxy.apis.decoding import Decoder
 from agenthint_proxy.apis.errors import Unreadable
@@ -214,9 +214,7 @@ def _read_text(prompt: str | list[Raw] | None) -> FlatText:
     return FlatText(data[: joint.start()] if joint else data)
 
 
-class CompletionAssembler(Assembler):
-    last_event = b"[DONE]"
-
+class CompletionAssembler(DoneAssembler):
     def __init__(self) -> None:
         super().__init__()
         self._choices: defaultdict[int, list[str]] = defaultdict(list)
@@ -224,10 +222,7 @@ class CompletionAssembler(Assembler):
         self._timings: Any = None
 
     def add_events(self, payloads: list[bytes]) -> None:
-        for last in (b" [DONE]", b"[DONE]"):
-            if last in payloads:
-                self.closed, payloads = True, payloads[: payloads.index(last)]
-        for completion in _completion.each(payloads):
+        for completion in _completion.each(self._before_done(payloads)):
             self._add(completion)
 
     def add_body(self, body: bytes) -> None:
