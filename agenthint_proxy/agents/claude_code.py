@@ -12,6 +12,7 @@ from agenthint_proxy.agents.hooks import COMMON_HOOKS
 from agenthint_proxy.agents.recipes import Recipe, as_json, hook_settings, with_hooks
 from agenthint_proxy.agents.settings import Settings
 from agenthint_proxy.config.environment import CONTROL_URL
+from agenthint_proxy.config.merging import merged
 from agenthint_proxy.facts.request import UNNAMED_UPSTREAM, Declarations
 
 NAME = "claude-code"
@@ -87,12 +88,12 @@ class _Configuration:
         self.given, self.given_in = given, Path.cwd() if is_inline else Path(source).absolute().parent
         self.managed = settings.read_json(f"{MANAGED_FOLDER}/managed-settings.json")
         self.layers = [*layers.values(), given, self.managed]
-        own = settings.table(state, "env") | settings.table(settings.merged(*self.layers), "env")
+        own = settings.table(state, "env") | settings.table(merged(*self.layers), "env")
         self.credentials: Settings = {"env": {name: str(own[name]) for name in SECRETS if name in own}}
         """Repeated beside the URL, as it skips a file that has any mistake, and would send its login."""
         # A project's helper is a command, so running it is left to Claude Code.
         if helper := settings.text(layers.get("user"), "apiKeyHelper"):
-            is_in_force = settings.merged(*self.layers)["apiKeyHelper"] == helper
+            is_in_force = merged(*self.layers)["apiKeyHelper"] == helper
             self.credentials |= {"apiKeyHelper": helper} if is_in_force else {}
         self.variables = {**command.environment, **{name: str(value) for name, value in own.items()}}
         self.url = ANTHROPIC.configured(self.variables) or ANTHROPIC.makers_url
@@ -150,7 +151,7 @@ def _connect(command: Command, connection: Connection, folder: Path) -> Overlay:
     is_own = upstream.serves(own.url)
     base_url = (is_own and connection.through(own.url, ANTHROPIC)) or connection.base_url(upstream, ANTHROPIC)
     variables = {BASE_URL: base_url, CONTROL_URL: connection.url}
-    ours = settings.merged(own.credentials, {"env": variables})
+    ours = merged(own.credentials, {"env": variables})
     notices = []
     if not own.has_key_for(upstream, connection):
         key = connection.key_variable(upstream, ANTHROPIC, own.variables)
@@ -161,7 +162,7 @@ def _connect(command: Command, connection: Connection, folder: Path) -> Overlay:
         ours["apiKeyHelper"] = f"printenv {ANTHROPIC.key_variable}"
 
     # It reads only one --settings. The user's may hold a key, which must stay out of the arguments.
-    overlay = with_hooks(settings.merged(own.given, ours), NAME, HOOKS, own.layers)
+    overlay = with_hooks(merged(own.given, ours), NAME, HOOKS, own.layers)
     file = folder / "settings.json"
     file.write_text(_with_absolute_rules(json.dumps(overlay), own.given_in))
     _, others = settings.take_option(arguments, "--settings")

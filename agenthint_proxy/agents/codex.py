@@ -13,6 +13,7 @@ from agenthint_proxy.agents.connection import OPENAI, Connection, Upstream, no_k
 from agenthint_proxy.agents.hooks import COMMON_HOOKS
 from agenthint_proxy.agents.recipes import Recipe, as_json, hook_settings, with_hooks
 from agenthint_proxy.agents.settings import Settings
+from agenthint_proxy.config.merging import merged
 from agenthint_proxy.facts.request import UNNAMED_UPSTREAM, Declarations
 
 NAME = "codex"
@@ -113,9 +114,9 @@ class _Configuration:
         if profile := settings.option(arguments, "--profile", "-p"):
             files.append(home / f"{profile}.config.toml")
         self.overrides, self.other_arguments = settings.take_option(arguments, "-c", "--config")
-        self.overridden = settings.merged(*map(_parse_override, self.overrides))
+        self.overridden = merged(*map(_parse_override, self.overrides))
         layers = [*(_parse_toml(settings.read_text(file)) for file in files), self.overridden]
-        self.config = config = settings.merged(*layers)
+        self.config = config = merged(*layers)
         self.hook_layers = [*layers, settings.read_json(home / "hooks.json")]
 
         self.provider_id = settings.text(config, "model_provider") or OPENAI.name
@@ -175,7 +176,7 @@ def _connect(command: Command, connection: Connection, folder: Path) -> Overlay:
     own = _Configuration(command)
     ours, notices = _choose_provider(command, connection, own)
     ours |= {"model": command.model} if command.model else {}
-    layer = with_hooks(settings.merged(own.overridden, ours), NAME, HOOKS, own.hook_layers)
+    layer = with_hooks(merged(own.overridden, ours), NAME, HOOKS, own.hook_layers)
     is_trusted = TRUSTED_OVERRIDES in str(settings.table(own.config, "hooks", "state"))
     if layer["hooks"] != settings.table(own.overridden, "hooks") and not (
         is_trusted or settings.has_flag(command.arguments, "--dangerously-bypass-hook-trust")

@@ -11,6 +11,7 @@ from agenthint_proxy.agents.connection import ANTHROPIC, APIS, OPENAI, Api, Conn
 from agenthint_proxy.agents.recipes import Recipe, as_json
 from agenthint_proxy.agents.settings import Settings
 from agenthint_proxy.config.environment import CONTROL_URL
+from agenthint_proxy.config.merging import merged
 from agenthint_proxy.facts.request import Declarations
 
 PLUGIN = Path(__file__).with_suffix(".js")
@@ -61,7 +62,7 @@ def _config(command: Command) -> Settings:
     files += map(Path, filter(None, [environment.get("OPENCODE_CONFIG")]))
     files += [each / name for each in folders for name in FILE_NAMES]
     inline = settings.parse_json(environment.get(CONTENT, "")) or {}
-    return settings.merged(*map(settings.read_json, files), inline)
+    return merged(*map(settings.read_json, files), inline)
 
 
 def _own_providers(command: Command, config: Settings) -> rerouting.Providers:
@@ -110,7 +111,7 @@ def _connect(command: Command, connection: Connection, folder: Path) -> Overlay:
         plan.notices.append("--pure loads no plug-in, so its own providers do not come through the proxy")
     if command.arguments[:1] == ("attach",) or settings.has_flag(command.arguments, "--attach"):
         plan.notices.append("the server that it attaches to makes the calls, so none comes through the proxy")
-    variables = plan.environment | {CONTENT: json.dumps(settings.merged(inline, ours))}
+    variables = plan.environment | {CONTENT: json.dumps(merged(inline, ours))}
     return Overlay(command.arguments, variables, plan.notices)
 
 

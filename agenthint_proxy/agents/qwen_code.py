@@ -13,6 +13,7 @@ from agenthint_proxy.agents.connection import ANTHROPIC, OPENAI, Api, Connection
 from agenthint_proxy.agents.hooks import COMMON_HOOKS
 from agenthint_proxy.agents.recipes import Recipe, as_json, hook_settings, with_hooks
 from agenthint_proxy.agents.settings import Settings
+from agenthint_proxy.config.merging import merged
 from agenthint_proxy.facts.request import UNNAMED_UPSTREAM
 
 NAME = "qwen-code"
@@ -69,9 +70,9 @@ class _Configuration:
         self.defaults_file = environment.get(DEFAULTS_FILE) or system_file.parent / "system-defaults.json"
         self.system = _read_system_settings(system_file)
         below = [settings.read_json(self.defaults_file), settings.read_json(home / "settings.json")]
-        is_trusted = _is_trusted(settings.merged(*below, self.system), home)
+        is_trusted = _is_trusted(merged(*below, self.system), home)
         self.layers = [*below, settings.read_json(".qwen/settings.json") if is_trusted else {}, self.system]
-        self.config = config = settings.merged(*self.layers)
+        self.config = config = merged(*self.layers)
         self.variables = settings.table(config, "env") | _dotenv(home, is_trusted) | dict(environment)
 
         self.auth_type = settings.option(arguments, "--auth-type") or settings.text(
@@ -214,7 +215,7 @@ def _connect(command: Command, connection: Connection, folder: Path) -> Overlay:
         notices.append("with --bare or in a sandbox, its calls may not come through the proxy")
 
     # The system's settings win over all others, so ours stand in for them and include them.
-    overlay = with_hooks(settings.merged(own.system, ours), NAME, HOOKS, own.layers)
+    overlay = with_hooks(merged(own.system, ours), NAME, HOOKS, own.layers)
     file = folder / "settings.json"
     file.write_text(json.dumps(overlay | ({"modelProviders": providers} if providers else {})))
     variables |= {SYSTEM_FILE: str(file), DEFAULTS_FILE: str(own.defaults_file)}

@@ -14,6 +14,7 @@ from agenthint_proxy.config.environment import (
     TENANT,
     TENANT_HEADER,
 )
+from agenthint_proxy.config.merging import merged
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ def with_hooks(layer: Settings, agent_name: str, hooks: Iterable[str], in_force:
         for hook, handlers in ours.items()
         if _hook_path(agent_name) not in str([settings.items(each, "hooks", hook) for each in in_force])
     }
-    return settings.merged(layer, {"hooks": added})
+    return merged(layer, {"hooks": added})
 
 
 def _hook_path(agent_name: str) -> str:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -73,15 +73,6 @@ def text(settings: object, *path: str) -> str | None:
 def items(settings: object, *path: str) -> list[Any]:
     value = table(settings, *path[:-1]).get(path[-1])
     return value if isinstance(value, list) else []
-
-
-def merged(*layers: Mapping[str, Any]) -> Settings:
-    """Later layers win, and tables are merged."""
-    result: Settings = {}
-    for layer in layers:
-        for key, value in layer.items():
-            result[key] = merged(table(result, key), value) if isinstance(value, dict) else value
-    return result
 
 
 def folders_up(start: Path) -> list[Path]:

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 
 from pydantic.alias_generators import to_camel, to_snake
 
-from agenthint_proxy.config.loading import ConfigError, Settings, from_file, merged, validate
+from agenthint_proxy.config.loading import ConfigError, Settings, from_file, validate
+from agenthint_proxy.config.merging import merged
 
 
 def from_keywords(path: str | None, keywords: Mapping[str, object]) -> Settings:

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from agenthint_proxy.config.environment import default_state_dir, variable
 from agenthint_proxy.config.keys import MIB, Config, NamedUpstream
+from agenthint_proxy.config.merging import merged
 
 if TYPE_CHECKING:
     from pydantic_core import ErrorDetails
@@ -65,15 +66,6 @@ def listening_address(port: int | None) -> tuple[str, int]:
     given = _from_flags_and_variables({"port": port})
     config = validate(given) if given.keys() >= {"host", "port"} else load(flags=given).config
     return config.host.strip("[]"), config.port
-
-
-def merged(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
-    """Objects are merged too, so that `--upstream NAME=URL` leaves the file's other upstreams and keys."""
-    values = dict(below)
-    for key, value in above.items():
-        both_objects = isinstance(value, dict) and isinstance(below.get(key), dict)
-        values[key] = merged(below[key], value) if both_objects else value
-    return values
 
 
 def _from_flags_and_variables(flags: Mapping[str, object]) -> dict[str, object]:
