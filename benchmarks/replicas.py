@@ -163,7 +163,7 @@ async def fill(url, like_id, count):
     """Commit sessions as a replica does, which is far quicker than holding the conversations."""
     link, clock = Link(await connect(url)), Clock()
     generation = await link.send("GET", f"{PREFIX}generation")
-    table = Table(link, generation, "filler", clock, Tracker(Config(), clock).delays, Counter())
+    table = Table(link, generation, "filler", clock, Tracker(Config(), clock).registry.delays, Counter())
     [session] = (await table.by_names([like_id.encode()])).values()
     for _ in range(count // 100):
         await asyncio.gather(*[table.commit(look_alike(session)) for _ in range(100)])

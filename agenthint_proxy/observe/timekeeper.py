@@ -17,7 +17,7 @@ class Timekeeper:
 
     async def run(self) -> None:
         while True:
-            shortest_ms = min(*self._tracker.delays, 4000)
+            shortest_ms = min(*self._tracker.registry.delays, 4000)
             await asyncio.sleep(max(0.01, shortest_ms / 8000))
             try:
                 await self._tracker.sessions.run_due_timers(self._wait_for_room)

@@ -44,9 +44,8 @@ DISCONNECT_S = 0.002
 class Verdict(enum.Enum):
     """Why a request is not placed."""
 
-    REPEATS_OPEN_CALL = (
-        enum.auto()
-    )  # a retry can overtake the news that its client left, so it waits a moment
+    REPEATS_OPEN_CALL = enum.auto()
+    """A retry can overtake the news that its client left, so it waits a moment."""
     MAY_BE_STORED = enum.auto()
 
 
@@ -89,11 +88,11 @@ class Tracker:
         self.configure(config)
 
     def configure(self, config: Config) -> None:
-        self._agent_type, self.delays = config.agent_type or "agent", _delays(config)
+        self._agent_type = config.agent_type or "agent"
         self._needs_signature = any(
             DIALECTS[each.dialect].watches_signature for each in (config, *config.upstreams.values())
         )
-        self.registry.set_delays(self.delays)
+        self.registry.set_delays(_delays(config))
 
     async def begin(self, request: Request) -> Attempt | None:
         """Place a request. None when that cannot be done safely."""
