@@ -28,7 +28,7 @@ CONVERSATIONS, WARM_UP, CALLS = 40, 4, 16
 def proxy(explains):
     direct = Direct()
     for name in () if explains else wire.APIS:
-        direct.observer._prompts[name].__self__._exactly = None  # noqa: SLF001 - so there is no outline
+        direct.observer._prompts[name].__self__._exactly = None  # noqa: SLF001 - TODO
     return direct
 
 

@@ -3,31 +3,13 @@
 from msgspec import Raw, Struct
 from xxhash import xxh3_64_intdigest
 
+from agenthint_proxy.apis.digests import Digested
 from agenthint_proxy.apis.pacing import pace
 from agenthint_proxy.facts.recent import Recent
 
 STRIDE, WINDOW = 8192, 256
 WORTH_SKIPPING = 2 * STRIDE
 MAX_START = 4 << 20  # the messages are looked for only this far into a body
-ENTRY_BYTES = 400  # what a remembered entry takes beside its contents
-
-
-class Digested(Struct, gc=False):
-    """What a run of messages reads as."""
-
-    digests: bytes
-    counts: bytes
-    """An array of unsigned ints: how many digests of the history each message gave."""
-    slow: bool = False
-    """The first few of them take too long to parse on the event loop."""
-    exact: bytes = b""
-    """A digest of each message; see `facts/outline.py`. It comes up short if one could not be made."""
-    lifetime_s: int = 0
-    """What their cache markers ask for."""
-
-    @property
-    def size(self) -> int:
-        return ENTRY_BYTES + len(self.digests) + len(self.counts) + len(self.exact)
 
 
 class Bookmark(Struct, gc=False):
@@ -38,6 +20,8 @@ class Bookmark(Struct, gc=False):
     count: int
     digested: Digested
     digest: int
+    opens_slowly: bool
+    """The first few of them take too long to parse on the event loop."""
 
 
 def _key(body: bytes, offset: int) -> int:
@@ -62,12 +46,12 @@ class Bookmarks:
         return None
 
     def advance(
-        self, body: bytes, bookmark: Bookmark | None, messages: list[Raw], digested: Digested
+        self, body: bytes, bookmark: Bookmark, messages: list[Raw], digested: Digested, opens_slowly: bool
     ) -> None:
-        """Move the bookmark, or a new one, past these next messages. `digested` covers all up to there."""
+        """Move it past these next messages, which may be the first. `digested` covers all up to there."""
         first = memoryview(messages[0])[:WINDOW]
-        start = bookmark.start if bookmark else body.find(first, 0, MAX_START)
-        end = bookmark.end if bookmark else start
+        start = bookmark.start if bookmark.count else body.find(first, 0, MAX_START)
+        end = bookmark.end if bookmark.count else start
         for message in messages:
             at = body.find(b"{", end)
             # They do not line up if they came from a repaired copy, or if the first occurs twice.
@@ -75,9 +59,9 @@ class Bookmarks:
                 return
             end = at + len(message)
         pace()
-        if bookmark:
+        if bookmark.count:
             self._by_window.drop(_key(body, bookmark.end))
         if end - start > WORTH_SKIPPING:
-            count = len(messages) + (bookmark.count if bookmark else 0)
-            moved = Bookmark(start, end, count, digested, _digest(body, start, end))
+            count = bookmark.count + len(messages)
+            moved = Bookmark(start, end, count, digested, _digest(body, start, end), opens_slowly)
             self._by_window.put(_key(body, end), moved, digested.size)

@@ -42,7 +42,7 @@ class Message(Struct, gc=False):
     reasoning_content: Raw = Raw()
     reasoning: Raw = Raw()
     reasoning_details: Raw = Raw()
-    tool_call_id: Raw = Raw()
+    tool_call_id: str | None = None
     tools: Raw = Raw()
     cache_control: Raw = Raw()
 
@@ -80,9 +80,9 @@ class Completion(Struct, gc=False):
     error: Any = None
 
 
-_request, _completion = Decoder(Request), Decoder(Completion)
+_request, _completion = Decoder(Request, is_shallow=True), Decoder(Completion)
 _NO_FUNCTION, _NO_EXTRAS = Function(), GroqExtras()
-_other_members = attrgetter("tool_call_id", "reasoning_content", "reasoning", "reasoning_details", "tools")
+_other_members = attrgetter("reasoning_content", "reasoning", "reasoning_details", "tools")
 _EMPTY = (b"", b'""', b"null")
 
 
@@ -122,11 +122,15 @@ def _pieces(messages: list[Message]) -> list[Piece]:
 def _rendered(message: Message, markers: list[Raw]) -> object:
     if message.cache_control:
         markers.append(message.cache_control)
-    rendered = [message.role, exact.content(message.content, markers)]
+    rendered: list[object] = [
+        message.role,
+        message.tool_call_id or None,
+        exact.content(message.content, markers),
+    ]
     for call in message.calls():
         function = call.function or call.custom or _NO_FUNCTION
         rendered.append([call.id, function.name, exact.value(function.arguments or function.input)])
-    return rendered + exact.values(_other_members(message))
+    return rendered + exact.values(others) if any(others := _other_members(message)) else rendered
 
 
 def _tool_calls(messages: list[Message]) -> list[ToolCall]:

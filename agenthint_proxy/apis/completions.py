@@ -118,6 +118,9 @@ class _Source:
     def opening(self) -> list[Piece]:
         return []
 
+    def latest(self) -> list[Piece]:
+        return []
+
     def messages_holding(self, digests: int) -> int:
         return 0
 
@@ -172,7 +175,7 @@ class CompletionReader:
         whole, limit = text.whole(), request.max_tokens
         return Prompt(
             history=history_of([(HUMAN, str(whole.exact))]),
-            latest=[],
+            ending=[],
             source=_Source(request.model or ""),
             messages=0,
             has_instructions=False,

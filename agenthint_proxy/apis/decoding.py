@@ -8,10 +8,12 @@ from msgspec import Raw
 from agenthint_proxy.apis.errors import TooLarge, Unreadable
 from agenthint_proxy.apis.pacing import SLICE_BYTES, pace
 from agenthint_proxy.apis.repairs import repaired
-from agenthint_proxy.apis.stepwise import StepwiseDecoding, check_size, count_marks
+from agenthint_proxy.apis.stepwise import SPLIT_AT_ONCE_BYTES, StepwiseDecoding, check_size, count_marks
 from agenthint_proxy.config.keys import KIB, MIB
 
 QUICK_BYTES, QUICK_VALUES = 32 * KIB, 4000  # values within either are parsed in a few milliseconds
+
+_TRIES = "as it came", "with its tokens repaired", "with its bytes repaired"
 
 Shape = TypeVar("Shape")
 
@@ -33,16 +35,17 @@ def is_slow(values: list[Raw]) -> bool:
 
 
 class Decoder(Generic[Shape]):
-    def __init__(self, shape: type[Shape]) -> None:
-        self._shape, self._decode = shape, msgspec.json.Decoder(shape).decode
+    def __init__(self, shape: type[Shape], is_shallow: bool = False) -> None:
+        """A shallow shape leaves raw whatever may be nested, so far more of it is decoded in one step."""
+        self._shape, self._decode, self._is_shallow = shape, msgspec.json.Decoder(shape).decode, is_shallow
 
     def __call__(self, data: bytes | Raw) -> Shape:
         """Raises Unreadable."""
-        check_size(data)
-        for _ in range(3):  # as it came, and after each kind of repair
+        for _ in _TRIES:
             try:
-                if len(data) <= SLICE_BYTES:
+                if len(data) <= (SPLIT_AT_ONCE_BYTES if self._is_shallow else SLICE_BYTES):
                     return self._decode(data)
+                check_size(data)
                 stepwise: Shape = StepwiseDecoding().decode(data, self._shape)
                 return stepwise
             except (msgspec.ValidationError, RecursionError):
@@ -53,14 +56,6 @@ class Decoder(Generic[Shape]):
                 break
             data = mended
         raise Unreadable("unreadable")
-
-    def all(self, documents: list[Raw]) -> list[Shape]:
-        if sum(map(len, documents)) <= SLICE_BYTES:
-            try:
-                return list(map(self._decode, documents))
-            except (ValueError, RecursionError):
-                pass
-        return list(map(self, documents))
 
     def each(self, payloads: list[bytes]) -> list[Shape]:
         """Every payload that fits the shape. Keep-alives and foreign events are passed over."""

@@ -5,6 +5,7 @@ and members that it does not know.
 """
 
 import re
+from codecs import utf_16_le_encode
 from collections.abc import Callable, Iterable
 from operator import attrgetter
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 import msgspec
 import orjson
 from msgspec import Raw, Struct
-from xxhash import xxh3_64, xxh3_64_digest, xxh3_64_intdigest
+from xxhash import xxh3_64, xxh3_64_digest
 
 from agenthint_proxy.apis.content import MAX_COMPARED_CHARACTERS, Content, parts_of
 from agenthint_proxy.apis.decoding import QUICK_BYTES, Decoder, first_byte
@@ -20,13 +21,11 @@ from agenthint_proxy.apis.pacing import SLICE_BYTES, pace
 from agenthint_proxy.apis.stepwise import count_marks
 from agenthint_proxy.facts.history import FROM_MODEL, HUMAN, SYSTEM, TEXT, Piece
 from agenthint_proxy.facts.outline import BY_MODEL, HASH_SIZE, INSTRUCTS, OTHER, SUMMARISES
-from agenthint_proxy.facts.recent import Recent
 
 DEFAULT_LIFETIME_S = 300
 MAX_MARKER_BYTES = 256
 SUMMARY_LABEL = 300  # a summary says what it is within this many characters
 MAX_RESPELLED_VALUES = 50_000
-REMEMBERED_MESSAGES = 2048
 
 FaultHandler = Callable[[Exception], None]
 
@@ -82,12 +81,12 @@ def _attached(raw: Raw) -> bytes | None:
 
 def text_digest(text: str) -> bytes:
     if len(text) <= SLICE_BYTES:
-        return xxh3_64_digest(text.encode())
-    digest = xxh3_64()
+        return xxh3_64_digest(text.encode() if text.isascii() else utf_16_le_encode(text)[0])  # the quickest
+    hashed = xxh3_64()
     for at in range(0, len(text), SLICE_BYTES):
-        digest.update(text[at : at + SLICE_BYTES].encode())
+        hashed.update(text[at : at + SLICE_BYTES].encode())
         pace()
-    return digest.digest()
+    return hashed.digest()
 
 
 def content(said: Content, markers: list[Raw]) -> list[Any]:
@@ -101,7 +100,7 @@ def content(said: Content, markers: list[Raw]) -> list[Any]:
         if part.text is None:
             pace()
             members = values(_values(part)) + [
-                digest for raw in _media(part) if raw and (digest := _attached(raw))
+                hashed for raw in _media(part) if raw and (hashed := _attached(raw))
             ]
             inner = content(part.content, markers)
             rendered.append((part.type, part.id, part.tool_use_id, part.name, inner, members))
@@ -110,29 +109,13 @@ def content(said: Content, markers: list[Raw]) -> list[Any]:
     return rendered
 
 
-class MessageDigests:
-    """Each message is parsed at several calls, while it is among the last few, and is digested once."""
-
-    def __init__(self, rendered: Callable[[Any, list[Raw]], object], on_fault: FaultHandler) -> None:
-        self._rendered, self._on_fault = rendered, on_fault
-        self._known: Recent[tuple[bytes, int]] = Recent(REMEMBERED_MESSAGES)
-
-    def of(self, raw: Raw, message: object, pieces: list[Piece]) -> tuple[bytes, int]:
-        """The digest of a message given in its three forms, and the lifetime that it asks for.
-
-        The digest is empty after a failure, which must not end the reading of the request.
-        """
-        key = xxh3_64_intdigest(raw)
-        if (known := self._known.get(key)) is None:
-            markers: list[Raw] = []
-            try:
-                digest = xxh3_64_digest(_encode(self._rendered(message, markers)))
-                known = _kind(pieces) + digest[1:HASH_SIZE], lifetime(markers) if markers else 0
-            except Exception as error:
-                self._on_fault(error)
-                return b"", 0
-            self._known.put(key, known)
-        return known
+def digest(
+    rendered: Callable[[Any, list[Raw]], object], message: object, pieces: list[Piece]
+) -> tuple[bytes, int]:
+    """A message's digest, and the lifetime that it asks for. `rendered` is its API's."""
+    markers: list[Raw] = []
+    hashed = xxh3_64_digest(_encode(rendered(message, markers)))
+    return _kind(pieces) + hashed[1:HASH_SIZE], lifetime(markers) if markers else 0
 
 
 def _kind(pieces: list[Piece]) -> bytes:

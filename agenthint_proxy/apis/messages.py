@@ -51,7 +51,7 @@ class Request(Parameters, gc=False):
     tools: Raw = Raw()
     max_tokens: float | None = None
     thread: Thread | None = None
-    compaction: Any = None
+    compaction: Raw = Raw()
 
 
 class Delta(Struct, gc=False):
@@ -73,7 +73,7 @@ class Event(Struct, gc=False):
     error: Any = None
 
 
-_request, _message, _event = Decoder(Request), Decoder(ReplyMessage), Decoder(Event)
+_request, _message, _event = Decoder(Request, is_shallow=True), Decoder(ReplyMessage), Decoder(Event)
 
 
 def _open(body: bytes) -> Envelope:
@@ -86,7 +86,7 @@ def _open(body: bytes) -> Envelope:
         request.system,
         request.thread.previous_message_id if request.thread else None,
         in_thread=request.thread is not None,
-        asks_for_compaction=bool(request.compaction),
+        asks_for_compaction=bool(exact.value(request.compaction)),
         limits_tool_choice=limits_tools(request.tool_choice),
         parameters=request,
     )

@@ -11,9 +11,9 @@ from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 from agenthint_proxy.apis import content, exact, parameters
 from agenthint_proxy.apis.base import Envelope
-from agenthint_proxy.apis.bookmarks import ENTRY_BYTES, Digested
 from agenthint_proxy.apis.content import Content
 from agenthint_proxy.apis.decoding import Decoder, first_byte, is_present, is_slow
+from agenthint_proxy.apis.digests import ENTRY_BYTES, Digested
 from agenthint_proxy.apis.pacing import leave_loop, pace
 from agenthint_proxy.apis.spans import Spans
 from agenthint_proxy.config.keys import KIB, MIB

@@ -84,7 +84,12 @@ class Event(Struct, gc=False):
     error: Any = None
 
 
-_request, _item, _response, _event = Decoder(Request), Decoder(Item), Decoder(Response), Decoder(Event)
+_request, _item, _response, _event = (
+    Decoder(Request, is_shallow=True),
+    Decoder(Item),
+    Decoder(Response),
+    Decoder(Event),
+)
 _other_members = attrgetter("arguments", "input", "encrypted_content", "summary", "action", "tools")
 
 

@@ -22,6 +22,7 @@ from agenthint_proxy.config.keys import KIB, LARGE_BYTES, MIB
 # Values are counted without parsing, by their marks: commas, opening brackets and backslashes.
 MAX_MARKS = 5_000_000  # in a document
 MAX_ELEMENTS = 1_250_000  # in an array, counted by commas
+SPLIT_AT_ONCE_BYTES = 2 * MAX_ELEMENTS  # so few bytes cannot hold too many elements
 MAX_BUILT_BYTES = 48 * MIB
 BYTES_PER_MARK = 64
 MAX_UNTYPED_MARKS = 100_000  # in a value that has no shape to take it apart by
@@ -120,7 +121,7 @@ class StepwiseDecoding:
         return shape(**members)
 
     def _array(self, data: bytes | Raw, shape: Any, depth: int) -> list[Any]:
-        if len(data) > 2 * MAX_ELEMENTS and count_marks(data, b",") > MAX_ELEMENTS:
+        if len(data) > SPLIT_AT_ONCE_BYTES and count_marks(data, b",") > MAX_ELEMENTS:
             # The commas may all be inside a few elements.
             elements = list(filter(None, msgspec.structs.astuple(_decoder(_ArrayStart)(data))))
             if len(elements) > SHORT_ARRAY:

@@ -33,7 +33,10 @@ Piece = tuple[bytes, str]
 
 
 def history_of(pieces: Iterable[Piece]) -> bytes:
-    return b"".join([kind + xxh3_64_digest(text.encode())[1:] for kind, text in pieces])
+    history: list[bytes] = []
+    for kind, text in pieces:
+        history += kind, xxh3_64_digest(text.encode())[1:]
+    return b"".join(history)
 
 
 def digests_in(history: bytes) -> list[bytes]:

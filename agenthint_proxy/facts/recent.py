@@ -1,6 +1,6 @@
 """A mapping that forgets what has not been used for longest."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Generic, TypeVar
 
 Value = TypeVar("Value")
@@ -24,6 +24,10 @@ class Recent(Generic[Value]):
             self.put(key, *entry)
             return entry[0]
         return None
+
+    def get_each(self, keys: Iterable[Hashable]) -> list[Value | None]:
+        young, old = self._young.get, self._old
+        return [entry[0] if (entry := young(key)) else self.get(key) if key in old else None for key in keys]
 
     def put(self, key: Hashable, value: Value, size: int = 1) -> None:
         if key in self._young or key in self._old:

@@ -4,9 +4,10 @@ import enum
 from typing import Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from agenthint_proxy.facts.flat_text import FlatText, Prefix
-from agenthint_proxy.facts.history import HUMAN, Piece, last_reply_end
+from agenthint_proxy.facts.history import DIGEST_SIZE, HUMAN, Piece, last_reply_end
 from agenthint_proxy.facts.outline import Outline
 from agenthint_proxy.facts.tenants import Tenant
 
@@ -18,6 +19,9 @@ class PromptText(Protocol):
 
     def opening(self) -> list[Piece]:
         """The instructions and the first few messages."""
+
+    def latest(self) -> list[Piece]:
+        """The last few messages."""
 
     def messages_holding(self, digests: int) -> int:
         """How many messages it takes to hold the history's first `digests`."""
@@ -44,8 +48,8 @@ class ReplyForm(Struct, frozen=True, gc=False):
 
 class Prompt(Struct):
     history: bytes
-    latest: list[Piece]
-    """The pieces of the last few messages."""
+    ending: list[Piece]
+    """The last two pieces of `latest`, which is all that an ordinary call needs of them."""
     source: PromptText
     messages: int
     has_instructions: bool
@@ -73,6 +77,15 @@ class Prompt(Struct):
     flat: FlatText | None = None
     """The text or token ids of a prompt that has no messages. `history` is then one digest of it all."""
     flat_reply: ReplyForm | None = None
+    had_prefill: bool = False
+
+    def without_prefill(self) -> "Prompt":
+        """Less its last piece, which is the start of the model's reply and not history."""
+        return replace(self, history=self.history[:-DIGEST_SIZE], ending=self.ending[:-1], had_prefill=True)
+
+    @property
+    def latest(self) -> list[Piece]:
+        return self.source.latest()[: -1 if self.had_prefill else None]
 
     @property
     def reply_form(self) -> ReplyForm:
@@ -84,7 +97,7 @@ class Prompt(Struct):
 
     @property
     def ends_in_user_text(self) -> bool:
-        return bool(self.latest) and self.latest[-1][0] == HUMAN
+        return bool(self.ending) and self.ending[-1][0] == HUMAN
 
 
 class Declarations(Struct, gc=False):

@@ -4,8 +4,6 @@ from collections.abc import Iterable
 from functools import cached_property
 from operator import attrgetter
 
-from msgspec.structs import replace
-
 from agenthint_proxy.facts.history import (
     DIGEST_SIZE,
     FROM_AGENT,
@@ -33,10 +31,8 @@ class Evidence:
         self.declared, self.wording, self.candidates = request.declared, request.wording, candidates
         self.prompt, self.now = request.prompt, now
         self._instructions = self.prompt.system, self.prompt.tools
-        self._has_prefill = self._ends_in_prefill()
-        if self._has_prefill:
-            history, latest = self.prompt.history[:-DIGEST_SIZE], self.prompt.latest[:-1]
-            self.prompt = replace(self.prompt, history=history, latest=latest)
+        if self._ends_in_prefill():
+            self.prompt = self.prompt.without_prefill()
         self.history, self.replied = self.prompt.history, self.prompt.replied
         self.phrases = RequestPhrases(self.prompt)
         self._alignments: dict[str, Alignment] = {}
@@ -95,7 +91,7 @@ class Evidence:
         """It parses the reply's messages again, so it is only for where digests do not decide."""
         if not kinds_of(self.last_reply).strip(TEXT):
             return 0
-        digests_after = (len(self.prompt.history) - self.replied) // DIGEST_SIZE + self._has_prefill
+        digests_after = (len(self.prompt.history) - self.replied) // DIGEST_SIZE + self.prompt.had_prefill
         return self.prompt.source.reply_without_ids(self.last_reply, digests_after)
 
     def was_sent_the_same_calls(self, session: Session) -> bool:

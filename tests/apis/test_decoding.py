@@ -50,12 +50,15 @@ def test_decoding_in_steps_agrees_with_decoding_at_once(name, history, data):
     def read(body):
         try:
             envelope = api.open(body)
-            return envelope, api.message.all(envelope.messages)
+            return envelope, list(map(api.message, envelope.messages))
         except Unreadable:
             return None
 
     for each in (body, data.draw(mutated(body))):
-        with mock.patch.object(decoding, "SLICE_BYTES", 0), mock.patch.object(stepwise, "SMALL_BYTES", 0):
+        with (
+            mock.patch.multiple(decoding, SLICE_BYTES=0, SPLIT_AT_ONCE_BYTES=0),
+            mock.patch.object(stepwise, "SMALL_BYTES", 0),
+        ):
             in_steps = read(each)
         assert in_steps == read(each)
 

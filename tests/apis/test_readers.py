@@ -41,6 +41,7 @@ def facts(prompt):
     return (
         structs.replace(prompt, source=None),
         source.opening(),
+        source.latest(),
         source.messages_holding(9),
         source.has_tokens(128),
     )
@@ -62,7 +63,7 @@ def test_the_remembered_routes_agree_with_reading_everything(name, history, edit
         system += "!" * (new_system and at < 50)
         request = wire.request(name, history, system)
         remembered = reader.read(json.dumps(request, **layout).encode())
-        pieces = api.pieces(api.message.all(api.open(json.dumps(request).encode()).messages))
+        pieces = api.pieces(list(map(api.message, api.open(json.dumps(request).encode()).messages)))
         assert remembered.history == history_of(piece for piece in pieces if piece[0] != SYSTEM)
         assert facts(remembered) == facts(
             PromptReader(api, 1000).read(json.dumps(request, **layout).encode())
