@@ -4,6 +4,7 @@ import re
 
 from agenthint_proxy.apis.errors import TooLarge
 from agenthint_proxy.apis.pacing import pace
+from agenthint_proxy.apis.runs import with_run_joined
 
 MAX_LINES = 50_000  # in one event, beside those that come with its end
 
@@ -39,17 +40,20 @@ class EventSplitter:
         self._lines = 0 if end else self._lines + data.count(b"\n")
         if self._lines > MAX_LINES:
             raise TooLarge
-        error = buffer.find(_ERROR_FIELD, 0, end)
+        may_be_too_large, events = len(buffer) > self._limit, bytes(memoryview(buffer)[:end])
+        del buffer[:end]
+        if not may_be_too_large:
+            events = with_run_joined(events)
+        events, error, _ = events.partition(_ERROR_FIELD)
         pace()
-        payloads: list[bytes] = _DATA.findall(buffer, 0, end if error < 0 else error)
-        if len(buffer) > self._limit and max([len(buffer) - end, *map(len, payloads)]) > self._limit:
+        payloads: list[bytes] = _DATA.findall(events)
+        if may_be_too_large and max([len(buffer), *map(len, payloads)]) > self._limit:
             raise TooLarge
         pace()
         if b"\n" in b"".join(payloads):
             payloads = [payload.replace(b"\ndata:", b"\n") for payload in payloads]
-        if error >= 0:
+        if error:
             payloads.append(_ERROR_PAYLOAD)
-        del buffer[:end]
         return payloads
 
     def close(self) -> list[bytes]:
