@@ -100,7 +100,13 @@ class CallObservation:
             self._stop_reading(error)
 
     def take(self, chunk: bytes, is_last: bool = False) -> Hold | None:
-        hold = self._set_aside(chunk, is_last)
+        try:
+            if (reader := self._reader) and not (reader.take(chunk) or is_last):  # nearly every read
+                return None
+            hold = self._note_news(reader, chunk, is_last) if reader else None
+        except Exception as error:
+            hold = None
+            self._stop_reading(error)
         if hold or not self._shared.tracker.sessions.is_remote:
             return hold
         if is_last:
@@ -118,20 +124,15 @@ class CallObservation:
         if commits:
             await asyncio.wait(commits)
 
-    def _set_aside(self, chunk: bytes, is_last: bool) -> Hold | None:
+    def _note_news(self, reader: ReplyReader, chunk: bytes, is_last: bool) -> Hold | None:
         """A chunk that takes long to read is held back while a thread reads it, or the
         client's next request could overtake the reading."""
-        try:
-            if (reader := self._reader) is None or not (reader.take(chunk) or is_last):
-                return None
-            self.has_news, self._has_last_chunk = True, is_last
-            if reader.held_bytes <= QUICK_BYTES:  # nearly always
-                return None
-            self._reserve(reader)
-            if reader.is_slow_to_parse or (reader.is_slow_to_finish and (is_last or reader.may_close(chunk))):
-                return self._read_in_worker
-        except Exception as error:
-            self._stop_reading(error)
+        self.has_news, self._has_last_chunk = True, is_last
+        if reader.held_bytes <= QUICK_BYTES:  # nearly always
+            return None
+        self._reserve(reader)
+        if reader.is_slow_to_parse or (reader.is_slow_to_finish and (is_last or reader.may_close(chunk))):
+            return self._read_in_worker
         return None
 
     def failed(self, failure: str) -> Hold | None:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from agenthint_proxy.config.keys import KIB
 from agenthint_proxy.net import failures
 from agenthint_proxy.net.failures import Failure
-from agenthint_proxy.relay.peeking import peek
+from agenthint_proxy.relay.peeking import Peeker
 from agenthint_proxy.relay.reply_parser import ReplyParser
 
 READ_BYTES = 64 * KIB
@@ -36,6 +36,7 @@ class UpstreamConnection(asyncio.Protocol):
         self._silence: asyncio.TimerHandle | None = None
         self._heard_at = 0.0
         self._tcp: asyncio.Transport | None = None
+        self._peeker: Peeker | None = None
 
     def attach(self, transport: asyncio.Transport, tcp: asyncio.Transport) -> None:
         """`tcp` is what lies under the layers of TLS, if there are any."""
@@ -148,7 +149,10 @@ class UpstreamConnection(asyncio.Protocol):
 
     def is_quiet(self) -> bool:
         """A busy event loop has yet to hear that the upstream closed, and a POST gets no second try."""
-        return self._tcp is not None and peek(self._tcp) is None
+        if self._tcp is None or self._tcp.is_closing():
+            return False
+        self._peeker = self._peeker or Peeker(self._tcp)
+        return self._peeker.peek() is None
 
     def rest(self) -> None:
         """End the exchange. Whatever comes before the next one closes the connection."""

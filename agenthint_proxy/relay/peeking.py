@@ -4,16 +4,22 @@ import asyncio
 import socket
 
 
-def peek(transport: asyncio.BaseTransport) -> bytes | None:
-    """The next byte, which stays unread. Empty when the other side has gone, and None when nothing came."""
-    own = transport.get_extra_info("socket")
-    borrowed = socket.socket(own.family, socket.SOCK_STREAM, 0, own.fileno())
-    try:
-        borrowed.setblocking(False)
-        return borrowed.recv(1, socket.MSG_PEEK)
-    except BlockingIOError:
-        return None
-    except OSError:
-        return b""
-    finally:
-        borrowed.detach()
+class Peeker(socket.socket):
+    """It borrows a transport's socket, and so must not be used once that has closed."""
+
+    def __init__(self, transport: asyncio.BaseTransport) -> None:
+        own = transport.get_extra_info("socket")
+        super().__init__(own.family, socket.SOCK_STREAM, 0, own.fileno())
+        self.setblocking(False)
+
+    def peek(self) -> bytes | None:
+        """The next byte, which stays unread. Empty when the other side has gone; None when nothing came."""
+        try:
+            return self.recv(1, socket.MSG_PEEK)
+        except BlockingIOError:
+            return None
+        except OSError:
+            return b""
+
+    def __del__(self) -> None:
+        self.detach()  # the transport closes it

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from agenthint_proxy.config.keys import Limits
 from agenthint_proxy.relay.aiohttp_internals import ClientConnection
-from agenthint_proxy.relay.peeking import peek
+from agenthint_proxy.relay.peeking import Peeker
 from agenthint_proxy.telemetry.logs import Log
 
 OTHER_FILES = 64  # the store, the log, the reporter, and connections that are being opened or closed
@@ -66,5 +66,5 @@ class SilentConnections:
 
 def close_unless_in_use(connection: ClientConnection) -> None:
     """Unless a request has just arrived, which the event loop has yet to see."""
-    if connection.transport is not None and not peek(connection.transport):
+    if connection.transport is not None and not Peeker(connection.transport).peek():
         connection.force_close()

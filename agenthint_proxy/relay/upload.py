@@ -40,6 +40,8 @@ class Upload:
         """Read on until the body is whole. False when it is larger, or the budget has no room for it."""
         if self.is_whole or not self._may_hold(self._announced, at_most):
             return self.is_whole
+        if self._announced <= LARGE_BYTES:  # there is room for all of it, so reading need not pause
+            self._content.set_read_chunk_size(self._announced)
         chunks, fits = [self.held] if self.held else [], True
         while fits and not self._content.at_eof() and self._size <= LARGE_BYTES:
             chunks.append(await self._next_chunk())
@@ -82,7 +84,7 @@ class Upload:
 
     async def _next_chunk(self) -> bytes:
         try:
-            if self._content.is_eof():
+            if self._content.total_bytes > self._size or self._content.is_eof():  # no wait, so no timer
                 chunk = await self._read()
             else:
                 async with asyncio.timeout(self._idle_s):
