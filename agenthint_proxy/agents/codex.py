@@ -5,7 +5,6 @@ import json
 from pathlib import Path
 
 import msgspec
-import tomli
 
 from agenthint_proxy.agents import settings
 from agenthint_proxy.agents.base import Agent, CannotConnect, Command, Headers, Overlay
@@ -92,6 +91,8 @@ def _recipe(connection: Connection, model: str) -> Recipe:
 
 
 def _parse_toml(document: str) -> Settings:
+    import tomli  # here, as `serve` has no use for it
+
     with contextlib.suppress(ValueError, RecursionError):
         return tomli.loads(document)
     return {}

@@ -1,9 +1,11 @@
 """The command line: one module a command, imported only when it is the one being run."""
 
+import contextlib
 import gc
 import importlib
 import os
 import sys
+from collections.abc import Iterator
 
 import click
 
@@ -24,6 +26,23 @@ COMMANDS = {
 }
 
 
+@contextlib.contextmanager
+def _quick_imports() -> Iterator[None]:
+    gc.disable()  # looking for garbage all along would be a tenth of start-up
+    # aiohttp reads every certificate of the system twice, into contexts that `net/outbound.py` never uses.
+    bundle, os.environ["SSL_CERT_FILE"] = os.environ.get("SSL_CERT_FILE"), os.devnull
+    try:
+        yield
+    finally:
+        if bundle is None:
+            del os.environ["SSL_CERT_FILE"]
+        else:
+            os.environ["SSL_CERT_FILE"] = bundle
+        gc.collect()
+        gc.freeze()
+        gc.enable()
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
@@ -31,10 +50,10 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        gc.disable()  # imports make no garbage, and looking for it is a tenth of start-up
-        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name.replace('-', '_')}").command
-        gc.freeze()
-        gc.enable()
+        with _quick_imports():
+            command: click.Command = importlib.import_module(
+                f"{__name__}.{cmd_name.replace('-', '_')}"
+            ).command
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -117,7 +117,9 @@ Policy = Literal["mean", "p50", "p90", "max"]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(alias_generator=to_camel, extra="forbid", frozen=True, strict=True)
+    model_config = ConfigDict(
+        alias_generator=to_camel, extra="forbid", frozen=True, strict=True, defer_build=True
+    )
 
 
 class Reporting(Section):

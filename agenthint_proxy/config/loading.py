@@ -1,6 +1,5 @@
 """Gathers the configuration: a flag beats a variable, which beats the file."""
 
-import difflib
 import json
 import os
 from collections.abc import Mapping
@@ -139,6 +138,8 @@ def _explain(error: "ErrorDetails") -> str:
         return f"{key}: is required"
     if error["type"] != "extra_forbidden":
         return f"{key}: {error['msg'].removeprefix('Value error, ').replace('Input should', 'must')}"
+    import difflib  # here, as a valid configuration has no use for it
+
     paths = _key_paths(NamedUpstream if is_in_upstream else Config)
     known = {path.rpartition(".")[2].lower(): path for path in paths} | {path.lower(): path for path in paths}
     near = difflib.get_close_matches(".".join(place[2 * is_in_upstream :]).lower(), known, n=1)

@@ -18,7 +18,7 @@ Id = Annotated[str, Field(min_length=1)]
 
 class EventBody(BaseModel):
     # Unknown members are refused: a misspelt session_id would hand the event to another session.
-    model_config = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     event: Literal[
         "session_start",

@@ -1,7 +1,7 @@
 """Serves the page: the files in `static/`, as they are."""
 
 from functools import cache
-from importlib import resources
+from pathlib import Path
 
 from aiohttp import web
 
@@ -21,7 +21,7 @@ _HEADERS = {
 
 @cache
 def _files() -> dict[str, bytes]:
-    folder = resources.files(__package__) / "static"
+    folder = Path(__file__).parent / "static"
     return {file.name: file.read_bytes() for file in folder.iterdir() if _extension(file.name) in _TYPES}
 
 

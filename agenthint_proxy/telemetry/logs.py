@@ -10,6 +10,7 @@ waits for ever, the exit waits for its handler's lock, and a full queue is repor
 
 import asyncio
 import contextlib
+import json
 import logging
 import os
 import queue
@@ -18,7 +19,9 @@ import threading
 import time
 import traceback
 from collections import Counter
+from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -26,7 +29,9 @@ QUEUE_LIMIT = 1000
 LEVELS = ("debug", "info", "warning", "error")
 
 
-def _renderer(terminal: bool) -> Any:
+def _renderer(terminal: bool) -> Callable[[dict[str, Any]], str]:
+    if not terminal:
+        return partial(json.dumps, default=repr)
     # Where rich is installed, structlog imports it for tracebacks: a fifth of our start-up time.
     # An embedded proxy, which runs in a thread, leaves its host's imports alone.
     hidden = "rich" not in sys.modules and threading.current_thread() is threading.main_thread()
@@ -36,11 +41,8 @@ def _renderer(terminal: bool) -> Any:
 
     if hidden:
         del sys.modules["rich"]
-    if terminal:
-        return structlog.dev.ConsoleRenderer(
-            colors=not os.getenv("NO_COLOR"), sort_keys=False, pad_event_to=0
-        )
-    return structlog.processors.JSONRenderer()
+    console = structlog.dev.ConsoleRenderer(colors=not os.getenv("NO_COLOR"), sort_keys=False, pad_event_to=0)
+    return partial(console, None, "")
 
 
 def describe(error: BaseException) -> str:
@@ -88,7 +90,7 @@ class Log:
             lambda _, context: self.fault("event_loop", context.get("exception") or RuntimeError())
         )
 
-    def _write(self, stream: TextIO, render: Any) -> None:
+    def _write(self, stream: TextIO, render: Callable[[dict[str, Any]], str]) -> None:
         while (line := self._lines.get()) is not None:
             try:
                 line["timestamp"] = datetime.fromtimestamp(line["timestamp"], UTC).isoformat(
@@ -96,7 +98,7 @@ class Log:
                 )
                 shown = {name: _inert(value) for name, value in line.items()}
                 # Not stream.write: its lock would hold up the exit if the pipe were full.
-                os.write(stream.fileno(), f"{render(None, '', shown)}\n".encode())
+                os.write(stream.fileno(), f"{render(shown)}\n".encode())
             except Exception:
                 self.faults["logging"] += 1
 

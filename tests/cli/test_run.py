@@ -143,3 +143,13 @@ async def test_a_run_that_cannot_start_says_why(arguments, code, message):
 async def test_a_base_url_without_v1_stays_without_it(provider):
     await run_command("run", "--", sys.executable, "-c", AGENT, "Hello", env={OPENAI: provider.url})
     assert [each.target for each in provider.received] == ["/chat/completions"]
+
+
+@pytest.mark.parametrize("bundle", [None, "mine.pem"])
+async def test_the_command_finds_the_variable_for_certificates_as_it_was(provider, monkeypatch, bundle):
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    if bundle:
+        monkeypatch.setenv("SSL_CERT_FILE", bundle)
+    printing = "import os; print(os.environ.get('SSL_CERT_FILE'))"
+    result = await run_command("run", "--upstream", provider.url, "--", sys.executable, "-c", printing)
+    assert result.stdout.strip() == str(bundle)
