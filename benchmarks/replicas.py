@@ -66,21 +66,23 @@ async def converse(http, replicas, calls, **shape):
 
 
 async def first_byte(http, upstream):
-    """One call at a time, to the two proxies in turns, so that both meet the same noise."""
+    """One call at a time, to each kind of proxy in turn, so that all meet the same noise."""
     rows = []
-    with rig.proxy(rig.OURS, upstream) as single, fleet(upstream, 1) as (_, [replica]):
+    with rig.proxy(rig.OURS, upstream) as single, fleet(upstream, 3) as (_, replicas):
+        targets = [single], replicas[:1], replicas[1:]
         for name, shape in (("Streamed", {"events": 2, "gap_ms": 1}), ("Not streamed", {"events": 0})):
-            waits = {single.url: [], replica.url: []}
+            waits = [[] for _ in targets]
             for _ in range(60):
-                talks = {url: Conversation(**shape) for url in waits}
-                for _ in range(8):
-                    for url, talk in talks.items():
-                        sent, first, *_ = await talk.turn(http, url)
-                        waits[url].append(1000 * (first - sent))
-                        await asyncio.sleep(0.002)  # what follows a reply must not delay the other proxy
-            alone, shared = map(statistics.median, waits.values())
-            rows.append([name, alone, shared, shared - alone, await outages(http, [replica])])
-    rig.print_table("Median first byte, ms", ["Reply", "SQLite", "Valkey", "Added", "Outages"], rows)
+                talks = [Conversation(**shape) for _ in targets]
+                for number in range(8):
+                    for talk, proxies, times in zip(talks, targets, waits, strict=True):
+                        sent, first, *_ = await talk.turn(http, proxies[number % len(proxies)].url)
+                        times.append(1000 * (first - sent))
+                        await asyncio.sleep(0.002)  # what follows a reply must not delay the next proxy
+            alone, *shared = map(statistics.median, waits)
+            rows.append([name, alone, *[each - alone for each in shared], await outages(http, replicas)])
+    columns = ["Reply", "SQLite", "Added at the same replica", "Added at another", "Outages"]
+    rig.print_table("Median first byte, ms", columns, rows)
 
 
 async def crowd(http, upstream):

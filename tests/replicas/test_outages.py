@@ -114,9 +114,10 @@ async def test_a_call_that_a_live_replica_has_open_is_not_a_failed_one(fleet, pr
 
 
 async def test_a_damaged_row_costs_that_session_only(fleet, server):
-    talks = [fleet.talk(headers={"X-Agent-Session": name}) for name in "ab"]
+    talks = [fleet.replicas[0].talk(headers={"X-Agent-Session": name}) for name in "ab"]
     for talk in talks:
         await talk.work(1)
+        talk.world = fleet.replicas[1]  # which has no copy to mend it from
     server.client.hset("agenthint:1:session:a", "data", b"\xc1")
     assert [(await talk.ask("More")).counters for talk in talks] == [(1, 0), (3, 0)]
 

@@ -19,7 +19,7 @@ from agenthint_proxy.sessions.session import Session
 from agenthint_proxy.sessions.timers import next_timer, signalled
 from agenthint_proxy.store.local import Decide, Listing, LocalSessions, Result, Wanted
 from agenthint_proxy.store.valkey import rows
-from agenthint_proxy.store.valkey.candidates import Fetched, Lagging
+from agenthint_proxy.store.valkey.candidates import Assumed, Fetched, Lagging
 from agenthint_proxy.store.valkey.table import Table
 from agenthint_proxy.telemetry.call_storage import Unavailable
 
@@ -70,6 +70,8 @@ class SharedSessions(LocalSessions):
     async def _transact(
         self, table: Table, decide: Decide[Result], wanted: Wanted
     ) -> tuple[Session | None, Result]:
+        if placed := await self._transact_on_copy(table, decide, wanted):
+            return placed
         conflicts = 0
         while True:
             fetched = Fetched(wanted.ids, wanted.keys, wanted.instructions)
@@ -84,10 +86,29 @@ class SharedSessions(LocalSessions):
                 return session, result
             conflicts += 1
 
-    async def _commit(self, table: Table, change: Change, insist: bool = False) -> Session | None:
+    async def _transact_on_copy(
+        self, table: Table, decide: Decide[Result], wanted: Wanted
+    ) -> tuple[Session, Result] | None:
+        """An agent that keeps its connection comes back to this replica, whose copy is then current.
+
+        So nothing is fetched, and the commit holds only if a fetch would have found the same.
+        """
+        found = self.index.by_keys(wanted.keys, wanted.instructions)
+        copy = next((sessions[0] for sessions in found.values()), None)
+        if copy is None or copy.open_requests or copy.id in self.unshared:
+            return None
+        change, result = decide(assumed := Assumed(self.index, copy))
+        if change is None or change.before is not copy or not assumed.is_alone:
+            return None
+        session = await self._commit(table, change, assumed=assumed)
+        return (session, result) if session else None
+
+    async def _commit(
+        self, table: Table, change: Change, insist: bool = False, assumed: Assumed | None = None
+    ) -> Session | None:
         """None when the session has changed since it was read."""
         try:
-            version = await table.commit(change.session, change.opened, merge=insist)
+            version = await table.commit(change.session, change.opened, insist, assumed)
         except Unavailable:
             return self._commit_in_memory(change)  # it may have got there, so it is not decided anew
         return self._adopt(change, version or change.session.version or 1) if version or insist else None

@@ -16,7 +16,7 @@ from agenthint_proxy.sessions.lifecycle import State
 from agenthint_proxy.sessions.session import Session
 from agenthint_proxy.sessions.timers import Delays, next_timer
 from agenthint_proxy.store.valkey import rows
-from agenthint_proxy.store.valkey.candidates import Fetched
+from agenthint_proxy.store.valkey.candidates import Assumed, Fetched
 from agenthint_proxy.store.valkey.link import PREFIX, Link
 
 RECHECK_MS = 5000  # a timer that was claimed, or that waits for a request to end, is looked at again
@@ -92,7 +92,9 @@ class Table:
             sessions |= self._load(found)
         return sessions
 
-    def commit(self, session: Session, opened: int = 0, merge: bool = False) -> "asyncio.Future[int]":
+    def commit(
+        self, session: Session, opened: int = 0, merge: bool = False, assumed: Assumed | None = None
+    ) -> "asyncio.Future[int]":
         """The new version's number, or 0. `opened` is the change in this replica's open requests."""
         name, offset, now = rows.name_of(session.id), self._offset, self.clock()
         due = next_timer(session, self.delays).due
@@ -121,6 +123,7 @@ class Table:
             session.status.state.value,
             rows.name_of(parent_id) if parent_id else b"",
             orjson.dumps(numbers),
+            *(map(rows.packed, (assumed.its_keys, assumed.unused_keys)) if assumed else ()),
         )
 
     def forget(self, name: bytes, version: int = 0) -> "asyncio.Future[int]":

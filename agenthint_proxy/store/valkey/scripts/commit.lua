@@ -11,6 +11,18 @@ if old_version and not merge and tonumber(old_version) ~= version then
   return 0
 end
 
+-- A replica that has decided without fetching names the keys that it took for this session's alone,
+-- and those that it took for nobody's.
+if ARGV[10] then
+  for count, packed in pairs({[1] = ARGV[10], [0] = ARGV[11]}) do
+    for _, each in ipairs(unpacked(packed)) do
+      if not old_version or redis.call('ZCARD', each) ~= count then
+        return 0
+      end
+    end
+  end
+end
+
 open = string.gsub(open or '', replica .. '=%d+,', '') .. (open_here > 0 and replica .. '=' .. open_here .. ',' or '')
 version = math.max(version, tonumber(old_version or 0)) + 1
 epoch = math.max(epoch, tonumber(old_epoch or 0))
