@@ -40,7 +40,10 @@ class ReplyParser:
         self._fields: list[tuple[bytes, bytes]] = []
         self._bytes_without_progress = 0
         self._ends_at_close = self._keeps_alive = False
-        self.on_body = self.body.append
+        self._unseen_codings: set[str] = set()
+        """Holds "chunked" from a head that says so until llhttp has found the first chunk."""
+        # Built-in methods, as llhttp calls these two for every event.
+        self.on_body, self.on_chunk_header = self.body.append, self._unseen_codings.clear
         self._llhttp: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)
         # Common clients accept these flaws. The framing is written anew, so none of them can mislead ours.
         self._llhttp.set_dangerous_leniencies(
@@ -62,6 +65,9 @@ class ReplyParser:
             self.fail(failures.BAD_REPLY)
         if self.has_ended:
             self._llhttp = None
+        elif self.body and self._unseen_codings:  # it read the head otherwise, so this is framing
+            self.body.clear()
+            self.fail(failures.BAD_REPLY)
         elif self.body:
             self._bytes_without_progress = 0
         elif self._bytes_without_progress > 2 * self._limits.max_header_bytes + KIB:
@@ -118,6 +124,7 @@ class ReplyParser:
             raise _Stop
         self.has_body = status not in (204, 304)
         self._keeps_alive = self._llhttp.should_keep_alive() and (self.has_body or not announces_body)
+        self._unseen_codings |= codings & {"chunked"}
         self._ends_at_close = length is None and "chunked" not in codings
 
     def on_message_complete(self) -> None:

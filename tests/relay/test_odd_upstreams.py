@@ -110,6 +110,13 @@ async def test_a_head_that_is_ambiguous_or_past_a_limit_is_a_502(behind, head):
     assert (seen.status, json.loads(seen.body)["error"]["code"]) == (502, "upstream_bad_reply")
 
 
+@pytest.mark.parametrize("fold", [b"\r\n ", b"\n "])
+async def test_framing_never_passes_for_the_body_when_its_header_is_folded(behind, fold):
+    reply = CHUNKED.replace(b"chunked", b"chunked" + fold) + b"2\r\nok\r\n0\r\n\r\n"
+    seen = await ask(await behind(answering(reply)))
+    assert (seen.status, seen.body, seen.is_whole) == (200, b"", False)
+
+
 @pytest.mark.parametrize("opening", [b"0\r\nX: ", b"1;"], ids=["trailer", "extension"])
 async def test_framing_that_never_ends_is_a_cut(behind, opening):
     seen = await ask(await behind(answering(CHUNKED + opening + b"x" * MB)))
