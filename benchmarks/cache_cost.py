@@ -8,10 +8,11 @@ import gc
 import statistics
 import time
 import tracemalloc
+from unittest import mock
 
 from multidict import CIMultiDict
 
-from agenthint_proxy.apis import api_at
+from agenthint_proxy.apis import api_at, exact
 from benchmarks.traffic import Conversation, reply_events, said
 from tests.support import wire
 from tests.support.direct import Direct
@@ -27,8 +28,8 @@ CONVERSATIONS, WARM_UP, CALLS = 40, 4, 16
 
 def proxy(explains):
     direct = Direct()
-    for name in () if explains else wire.APIS:
-        direct.observer._prompts[name].__self__._exactly = None  # noqa: SLF001 - TODO
+    # Digests that come up short leave a prompt without an outline, and so without an explanation.
+    direct.exact_digest = exact.digest if explains else lambda *_: (b"-", 0)
     return direct
 
 
@@ -36,12 +37,13 @@ async def call(direct, conversation, body):
     """Nanoseconds of CPU, from the request's reading to the end of its reply."""
     api = api_at(wire.PATHS[conversation.api])
     [reply] = reply_events(conversation.api, 0, conversation._call_id)  # noqa: SLF001
-    began = time.thread_time_ns()
-    _, observation = await direct.observer.observe(api, CIMultiDict(), body, None)
-    observation.reply_started(200, {})
-    observation.take(reply, is_last=True)
-    observation.end()
-    return time.thread_time_ns() - began
+    with mock.patch.object(exact, "digest", direct.exact_digest):
+        began = time.thread_time_ns()
+        _, observation = await direct.observer.observe(api, CIMultiDict(), body, None)
+        observation.reply_started(200, {})
+        observation.take(reply, is_last=True)
+        observation.end()
+        return time.thread_time_ns() - began
 
 
 def go_on(conversation):

@@ -18,7 +18,10 @@ def token_count(value: Any) -> int | None:
 
 
 def _first_count(*values: Any) -> int | None:
-    return next((count for count in map(token_count, values) if count is not None), None)
+    for value in values:
+        if value is not None and (count := token_count(value)) is not None:
+            return count
+    return None
 
 
 def _reported(input_tokens: int | None, output: int | None, cached: int | None) -> Usage:

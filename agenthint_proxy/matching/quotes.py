@@ -2,6 +2,7 @@
 
 import re
 from functools import cached_property
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -13,7 +14,6 @@ from agenthint_proxy.facts.history import (
     UNIQUE_CALL,
     UNIQUE_ID_LENGTH,
     Piece,
-    digests_in,
     ends_of,
     history_of,
 )
@@ -30,7 +30,6 @@ REMEMBERED_PHRASES = 8000  # under 1 MB
 REPLY_SHARE = 1 / 3  # of a reply's phrases; agents cut the model's notes to itself out of a summary
 
 _LIKE_AN_ID = re.compile(rf"[\w-]{{{UNIQUE_ID_LENGTH},}}", re.ASCII)
-_system_phrases: Recent[set[int]] = Recent(REMEMBERED_PHRASES)
 
 
 class Quote(Struct, frozen=True, gc=False):
@@ -55,15 +54,29 @@ def holds_reply(phrases: set[int], reply: Phrases) -> bool:
     return bool(reply) and len(phrases.intersection(reply)) >= REPLY_SHARE * len(reply)
 
 
-def _phrases_in(kind: bytes, text: str) -> set[int]:
-    """Every conversation of an agent begins with one system prompt, so its phrases are remembered."""
+class _Found(NamedTuple):
+    phrases: set[int]
+    ids: list[bytes]
+    """The digest that each of its last long words would have, if it were the id of a tool call."""
+
+
+_in_system_prompts: Recent[_Found] = Recent(REMEMBERED_PHRASES)
+
+
+def _search(text: str) -> _Found:
+    words = _LIKE_AN_ID.findall(ends_of(text, SEARCHED))[-MAX_IDS:]
+    return _Found(all_phrases(text, SEARCHED), [history_of([(UNIQUE_CALL, word)]) for word in words])
+
+
+def _found_in(kind: bytes, text: str) -> _Found:
+    """Every conversation of an agent begins with one system prompt, so what is in it is remembered."""
     if kind != SYSTEM:
-        return all_phrases(text, SEARCHED)
+        return _search(text)
     key = phrase_hash(ends_of(text, SEARCHED))
-    if (phrases := _system_phrases.get(key)) is None:
-        phrases = all_phrases(text, SEARCHED)
-        _system_phrases.put(key, phrases, len(phrases) + 8)
-    return phrases
+    if (found := _in_system_prompts.get(key)) is None:
+        found = _search(text)
+        _in_system_prompts.put(key, found, len(found.phrases) + len(found.ids) + 8)
+    return found
 
 
 class RequestPhrases:
@@ -73,24 +86,24 @@ class RequestPhrases:
         self._prompt = prompt
 
     @cached_property
-    def _searched(self) -> dict[Piece, set[int]]:
+    def _searched(self) -> dict[Piece, _Found]:
         """What was said comes first, then the system prompt, then the results in the opening."""
         opening = self._prompt.source.opening()
         said = [piece for piece in self._prompt.latest[::-1] + opening if piece[0] in (HUMAN, TEXT)]
         others = [piece for kind in (SYSTEM, RESULT) for piece in opening if piece[0] == kind]
-        searched: dict[Piece, set[int]] = {}
+        searched: dict[Piece, _Found] = {}
         budget = BUDGET
         for piece in said[:MAX_TEXTS] + others[:MAX_TEXTS]:
             if budget > 0 and piece not in searched:
-                searched[piece] = _phrases_in(*piece)
+                searched[piece] = _found_in(*piece)
                 budget -= min(len(piece[1]), 2 * SEARCHED)
         return searched
 
     def of(self, piece: Piece) -> set[int]:
-        return self._searched.get(piece, set())
+        return self._searched[piece].phrases if piece in self._searched else set()
 
     def _of_kinds(self, kinds: bytes) -> set[int]:
-        return set().union(*[phrases for (kind, _), phrases in self._searched.items() if kind in kinds])
+        return set().union(*[found.phrases for (kind, _), found in self._searched.items() if kind in kinds])
 
     @cached_property
     def by_user(self) -> set[int]:
@@ -102,9 +115,8 @@ class RequestPhrases:
 
     @cached_property
     def ids(self) -> list[bytes]:
-        """The digest that each word would have, if it were the id of a tool call."""
-        words = [word for _, text in self._searched for word in _LIKE_AN_ID.findall(ends_of(text, SEARCHED))]
-        return digests_in(history_of([(UNIQUE_CALL, word) for word in dict.fromkeys(words[-MAX_IDS:])]))
+        digests = [digest for found in self._searched.values() for digest in found.ids]
+        return list(dict.fromkeys(digests[-MAX_IDS:]))
 
     @cached_property
     def openings(self) -> list[int]:

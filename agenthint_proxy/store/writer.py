@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import math
 import sqlite3
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,7 @@ from agenthint_proxy.telemetry.call_storage import Unavailable
 from agenthint_proxy.telemetry.logs import Log, describe
 
 WRITE_DELAY_S = 0.05
-QUIET_CHECK_S = 1.0  # how often a store that nothing is written to is looked at
+CHECK_EVERY_S = 1.0  # that the store has not been deleted
 RETRY_S = 1.0
 FLUSH_S = 3.0
 STATISTICS_EVERY_MS = 500
@@ -68,7 +69,7 @@ class StoreWriter:
         self._changed = asyncio.Event()
         self._unsaved: set[str] = set()
         self._statistics_unsaved = False
-        self._statistics_saved_at = self._pruned_at = -math.inf
+        self._statistics_saved_at = self._pruned_at = self._checked_at = -math.inf
         self._forgotten = 0
         registry.listeners.append(self._follow)
 
@@ -105,14 +106,14 @@ class StoreWriter:
             if self._error:
                 await asyncio.sleep(RETRY_S)
                 continue
-            pending_s = STATISTICS_EVERY_MS / 1000 if self._statistics_unsaved else QUIET_CHECK_S
+            pending_s = STATISTICS_EVERY_MS / 1000 if self._statistics_unsaved else CHECK_EVERY_S
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(pending_s):  # `wait_for` can lose a cancellation on Python 3.11
                     await self._changed.wait()
                 await asyncio.sleep(WRITE_DELAY_S)
 
     async def close(self) -> None:
-        self._statistics_saved_at = self._pruned_at = -math.inf
+        self._statistics_saved_at = self._pruned_at = self._checked_at = -math.inf
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(FLUSH_S):
                 if not self._given_up and (self._read or self._database):
@@ -179,8 +180,10 @@ class StoreWriter:
 
     async def _keep_up(self) -> None:
         self._changed.clear()
-        if await self._in_thread(lambda: self._open().is_gone()):
-            await self._start_afresh()
+        if time.monotonic() - self._checked_at >= CHECK_EVERY_S:
+            if await self._in_thread(lambda: self._open().is_gone()):
+                await self._start_afresh()
+            self._checked_at = time.monotonic()
         for _ in range(0, len(self._unsaved), PAGE):
             await self._write_page()
         now = self._clock()
