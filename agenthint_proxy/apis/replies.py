@@ -48,7 +48,8 @@ class ReplyReader:
         self._pending = bytearray()
         self._inflating: Iterator[bytes] = iter(())
         self._batch = self._parsed = 0
-        self._kept = self._parsed_when_measured = 0
+        self._kept = self._unmeasured = 0
+        """What the assembler held when it was last measured, and the bytes that it has had since."""
 
     def take(self, chunk: bytes) -> bool:
         """Set the next bytes aside. True when they may hold news, and `parse` must come before any more."""
@@ -87,10 +88,6 @@ class ReplyReader:
         return len(self._pending) + (self._events.unfinished if self._events else 0)
 
     @property
-    def _unmeasured(self) -> int:
-        return self._parsed - self._parsed_when_measured
-
-    @property
     def _is_due_for_measuring(self) -> bool:
         return self._unmeasured > max(SMALL_BYTES // 2, self._parsed // 8)
 
@@ -117,7 +114,7 @@ class ReplyReader:
 
     def _measure(self) -> None:
         """Most of a stream's bytes are framing, so only the assembler shows how much of it is kept."""
-        self._kept, self._parsed_when_measured = _size_of(self.assembler), self._parsed
+        self._kept, self._unmeasured = _size_of(self.assembler), 0
         if self._kept > MAX_BUILT_BYTES:
             raise TooLarge
 
@@ -135,7 +132,8 @@ class ReplyReader:
             if not self.assembler.closed:
                 self.assembler.add_events(self._events.feed(pending[at : at + QUICK_BYTES]))
                 pace()
-        self._parsed += len(pending) + unfinished - self._events.unfinished
+        parsed = len(pending) + unfinished - self._events.unfinished
+        self._parsed, self._unmeasured = self._parsed + parsed, self._unmeasured + parsed
         if self._parsed > self._max_bytes:
             raise TooLarge
         # An event that is half here may be the last one.

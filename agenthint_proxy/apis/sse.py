@@ -18,11 +18,8 @@ class EventSplitter:
         self._open = bytearray(b"\n")  # the event that has not ended, from the line end before it
         self._after_cr = False
         self._lines = 0
-
-    @property
-    def unfinished(self) -> int:
+        self.unfinished = 0
         """How many bytes have come of an event that has not ended."""
-        return len(self._open) - 1
 
     def feed(self, data: bytes) -> list[bytes]:
         """The data of each event that ends in these bytes."""
@@ -42,6 +39,7 @@ class EventSplitter:
             raise TooLarge
         may_be_too_large, events = len(buffer) > self._limit, bytes(memoryview(buffer)[:end])
         del buffer[:end]
+        self.unfinished = len(buffer) - 1
         if not may_be_too_large:
             events = with_run_joined(events)
         events, error, _ = events.partition(_ERROR_FIELD)

@@ -228,7 +228,7 @@ class CallObservation:
     def _explain(self, reply: Reply) -> SentPrompt | None:
         """Fill in the record's `cache`. Returns what the session's next prompt is to be compared with."""
         attempt, record = self._attempt, self._attempt.record
-        if record.kind == SIDE or (own := attempt.call) is None or attempt.outline is None:
+        if record.kind == SIDE or attempt.call is None or attempt.outline is None:
             return None
         try:
             needs_markers, now = self._api.name == "messages", self._shared.tracker.clock()
@@ -241,7 +241,7 @@ class CallObservation:
                 reply.usage,
                 reply.declined_to_cache,
             )
-            record.cache = self._shared.explainer.explain(own.last_prompt, call)
+            record.cache = self._shared.explainer.explain(attempt.call.last_prompt, call)
             return call.as_sent()
         except Exception as error:
             self._shared.log.fault("cache_explaining", error)

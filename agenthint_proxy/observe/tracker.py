@@ -55,13 +55,10 @@ class Attempt(Struct):
     record: CallRecord
     session: Session | None
     """As it stood once the request was placed. None when the session is not known."""
+    call: Call | None = None
     side_call: SideCall | None = None
     outline: Outline | None = None
     quoted_phrases: frozenset[int] = frozenset()
-
-    @property
-    def call(self) -> Call | None:
-        return None if self.side_call or not self.session else self.session.call
 
 
 def _delays(config: Config) -> Delays:
@@ -121,10 +118,11 @@ class Tracker:
             return None
         if isinstance(decision, SideCall):
             counters = (max(1, session.call_index), session.epoch) if session else (1, 0)
-            attempt = Attempt(CallRecord(SIDE, decision.evidence, *counters, self.clock()), session, decision)
+            record = CallRecord(SIDE, decision.evidence, *counters, self.clock())
+            attempt = Attempt(record, session, side_call=decision)
         else:
             assert session is not None
-            attempt = Attempt(self._record_main_call(decision, session), session)
+            attempt = Attempt(self._record_main_call(decision, session), session, session.call)
             attempt.quoted_phrases = decision.quoted_phrases
             self._keep_parent_busy(session)
         attempt.record.model, call = request.prompt.model, attempt.call

@@ -44,9 +44,8 @@ def options_in(headers: CIMultiDict[str], name: str) -> set[str]:
 
 def end_to_end(headers: CIMultiDict[str], dropped: tuple[istr, ...]) -> CIMultiDict[str]:
     kept = headers.copy()
-    for name in (*dropped, *options_in(headers, "Connection")):
-        if name in kept:
-            del kept[name]
+    for name in filter(kept.__contains__, (*dropped, *options_in(headers, "Connection"))):
+        del kept[name]
     return kept
 
 
