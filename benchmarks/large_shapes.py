@@ -60,18 +60,18 @@ def requests(api):
         "300 images": lambda: of(
             user(array(b'{"text":"%b"},{"source":%b}' % (EMOJI, text(b"QUJD", 200_000)), 300))
         ),
-        "one text": lambda: of(user(text(b"x", 48 * MB))),
-        "one text with escapes": lambda: of(user(text(b"a line of some length <b>\\n", 46 * MB))),
-        "one text of emoji": lambda: of(user(text(b"x" * 99 + EMOJI, 12 * MB))),
-        "five such": lambda: of(*[user(text(b"x" * 99 + EMOJI, 12 * MB))] * 5),
-        "escaped Chinese": lambda: of(user(text(b"\\u4e2d", 12 * MB))),
+        "one text": lambda: of(user(text(b"x", 24 * MB))),
+        "one text with escapes": lambda: of(user(text(b"a line of some length <b>\\n", 24 * MB))),
+        "one text of emoji": lambda: of(user(text(b"x" * 99 + EMOJI, 6 * MB))),
+        "ten such": lambda: of(*[user(text(b"x" * 99 + EMOJI, 6 * MB))] * 10),
+        "escaped Chinese": lambda: of(user(text(b"\\u4e2d", 6 * MB))),
         "only escapes": lambda: of(user(text(b"\\n", 60 * MB))),
-        "lone surrogates": lambda: of(user(text(b"\\ud83d", 12 * MB))),
+        "lone surrogates": lambda: of(user(text(b"\\ud83d", 6 * MB))),
         "stray bytes": lambda: of(user(text(b"\xff", 4 * MB))),
-        "reminders": lambda: of(user(text(b"a<system-reminder>", 40 * MB))),
+        "reminders": lambda: of(user(text(b"a<system-reminder>", 24 * MB))),
         "a table in a text": lambda: of(user(text(b"12,3.5,ab\\n", 10 * MB))),
         "9,000 parts about memory": lambda: of(
-            user(array(b'{"type":"text","text":%b}' % text(b"memory chat ", 3800), 9000))
+            user(array(b'{"type":"text","text":%b}' % text(b"memory chat ", 2400), 9000))
         ),
         "80,000 short parts": lambda: of(*[user(array(b'"a"', 10_000))] * 8, *[hello] * 20),
         "16 messages of 1,000 paragraphs": lambda: of(*[user(array(text(b"Some words: ", 3600), 1000))] * 16),
@@ -83,13 +83,13 @@ def requests(api):
         "99,000 long messages": lambda: of(
             *(user(b'"%d%b"' % (number, b"x" * 600)) for number in range(99_000))
         ),
-        "a million messages": lambda: of(b"0," * 1_200_000 + b"0"),
+        "a million messages": lambda: of(b"0," * 1_040_000 + b"0"),
         "tool arguments": lambda: of(hello, _tool_call(api, array(b"[]", 2 * MB))),
         "1 MB of tool arguments": lambda: of(hello, *[_tool_call(api, array(b"[]", 330_000))] * 3),
         "many tools": lambda: of(hello, more=b',"tools":%b' % array(b"{}", 2 * MB)),
         "a deep tool": lambda: of(hello, more=b',"tools":[{"x":%b}]' % array(b"[[]]", 200_000)),
         "a system text of numbers": lambda: of(
-            b'{"role":"system","content":%b}' % text(b"1a 2:M", 40 * MB), hello
+            b'{"role":"system","content":%b}' % text(b"1a 2:M", 24 * MB), hello
         ),
         "99,000 system messages": lambda: of(
             *(b'{"role":"system","content":"%d%b"}' % (number, b"x" * 500) for number in range(99_000)), hello
@@ -130,9 +130,9 @@ def replies(api):
         return event % calls + event % array(b'{"index":0}', 5000)[1:-1] * 50
 
     return {
-        "one text": lambda: whole(text(b"a line of some length <b>\\n", 30 * MB)),
-        "one text, in gzip": lambda: gzip.compress(whole(text(b"x", 30 * MB))),
-        "one text of emoji": lambda: whole(text(b"x" * 99 + EMOJI, 12 * MB)),
+        "one text": lambda: whole(text(b"a line of some length <b>\\n", 24 * MB)),
+        "one text, in gzip": lambda: gzip.compress(whole(text(b"x", 24 * MB))),
+        "one text of emoji": lambda: whole(text(b"x" * 99 + EMOJI, 6 * MB)),
         "log probabilities with -Infinity": with_logprobs,
         "an untyped member": lambda: whole(more=b',"error":%b' % array(b"[]", 2 * MB)),
         "a long stream": lambda: stream(lambda event: event * 100_000),
@@ -140,7 +140,7 @@ def replies(api):
         "a stream of long texts": lambda: stream(
             lambda event: event.replace(b'"word "', text(b"x" * 999 + EMOJI, 50_000)) * 1200
         ),
-        "one long event": lambda: stream(lambda event: event.replace(b'"word "', text(b"x", 30 * MB))),
+        "one long event": lambda: stream(lambda event: event.replace(b'"word "', text(b"x", 24 * MB))),
         "an event of many lines": lambda: stream(lambda _: b"data:\n" * 5 * MB + b"\n"),
         "events that are not JSON": lambda: stream(lambda _: b"data:}\n\n" * 200_000),
         "events with NaN": lambda: stream(lambda _: b'data:{"":NaN}\n\n' * 100_000),

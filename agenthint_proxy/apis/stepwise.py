@@ -21,9 +21,9 @@ from agenthint_proxy.config.keys import KIB, LARGE_BYTES, MIB
 
 # Values are counted without parsing, by their marks: commas, opening brackets and backslashes.
 MAX_MARKS = 5_000_000  # in a document
-MAX_ELEMENTS = 1_250_000  # in an array, counted by commas
+MAX_ELEMENTS = 1 << 20  # in an array, counted by commas
 SPLIT_AT_ONCE_BYTES = 2 * MAX_ELEMENTS  # so few bytes cannot hold too many elements
-MAX_BUILT_BYTES = 48 * MIB
+MAX_BUILT_BYTES = 24 * MIB
 BYTES_PER_MARK = 64
 MAX_UNTYPED_MARKS = 100_000  # in a value that has no shape to take it apart by
 MAX_DEPTH = 12  # each level passes over its bytes again
