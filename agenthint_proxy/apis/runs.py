@@ -14,7 +14,8 @@ WORTH_JOINING_BYTES = 2048
 MAX_EVENT_BYTES = 1024
 
 # Ids, names and finish reasons are all strings. So a delta with no other string adds nothing but its text.
-_NO_STRING = rb'(?:[^"]|"\w++":|"(?:assistant|function|\w+_delta|)")*?'
+_LABEL = rb'"role": ?"assistant"|"type": ?"(?:function|text_delta|input_json_delta|thinking_delta)"'
+_NO_STRING = rb'(?>[^"]|%b|"\w+":|"")*?' % _LABEL  # atomic, so that no input makes it slow
 _TEXT = (
     rb'"(?:content|reasoning_content|reasoning|arguments|text|thinking|partial_json)": ?"((?:[^"\\]|\\.)++)"'
 )

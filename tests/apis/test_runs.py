@@ -37,6 +37,7 @@ NOT_PLAIN = {
     "text beside arguments": lambda text: chat({"content": text, **call(function={"arguments": "1"})}),
     "whole calls": lambda text: chat(call(function={"name": "bash", "arguments": "{}"})),
     "calls named last": lambda text: chat(call(function={"arguments": "{}", "name": "bash"})),
+    "a tool named like a label": lambda text: chat(call(function={"name": "function", "arguments": "{}"})),
     "parts": lambda text: chat({"content": [{"type": "text", "text": text}, "!"]}),
     "two choices": lambda text: {"choices": [{"delta": {"content": "a"}}, {"delta": {"content": text}}]},
 }
@@ -89,6 +90,18 @@ def test_only_events_that_bring_nothing_but_text_are_joined(name):
     events = [(PLAIN | NOT_PLAIN | BLOCKS)[name](f'"é" {number}\n') for number in range(100)]
     joined = runs.with_run_joined(stream("messages" if name in BLOCKS else "chat", events))
     assert joined.count(b"\n\n") == (102 if name in NOT_PLAIN else 4)
+
+
+def test_a_summary_is_not_joined_as_each_of_its_deltas_replaces_the_last():
+    whole = stream("messages", [block("compaction_delta", "content", f"w{number}") for number in range(100)])
+    assert runs.with_run_joined(whole) == whole
+
+
+def test_keys_that_look_like_labels_are_passed_over_in_one_way_only():
+    """With two ways for each, this would not end."""
+    keys = '"function":1,"type":"function","x_delta":1,' * 18
+    event = f'data: {{"delta":{{{keys}"id":"a"}}}}\n\n'.encode()
+    assert runs.with_run_joined(event * 9) == event * 9
 
 
 @pytest.mark.parametrize("stray", [b'a","b', b"a\\", b'a","role":"b', b"\\ud83d", b"\xc3"])
