@@ -58,3 +58,17 @@ async def test_a_session_that_valkey_has_dropped_is_not_brought_back_by_a_copy(f
     first = await talk.ask("Fix it", calls())
     assert server.client.delete(f"agenthint:1:session:{first.id}")
     assert (await talk.call()).id != first.id
+
+
+async def test_a_copy_is_not_taken_for_a_later_session_with_the_same_id_and_words(fleet):
+    here, there, _ = fleet.replicas
+    job, first_reply = {"X-Agent-Session": "nightly"}, Said(tools=(Tool(id="call_0"),))
+    await here.talk(headers=job).ask("Fix it", first_reply)
+    await there.proxy.tracker.sessions.table.forget(b"nightly")
+    fleet.wait(120_000)
+    talk = there.talk(headers=job)
+    await talk.ask("Fix it", first_reply)
+    fleet.wait(500)
+    talk.world = here
+    await talk.call()
+    assert here.proxy.tracker.registry.get("nightly").call.gap == 500

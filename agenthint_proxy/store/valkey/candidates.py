@@ -41,19 +41,19 @@ class Assumed:
     """One session in memory, taken for the only candidate. It notes what Valkey must confirm of that."""
 
     def __init__(self, memory: Candidates, session: Session) -> None:
-        self._memory, self._session = memory, session
+        self._memory, self.session = memory, session
         self.is_alone = True
         """No other session has been found, or asked for by its id."""
         self.its_keys: set[Key] = set()
         self.unused_keys: set[Key] = set()
 
     def by_id(self, session_id: str) -> Session | None:
-        self.is_alone &= session_id == self._session.id
+        self.is_alone &= session_id == self.session.id
         return self._memory.by_id(session_id)
 
     def by_keys(self, keys: Collection[Key], instructions: Instructions) -> dict[Key, list[Session]]:
         found = self._memory.by_keys(keys, instructions)
-        self.is_alone &= all(each is self._session for sessions in found.values() for each in sessions)
+        self.is_alone &= all(each is self.session for sessions in found.values() for each in sessions)
         self.its_keys.update(found)
         self.unused_keys.update([key for key in keys if key not in found])
         return found

@@ -1,7 +1,7 @@
 """The sessions of several replicas: fetch the candidates, decide, and commit with a version.
 
-A replica keeps a copy of each session that it commits. While Valkey is unavailable it goes on from
-those, and `membership.py` brings them back afterwards.
+A replica keeps a copy of each session that it commits, which spares the fetch when the agent comes back
+to it. While Valkey is unavailable it goes on from those, and `membership.py` brings them back afterwards.
 """
 
 import asyncio

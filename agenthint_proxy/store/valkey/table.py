@@ -31,6 +31,14 @@ def lifetime_ms(delays: Delays) -> int:
     return int(min(delays.forget, 2**45)) + GRACE_MS
 
 
+def _to_confirm(assumed: Assumed, offset: float) -> tuple[int, bytes, bytes]:
+    return (
+        int(assumed.session.last_seen + offset),
+        rows.packed(assumed.its_keys),
+        rows.packed(assumed.unused_keys),
+    )
+
+
 @dataclass
 class Table:
     """Each method raises Unavailable, or returns a future that does."""
@@ -123,7 +131,7 @@ class Table:
             session.status.state.value,
             rows.name_of(parent_id) if parent_id else b"",
             orjson.dumps(numbers),
-            *(map(rows.packed, (assumed.its_keys, assumed.unused_keys)) if assumed else ()),
+            *(_to_confirm(assumed, offset) if assumed else ()),
         )
 
     def forget(self, name: bytes, version: int = 0) -> "asyncio.Future[int]":

@@ -11,16 +11,20 @@ if old_version and not merge and tonumber(old_version) ~= version then
   return 0
 end
 
--- A replica that has decided without fetching names the keys that it took for this session's alone,
--- and those that it took for nobody's.
-if ARGV[10] then
-  for count, packed in pairs({[1] = ARGV[10], [0] = ARGV[11]}) do
-    for _, each in ipairs(unpacked(packed)) do
-      if not old_version or redis.call('ZCARD', each) ~= count then
-        return 0
-      end
+local function each_has(packed, count)
+  for _, each in ipairs(unpacked(packed)) do
+    if redis.call('ZCARD', each) ~= count then
+      return false
     end
   end
+  return true
+end
+
+-- A replica that has decided from its own copy says what it took for granted. The time tells the copy
+-- from a later session with the same id, whose versions began again at 1.
+local copy_seen, its_keys, unused_keys = unpack(ARGV, 10, 12)
+if copy_seen and not (tonumber(copy_seen) == tonumber(old_seen) and each_has(its_keys, 1) and each_has(unused_keys, 0)) then
+  return 0
 end
 
 open = string.gsub(open or '', replica .. '=%d+,', '') .. (open_here > 0 and replica .. '=' .. open_here .. ',' or '')
