@@ -13,6 +13,7 @@ from unittest import mock
 from multidict import CIMultiDict
 
 from agenthint_proxy.apis import api_at, exact
+from agenthint_proxy.facts.outline import HASH_SIZE
 from benchmarks.traffic import Conversation, reply_events, said
 from tests.support import wire
 from tests.support.direct import Direct
@@ -28,8 +29,8 @@ CONVERSATIONS, WARM_UP, CALLS = 40, 4, 16
 
 def proxy(explains):
     direct = Direct()
-    # Digests that come up short leave a prompt without an outline, and so without an explanation.
-    direct.exact_digest = exact.digest if explains else lambda *_: (b"-", 0)
+    # Empty digests leave a prompt without an outline, and so without an explanation.
+    direct.exact_digest = exact.digest if explains else lambda *_: (bytes(HASH_SIZE), 0)
     return direct
 
 

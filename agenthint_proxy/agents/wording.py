@@ -81,8 +81,8 @@ class RequestWording:
         self._prompt, self._agent = prompt, agent
         self._has_history = bool(prompt.replied or prompt.partial)
         # Before the model has spoken there are no tool results, whatever a text looks like.
-        is_asked = prompt.ends_in_user_text or (prompt.ending and not self._has_history)
-        self._asked = prompt.ending[-1][1] if is_asked else prompt.closing_order
+        is_asked = prompt.ends_in_user_text or (prompt.last_two and not self._has_history)
+        self._asked = prompt.last_two[-1][1] if is_asked else prompt.closing_order
 
     @cached_property
     def _systems(self) -> list[str]:

@@ -10,6 +10,14 @@ from agenthint_proxy.facts.recent import Recent
 STRIDE, WINDOW = 8192, 256
 WORTH_SKIPPING = 2 * STRIDE
 MAX_START = 4 << 20  # the messages are looked for only this far into a body
+BLOCK = 8  # a bookmark moves by so many messages at a time
+LATEST = 3  # and stays at least so far from the end, where clients still change them
+OVERHEAD_BYTES = 500
+
+
+def count_settled(messages: list[Raw]) -> int:
+    """How many of them a bookmark may pass. The others are the latest."""
+    return max(0, len(messages) - LATEST) // BLOCK * BLOCK
 
 
 class Bookmark(Struct, gc=False):
@@ -22,6 +30,11 @@ class Bookmark(Struct, gc=False):
     digest: int
     opens_slowly: bool
     """The first few of them take too long to parse on the event loop."""
+
+    def size(self) -> int:
+        return (
+            OVERHEAD_BYTES + len(self.digested.history) + len(self.digested.exact) + len(self.digested.sizes)
+        )
 
 
 def _key(body: bytes, offset: int) -> int:
@@ -37,7 +50,7 @@ class Bookmarks:
     """Filed under a window of bytes shortly before their end, so a body finds its own with no parsing."""
 
     def __init__(self, capacity_bytes: int) -> None:
-        self._by_window: Recent[Bookmark] = Recent(capacity_bytes)
+        self._by_window: Recent[Bookmark] = Recent(capacity_bytes, Bookmark.size)
 
     def find(self, body: bytes) -> Bookmark | None:
         for offset in range(len(body), STRIDE, -STRIDE):
@@ -64,4 +77,4 @@ class Bookmarks:
         if end - start > WORTH_SKIPPING:
             count = bookmark.count + len(messages)
             moved = Bookmark(start, end, count, digested, _digest(body, start, end), opens_slowly)
-            self._by_window.put(_key(body, end), moved, digested.size)
+            self._by_window.put(_key(body, end), moved)

@@ -42,7 +42,7 @@ class Message(Struct, gc=False):
     reasoning_content: Raw = Raw()
     reasoning: Raw = Raw()
     reasoning_details: Raw = Raw()
-    tool_call_id: str | None = None
+    tool_call_id: Raw = Raw()
     tools: Raw = Raw()
     cache_control: Raw = Raw()
 
@@ -124,13 +124,15 @@ def _rendered(message: Message, markers: list[Raw]) -> object:
         markers.append(message.cache_control)
     rendered: list[object] = [
         message.role,
-        message.tool_call_id or None,
+        exact.value(message.tool_call_id),
         exact.content(message.content, markers),
     ]
     for call in message.calls():
         function = call.function or call.custom or _NO_FUNCTION
         rendered.append([call.id, function.name, exact.value(function.arguments or function.input)])
-    return rendered + exact.values(others) if any(others := _other_members(message)) else rendered
+    if any(others := _other_members(message)):
+        rendered += exact.values(others)
+    return rendered
 
 
 def _tool_calls(messages: list[Message]) -> list[ToolCall]:

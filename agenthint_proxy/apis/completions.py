@@ -175,7 +175,7 @@ class CompletionReader:
         whole, limit = text.whole(), request.max_tokens
         return Prompt(
             history=history_of([(HUMAN, str(whole.exact))]),
-            ending=[],
+            last_two=[],
             source=_Source(request.model or ""),
             messages=0,
             has_instructions=False,

@@ -13,8 +13,6 @@ from agenthint_proxy.config.keys import KIB, MIB
 
 QUICK_BYTES, QUICK_VALUES = 32 * KIB, 4000  # values within either are parsed in a few milliseconds
 
-_TRIES = "as it came", "with its tokens repaired", "with its bytes repaired"
-
 Shape = TypeVar("Shape")
 
 
@@ -41,7 +39,7 @@ class Decoder(Generic[Shape]):
 
     def __call__(self, data: bytes | Raw) -> Shape:
         """Raises Unreadable."""
-        for _ in _TRIES:
+        for _ in range(3):  # as it came, and after each kind of repair
             try:
                 if len(data) <= (SPLIT_AT_ONCE_BYTES if self._is_shallow else SLICE_BYTES):
                     return self._decode(data)

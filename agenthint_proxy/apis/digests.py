@@ -1,7 +1,7 @@
-"""Digests a request's messages. Each is remembered by a hash of its bytes, and so is parsed only once."""
+"""Digests a request's messages. Each is remembered by a hash of its bytes, and is then not parsed again."""
 
 from array import array
-from operator import attrgetter
+from operator import itemgetter
 from typing import Any
 
 from msgspec import Raw, Struct
@@ -14,100 +14,99 @@ from agenthint_proxy.apis.errors import TooLarge
 from agenthint_proxy.apis.exact import FaultHandler
 from agenthint_proxy.apis.pacing import leave_loop, pace
 from agenthint_proxy.facts.history import DIGEST_SIZE, SYSTEM, Piece, history_of
+from agenthint_proxy.facts.outline import HASH_SIZE
 from agenthint_proxy.facts.recent import Recent
 
-ENTRY_BYTES = 300  # what a remembered entry takes beside its contents
+RECORD_OVERHEAD_BYTES = 120
 PIECES_PER_MESSAGE = 2  # on average, at the limit on messages
 AT_ONCE = 4096  # messages hashed and looked up in one step
 
+Record = bytes
+"""What is remembered of a message: its exact digest, the lifetime that its cache markers ask for, a digest
+if it is system text, and its history. One string takes less than half the memory of a struct."""
 
-class Message(Struct, gc=False):
-    history: bytes
-    exact: bytes
-    """See `facts/outline.py`. Empty if it could not be made."""
-    lifetime_s: int
-    """What its cache markers ask for."""
-    system: bytes = b""
-    """System text is no part of the history, so its digest stands here instead."""
+_exact, _lifetime, _system, _history = map(itemgetter, (slice(4), slice(4, 8), slice(8, 16), slice(16, None)))
+_NO_EXACT, _NO_SYSTEM = bytes(HASH_SIZE), bytes(DIGEST_SIZE)
+
+
+def _record(exact_digest: bytes, lifetime_s: int, digests: bytes) -> Record:
+    """System text is no part of the history."""
+    return (
+        exact_digest + lifetime_s.to_bytes(4) + (digests if digests[:1] == SYSTEM else _NO_SYSTEM + digests)
+    )
+
+
+def opening_system(records: list[Record]) -> bytes:
+    """The digests of the system text that comes before any history."""
+    system = b""
+    for record in records:
+        if _history(record):
+            break
+        system += _system(record).removeprefix(_NO_SYSTEM)
+    return system
 
 
 class Digested(Struct, gc=False):
-    """The same for a run of messages. `system` is only that of the messages which open a request."""
+    """What a request's messages read as, from the first up to some point."""
 
-    history: bytes = b""
-    exact: bytes = b""
-    lifetime_s: int = 0
     system: bytes = b""
+    history: bytes = b""
     sizes: bytes = b""
     """An array of unsigned ints: how many bytes of the history each message gave."""
+    exact: bytes = b""
+    """A digest of each message; see `facts/outline.py`."""
+    lifetime_s: int = 0
 
     @property
-    def size(self) -> int:
-        return 2 * ENTRY_BYTES + len(self.history) + len(self.exact) + len(self.sizes)
+    def lacks_exact_digest(self) -> bool:
+        return _NO_EXACT[0] in self.exact[::HASH_SIZE]
 
-    def followed_by(self, messages: list[Message]) -> "Digested":
-        histories = list(map(_history, messages))
+    def followed_by(self, records: list[Record]) -> "Digested":
+        histories = list(map(_history, records))
         return Digested(
-            self.history + b"".join(histories),
-            self.exact + b"".join(map(_exact, messages)),
-            exact.shortest([self.lifetime_s, *map(_lifetime, messages)]),
             self.system,
+            self.history + b"".join(histories),
             self.sizes + array("I", map(len, histories)).tobytes(),
+            self.exact + b"".join(map(_exact, records)),
+            exact.shortest([self.lifetime_s, *map(int.from_bytes, set(map(_lifetime, records)))]),
         )
-
-
-_history, _exact, _lifetime = attrgetter("history"), attrgetter("exact"), attrgetter("lifetime_s")
-
-
-def opening_system(messages: list[Message]) -> bytes:
-    """The digests of the system text that comes before any history."""
-    lead = next((at for at, message in enumerate(messages) if message.history), len(messages))
-    return b"".join([message.system for message in messages[:lead]])
 
 
 class Digester:
     def __init__(self, api: Api[Any], max_messages: int, capacity_bytes: int, on_fault: FaultHandler) -> None:
         """`on_fault` hears of a failure that costs only a message's exact digest."""
         self._api, self._on_fault = api, on_fault
-        self._max_history_bytes = max_messages * PIECES_PER_MESSAGE * DIGEST_SIZE
-        self._known: Recent[Message] = Recent(capacity_bytes)
+        self.max_history_bytes = max_messages * PIECES_PER_MESSAGE * DIGEST_SIZE
+        self._records: Recent[Record] = Recent(capacity_bytes, lambda each: RECORD_OVERHEAD_BYTES + len(each))
 
-    def knows(self, messages: list[Raw]) -> bool:
-        return all(self._known.get_each(map(xxh3_64_intdigest, messages)))
+    def remembers(self, messages: list[Raw]) -> bool:
+        return all(self._records.get_each(map(xxh3_64_intdigest, messages)))
 
-    def digest(self, messages: list[Raw]) -> list[Message]:
-        """It parses only those that it does not remember."""
-        digested: list[Message] = []
-        size = 0
+    def records_of(self, messages: list[Raw]) -> list[Record]:
+        """It parses only those that it does not remember, and gives up once there is too much history."""
+        records: list[Record] = []
+        room = self.max_history_bytes
         for start in range(0, len(messages), AT_ONCE):
             some = messages[start : start + AT_ONCE]
-            for raw, message in zip(some, self._known.get_each(map(xxh3_64_intdigest, some)), strict=True):
-                digested.append(message := message or self.parse(raw)[0])
-                if (size := size + len(message.history)) > self._max_history_bytes:
+            for raw, record in zip(some, self._records.get_each(map(xxh3_64_intdigest, some)), strict=True):
+                records.append(record := record or self.parse(raw)[0])
+                if (room := room - len(_history(record))) < 0:
                     raise TooLarge
             pace()
-        return digested
+        return records
 
-    def check_size(self, history: bytes) -> None:
-        if len(history) > self._max_history_bytes:
-            raise TooLarge
-
-    def parse(self, raw: Raw) -> tuple[Message, list[Piece]]:
+    def parse(self, raw: Raw) -> tuple[Record, list[Piece]]:
         if len(raw) > QUICK_BYTES and is_slow([raw]):
             leave_loop()
-        parsed = self._api.message(raw)
-        pieces = self._api.pieces([parsed])
+        message = self._api.message(raw)
+        pieces = self._api.pieces([message])
         try:
-            exactly, lifetime = exact.digest(self._api.rendered, parsed, pieces)
+            exact_digest, lifetime_s = exact.digest(self._api.rendered, message, pieces)
         except Exception as error:
             self._on_fault(error)
-            exactly, lifetime = b"", 0
-        digests = history_of(pieces)
-        if digests[:1] == SYSTEM:
-            message = Message(b"", exactly, lifetime, digests)
-        else:
-            message = Message(digests, exactly, lifetime)
-        if exactly:
-            self._known.put(xxh3_64_intdigest(raw), message, ENTRY_BYTES + len(digests))
+            exact_digest, lifetime_s = _NO_EXACT, 0
+        self._records.put(
+            xxh3_64_intdigest(raw), record := _record(exact_digest, lifetime_s, history_of(pieces))
+        )
         pace()
-        return message, pieces
+        return record, pieces

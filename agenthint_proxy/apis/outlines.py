@@ -13,7 +13,7 @@ from agenthint_proxy.apis import content, exact, parameters
 from agenthint_proxy.apis.base import Envelope
 from agenthint_proxy.apis.content import Content
 from agenthint_proxy.apis.decoding import Decoder, first_byte, is_present, is_slow
-from agenthint_proxy.apis.digests import ENTRY_BYTES, Digested
+from agenthint_proxy.apis.digests import Digested
 from agenthint_proxy.apis.pacing import leave_loop, pace
 from agenthint_proxy.apis.spans import Spans
 from agenthint_proxy.config.keys import KIB, MIB
@@ -22,6 +22,7 @@ from agenthint_proxy.facts.outline import HASH_SIZE, Opening, Outline, Tools
 from agenthint_proxy.facts.recent import Recent
 
 REMEMBERED_BYTES = MIB // 2
+ENTRY_BYTES = 400  # what a remembered entry takes beside its contents
 MAX_NAMED_TOOLS, MAX_NAMED_BYTES = 2048, MIB
 MAX_MODEL_BYTES = KIB
 MAX_SPANNED_CHARACTERS = 2_000_000  # a change further into the system text is found, but not its place
@@ -42,8 +43,12 @@ _content: Decoder[Content] = Decoder(cast(type[Content], Content))
 class Outliner:
     def __init__(self) -> None:
         # Sessions share these objects. Each comes with the lifetime that its markers ask for.
-        self._tools: Recent[tuple[Tools, int]] = Recent(REMEMBERED_BYTES)
-        self._openings: Recent[tuple[Opening, int]] = Recent(REMEMBERED_BYTES)
+        self._tools: Recent[tuple[Tools, int]] = Recent(
+            REMEMBERED_BYTES, lambda known: ENTRY_BYTES + len(known[0].digests) + len(known[0].names)
+        )
+        self._openings: Recent[tuple[Opening, int]] = Recent(
+            REMEMBERED_BYTES, lambda known: ENTRY_BYTES + len(known[0].spans)
+        )
         self._models: Recent[tuple[str | None, int]] = Recent(REMEMBERED_BYTES // ENTRY_BYTES)
         self._spans = Spans()
 
@@ -81,17 +86,17 @@ class Outliner:
         key = xxh3_64_intdigest(raw)
         if (known := self._tools.get(key)) is None:
             known = _read_tools(raw)
-            self._tools.put(key, known, ENTRY_BYTES + len(known[0].digests) + len(known[0].names))
+            self._tools.put(key, known)
         return known
 
     def _opening_of(
         self, instructions: Raw, outline: Outline, messages: Callable[[], list[Raw]]
     ) -> tuple[Opening, int]:
         leading = outline.leading
-        key = xxh3_64_intdigest(instructions), outline.messages[: leading * HASH_SIZE]
+        key = xxh3_64_intdigest(outline.messages[: leading * HASH_SIZE], xxh3_64_intdigest(instructions))
         if (known := self._openings.get(key)) is None:
             known = self._read_opening(instructions, messages()[:leading] if leading else [])
-            self._openings.put(key, known, ENTRY_BYTES + len(key[1]) + len(known[0].spans))
+            self._openings.put(key, known)
         return known
 
     def _read_opening(self, instructions: Raw, leading: list[Raw]) -> tuple[Opening, int]:

@@ -1,7 +1,7 @@
 """Reads a request into a Prompt, with work that follows what is new in it.
 
-Whatever message a client leaves alone is never parsed twice, wherever the rest changes. Where it
-leaves the whole beginning alone, as most do, a bookmark cuts that out before the body is even split.
+A message that a client leaves alone is known by its hash, wherever the rest changes. Where it leaves
+the whole beginning alone, as most do, a bookmark cuts that out before the body is even split.
 """
 
 import contextlib
@@ -12,25 +12,17 @@ from msgspec import Raw, Struct
 from xxhash import xxh3_64_intdigest
 
 from agenthint_proxy.apis.base import Api, Envelope
-from agenthint_proxy.apis.bookmarks import WORTH_SKIPPING, Bookmark, Bookmarks
+from agenthint_proxy.apis.bookmarks import BLOCK, LATEST, WORTH_SKIPPING, Bookmark, Bookmarks, count_settled
 from agenthint_proxy.apis.decoding import Decoder, first_byte, is_present, is_slow
 from agenthint_proxy.apis.digests import Digested, Digester, opening_system
 from agenthint_proxy.apis.errors import TooLarge, Unreadable
 from agenthint_proxy.apis.exact import FaultHandler
 from agenthint_proxy.apis.outlines import Outliner
 from agenthint_proxy.apis.pacing import leave_loop
-from agenthint_proxy.apis.request_text import (
-    BLOCK,
-    ENDING,
-    LATEST,
-    OPENING,
-    RequestText,
-    clipped,
-    count_settled,
-)
+from agenthint_proxy.apis.request_text import ALWAYS_PARSED, OPENING, RequestText, clipped
 from agenthint_proxy.config.keys import LARGE_BYTES, MIB
 from agenthint_proxy.facts.history import RESPONSE, Piece, history_of
-from agenthint_proxy.facts.outline import HASH_SIZE, Outline
+from agenthint_proxy.facts.outline import Outline
 from agenthint_proxy.facts.request import Prompt
 
 REMEMBERED_BYTES = 8 * MIB  # of messages' digests, and of bookmarks; forgetting only costs time
@@ -77,24 +69,23 @@ class PromptReader:
         opens_slowly = bookmark.opens_slowly or any(
             is_slow(messages[at : at + BLOCK]) for at in range(0, OPENING - bookmark.count, BLOCK)
         )
-        whole, ending = self._digest(body, bookmark, messages, settled, opens_slowly)
+        whole, last_pieces = self._digest(body, bookmark, messages, settled, opens_slowly)
         partial = bool(previous or envelope.conversation)
         if not (whole.history or whole.system or partial):
             raise Unreadable("no_messages")
 
-        text = RequestText(self._api, body, envelope, bookmark.count, ending, whole.sizes)
+        text = RequestText(self._api, body, envelope, bookmark.count, last_pieces, whole.sizes)
         # What is slow to parse is parsed now, as it would later be asked for on the event loop.
         if opens_slowly or len(body) > LARGE_BYTES or is_slow([envelope.instructions]):
             leave_loop()
             text.opening()
-        if is_slow(messages[settled:-ENDING]):
+        if is_slow(messages[settled:-ALWAYS_PARSED]):
             leave_loop()
             text.latest()
-        ending, closing_order = text.last_two()
-        model, outline = self._outline(envelope, count, whole, text)
+        model, outline = self._outline(envelope, whole, text)
         return Prompt(
             history=whole.history,
-            ending=ending,
+            last_two=text.last_two(),
             source=text,
             messages=count,
             has_instructions=is_present(envelope.instructions),
@@ -107,7 +98,7 @@ class PromptReader:
             in_thread=envelope.in_thread,
             asks_for_compaction=envelope.asks_for_compaction,
             limits_tool_choice=envelope.limits_tool_choice,
-            closing_order=closing_order,
+            closing_order=text.closing_order(),
             model=model,
             outline=outline,
         )
@@ -131,28 +122,30 @@ class PromptReader:
         digester, so_far = self._digester, bookmark.digested
         # A bookmark is of no use to a client that never begins alike twice.
         is_long = settled and len(body) > WORTH_SKIPPING
-        moves = is_long and (bookmark.count or digester.knows(messages[:BLOCK]))
-        digested, ending = digester.digest(messages[:-ENDING]), []
-        for raw in messages[-ENDING:]:
-            message, pieces = digester.parse(raw)
-            digested.append(message)
-            ending += clipped(pieces)
+        moves = is_long and (bookmark.count or digester.remembers(messages[:BLOCK]))
+        records, last_pieces = digester.records_of(messages[:-ALWAYS_PARSED]), []
+        for raw in messages[-ALWAYS_PARSED:]:
+            record, pieces = digester.parse(raw)
+            records.append(record)
+            last_pieces += clipped(pieces)
         if not bookmark.count:
-            so_far = Digested(system=opening_system(digested[:BLOCK] if settled else digested))
+            # The stored format takes the system text of a long request from its first block only.
+            so_far = Digested(opening_system(records[:BLOCK] if settled else records))
         if moves:
-            so_far, digested = so_far.followed_by(digested[:settled]), digested[settled:]
+            so_far, records = so_far.followed_by(records[:settled]), records[settled:]
             self._bookmarks.advance(body, bookmark, messages[:settled], so_far, opens_slowly)
-        whole = so_far.followed_by(digested)
-        digester.check_size(whole.history)
-        return whole, ending
+        whole = so_far.followed_by(records)
+        if len(whole.history) > digester.max_history_bytes:
+            raise TooLarge
+        return whole, last_pieces
 
     def _outline(
-        self, envelope: Envelope, count: int, whole: Digested, text: RequestText
+        self, envelope: Envelope, whole: Digested, text: RequestText
     ) -> tuple[str | None, Outline | None]:
         name = None
         try:
             name, model = self._outliner.model(envelope.model)
-            if len(whole.exact) == count * HASH_SIZE:
+            if not whole.lacks_exact_digest:
                 return name, self._outliner.outline(envelope, model, whole, text.messages)
         except Exception as error:
             self._on_fault(error)

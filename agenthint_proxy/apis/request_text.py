@@ -13,15 +13,14 @@ from xxhash import xxh3_64_intdigest
 
 from agenthint_proxy.apis import content
 from agenthint_proxy.apis.base import Api, Envelope
+from agenthint_proxy.apis.bookmarks import count_settled
 from agenthint_proxy.apis.content import Content
 from agenthint_proxy.apis.decoding import QUICK_BYTES, QUICK_VALUES, Decoder, is_present
 from agenthint_proxy.apis.pacing import SLICE_BYTES, pace
 from agenthint_proxy.config.keys import MIB
 from agenthint_proxy.facts.history import DIGEST_SIZE, SYSTEM, TEXT, Piece, ends_of
 
-BLOCK = 8
-LATEST = 3  # at least this many last messages count as the latest, and fewer than a block more
-ENDING = 2  # and this many are always parsed
+ALWAYS_PARSED = 2  # messages, at the end
 OPENING = 16
 KEPT_CHARACTERS, KEPT_PIECES = 2 * MIB, 256  # of a message, and of a run of them
 
@@ -39,11 +38,6 @@ class _Instructions(Struct):
 
 
 _tools, _instructions = Decoder(list[_Tool]), Decoder(_Instructions)
-
-
-def count_settled(messages: list[Raw]) -> int:
-    """How many come before the latest ones. They are whole blocks, so that a bookmark seldom moves."""
-    return max(0, len(messages) - LATEST) // BLOCK * BLOCK
 
 
 def _first_and_last(pieces: list[Piece]) -> list[Piece]:
@@ -69,12 +63,19 @@ class RequestText:
     """See `facts.PromptText`."""
 
     def __init__(
-        self, api: Api[Any], body: bytes, envelope: Envelope, skipped: int, ending: list[Piece], sizes: bytes
+        self,
+        api: Api[Any],
+        body: bytes,
+        envelope: Envelope,
+        skipped: int,
+        last_pieces: list[Piece],
+        sizes: bytes,
     ) -> None:
-        """`envelope` lacks the first `skipped` messages. `ending` holds the pieces of the last two."""
+        """`envelope` lacks the first `skipped` messages. `last_pieces` are those of the last two."""
         self._api, self._body, self._envelope = api, body, envelope
-        self._skipped, self._ending, self._sizes = skipped, ending, sizes
+        self._skipped, self._last_pieces, self._sizes = skipped, last_pieces, sizes
         self._is_short = not skipped and not count_settled(envelope.messages)
+        self._ends_plainly = len(last_pieces) > 1 and SYSTEM not in (last_pieces[-2][0], last_pieces[-1][0])
         self._all = None if skipped else envelope.messages
         self._opening: list[Piece] | None = None
         self._latest: list[Piece] | None = None
@@ -95,19 +96,20 @@ class RequestText:
     def _latest_with_system(self) -> list[Piece]:
         if self._latest is None:
             messages = self._envelope.messages
-            self._latest = self._pieces(messages[count_settled(messages) : -ENDING]) + self._ending
+            self._latest = (
+                self._pieces(messages[count_settled(messages) : -ALWAYS_PARSED]) + self._last_pieces
+            )
         return self._latest
 
     def latest(self) -> list[Piece]:
         return _first_and_last(_without_system(self._latest_with_system(), self._is_short))
 
-    def last_two(self) -> tuple[list[Piece], str]:
-        """`Prompt.ending` and `Prompt.closing_order`."""
-        last = self._ending[-2:]
-        if len(last) == 2 and SYSTEM not in (last[0][0], last[1][0]):  # nearly always
-            return last, ""
-        last = self._latest_with_system()[-2:]
-        return self.latest()[-2:], last[1][1] if [kind for kind, _ in last] == [TEXT, SYSTEM] else ""
+    def last_two(self) -> list[Piece]:
+        return (self._last_pieces if self._ends_plainly else self.latest())[-2:]
+
+    def closing_order(self) -> str:
+        last = [] if self._ends_plainly else self._latest_with_system()[-2:]
+        return last[1][1] if [kind for kind, _ in last] == [TEXT, SYSTEM] else ""
 
     def opening(self) -> list[Piece]:
         if self._opening is None:
@@ -134,7 +136,7 @@ class RequestText:
 
     def has_tokens(self, count: int) -> bool:
         return (
-            _reaches(self._ending, count)
+            _reaches(self._last_pieces, count)
             or _reaches(self._latest_with_system(), count)
             or _reaches(self._all_pieces(), count)
         )

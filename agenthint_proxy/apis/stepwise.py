@@ -33,6 +33,7 @@ SMALL_BYTES = 16 * KIB  # such a value is decoded whole
 _MARKS = b",[{\\"
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b",[{"))
 _WIDE_ESCAPE = re.compile(rb"\\u(?!00)")
+_PAST_16_BITS = b"\xf0", b"\xf1", b"\xf2", b"\xf3", b"\xf4", b"\\ud", b"\\uD"  # how such a character begins
 _ArrayStart = msgspec.defstruct(
     "_ArrayStart", [(f"element_{at}", Raw, Raw()) for at in range(SHORT_ARRAY + 1)], array_like=True
 )
@@ -63,11 +64,20 @@ def count_marks(data: bytes | Raw, marks: bytes = _MARKS) -> int:
     return sum(piece.count(mark) for piece in _slices(data) for mark in marks if mark in piece)
 
 
-def _is_wide(data: bytes | Raw) -> bool:
-    """One character outside Latin-1 makes Python keep every character of a text in up to four bytes."""
-    return any(
-        not piece.isascii() or (b"\\" in piece and _WIDE_ESCAPE.search(piece)) for piece in _slices(data)
-    )
+def _width(data: bytes | Raw) -> int:
+    """At most so many bytes for each character, as Python keeps a whole text as wide as its widest."""
+    width = 1
+    for piece in _slices(data):
+        if not piece.isascii() or (b"\\" in piece and _WIDE_ESCAPE.search(piece)):
+            if any(mark in piece for mark in _PAST_16_BITS):
+                return 4
+            width = 2
+    return width
+
+
+def _count_characters(text: bytes | Raw) -> int:
+    """At most so many. Python's own JSON writes each one outside ASCII as six bytes."""
+    return len(text) - 5 * sum(piece.count(b"\\u") - piece.count(b"\\\\u") for piece in _slices(text))
 
 
 def check_size(document: bytes | Raw) -> None:
@@ -81,12 +91,12 @@ class StepwiseDecoding:
 
     def __init__(self) -> None:
         self._objects = self._text = 0
-        self._is_wide = False
+        self._width = 1
 
     def decode(self, data: bytes | Raw, shape: Any, depth: int = 0) -> Any:
         pace()
         if shape is Raw:  # it is kept as it is, but tool arguments are made into text later
-            self._spend(4 * len(data) if _is_wide(data) else 0)
+            self._spend(width * len(data) if (width := _width(data)) > 1 else 0)
             return data
         if len(data) <= SMALL_BYTES:
             self._spend(BYTES_PER_MARK * (1 + len(bytes(data).translate(None, _NOT_STRUCTURE))), text=data)
@@ -134,9 +144,12 @@ class StepwiseDecoding:
         return elements if shape is Raw else [self.decode(element, shape, depth) for element in elements]
 
     def _spend(self, objects: int, text: bytes | Raw = b"") -> None:
-        self._is_wide = self._is_wide or _is_wide(text)  # for all of it, as a message's texts are joined
-        self._objects, self._text = self._objects + objects, self._text + len(text)
-        built = self._objects + self._text * (4 if self._is_wide else 1)
+        self._width = max(self._width, _width(text))  # for all of it, as a message's texts are joined
+        self._objects, self._text = (
+            self._objects + objects,
+            self._text + (_count_characters(text) if self._width > 1 else len(text)),
+        )
+        built = self._objects + self._text * self._width
         if built > MAX_BUILT_BYTES:
             raise TooLarge
         if built > LARGE_BYTES:

@@ -1,6 +1,6 @@
 """A mapping that forgets what has not been used for longest."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Generic, TypeVar
 
 Value = TypeVar("Value")
@@ -12,32 +12,29 @@ class Recent(Generic[Value]):
     It has two generations, not an order, so that a hit is one lookup and threads need no lock.
     """
 
-    def __init__(self, capacity: int) -> None:
-        self._capacity = self._room = capacity
-        self._young: dict[Hashable, tuple[Value, int]] = {}
-        self._old: dict[Hashable, tuple[Value, int]] = {}
+    def __init__(self, capacity: int, size_of: Callable[[Value], int] = lambda _: 1) -> None:
+        self._capacity, self._room, self._size_of = capacity, capacity, size_of
+        self._young: dict[Hashable, Value] = {}
+        self._old: dict[Hashable, Value] = {}
 
     def get(self, key: Hashable) -> Value | None:
-        if entry := self._young.get(key):
-            return entry[0]
-        if entry := self._old.pop(key, None):
-            self.put(key, *entry)
-            return entry[0]
-        return None
+        if (value := self._young.get(key)) is None and (value := self._old.get(key)) is not None:
+            self.put(key, value)
+        return value
 
     def get_each(self, keys: Iterable[Hashable]) -> list[Value | None]:
-        young, old = self._young.get, self._old
-        return [entry[0] if (entry := young(key)) else self.get(key) if key in old else None for key in keys]
+        young, old = self._young, self._old
+        return [self.get(key) if key in old else young.get(key) for key in keys]
 
-    def put(self, key: Hashable, value: Value, size: int = 1) -> None:
+    def put(self, key: Hashable, value: Value) -> None:
         if key in self._young or key in self._old:
             self.drop(key)
         if self._room <= 0:
             self._old, self._young, self._room = self._young, {}, self._capacity
-        self._young[key] = value, size
-        self._room -= size
+        self._young[key] = value
+        self._room -= self._size_of(value)
 
     def drop(self, key: Hashable) -> None:
         self._old.pop(key, None)
-        if entry := self._young.pop(key, None):
-            self._room += entry[1]
+        if (value := self._young.pop(key, None)) is not None:
+            self._room += self._size_of(value)

@@ -48,8 +48,8 @@ class ReplyForm(Struct, frozen=True, gc=False):
 
 class Prompt(Struct):
     history: bytes
-    ending: list[Piece]
-    """The last two pieces of `latest`, which is all that an ordinary call needs of them."""
+    last_two: list[Piece]
+    """Of the pieces in `latest`. An ordinary call needs no others."""
     source: PromptText
     messages: int
     has_instructions: bool
@@ -81,7 +81,9 @@ class Prompt(Struct):
 
     def without_prefill(self) -> "Prompt":
         """Less its last piece, which is the start of the model's reply and not history."""
-        return replace(self, history=self.history[:-DIGEST_SIZE], ending=self.ending[:-1], had_prefill=True)
+        return replace(
+            self, history=self.history[:-DIGEST_SIZE], last_two=self.last_two[:-1], had_prefill=True
+        )
 
     @property
     def latest(self) -> list[Piece]:
@@ -97,7 +99,7 @@ class Prompt(Struct):
 
     @property
     def ends_in_user_text(self) -> bool:
-        return bool(self.ending) and self.ending[-1][0] == HUMAN
+        return bool(self.last_two) and self.last_two[-1][0] == HUMAN
 
 
 class Declarations(Struct, gc=False):

@@ -194,7 +194,7 @@ def request_returned(evidence: Evidence) -> Match | None:
 
 def _is_asked_again(evidence: Evidence, session: Session) -> bool:
     """The reply was of no use: it did not arrive, or the agent itself complains of it."""
-    kind, text = evidence.prompt.ending[-1] if evidence.prompt.ending else (HUMAN, "")
+    kind, text = evidence.prompt.last_two[-1] if evidence.prompt.last_two else (HUMAN, "")
     from_agent = kind != HUMAN or evidence.wording.is_agents_note(text)
     return evidence.is_live(session) and (from_agent or not latest_call(session).reply)
 

@@ -29,7 +29,7 @@ def place(request: Request, candidates: Candidates, now: float) -> Decision:
     else:
         lineage = lineage_of(evidence, match, may_trust_declared=declared_id == request.declared.session_id)
     opens_turn = match.step is not Step.RETRY and turns.opens_turn(evidence, match, lineage)
-    is_opening = match.step is Step.FIRST and not evidence.replied and bool(evidence.prompt.ending)
+    is_opening = match.step is Step.FIRST and not evidence.replied and bool(evidence.prompt.last_two)
     return MainCall(
         rule,
         match.step,

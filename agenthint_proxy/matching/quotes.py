@@ -60,7 +60,7 @@ class _Found(NamedTuple):
     """The digest that each of its last long words would have, if it were the id of a tool call."""
 
 
-_in_system_prompts: Recent[_Found] = Recent(REMEMBERED_PHRASES)
+_in_system_prompts: Recent[_Found] = Recent(REMEMBERED_PHRASES, lambda found: sum(map(len, found)) + 8)
 
 
 def _search(text: str) -> _Found:
@@ -75,7 +75,7 @@ def _found_in(kind: bytes, text: str) -> _Found:
     key = phrase_hash(ends_of(text, SEARCHED))
     if (found := _in_system_prompts.get(key)) is None:
         found = _search(text)
-        _in_system_prompts.put(key, found, len(found.phrases) + len(found.ids) + 8)
+        _in_system_prompts.put(key, found)
     return found
 
 

@@ -41,7 +41,7 @@ class ReplyParser:
         self._bytes_without_progress = 0
         self._ends_at_close = self._keeps_alive = False
         self._unseen_codings: set[str] = set()
-        """Holds "chunked" from a head that says so until llhttp has found the first chunk."""
+        """Those that the head announces, until llhttp has found the first chunk."""
         # Built-in methods, as llhttp calls these two for every event.
         self.on_body, self.on_chunk_header = self.body.append, self._unseen_codings.clear
         self._llhttp: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)

@@ -159,7 +159,7 @@ def _linked(change: Change, last: Call, call: Call, prompt: Prompt, opens_turn: 
 
 
 def _remembered(session: Session, prompt: Prompt, prefix_lost: bool) -> Fingerprints:
-    fingerprints = session.fingerprints.with_pieces(prompt.ending[-1:])
+    fingerprints = session.fingerprints.with_pieces(prompt.last_two[-1:])
     if prompt.flat or fingerprints.points:
         points = with_prompt(fingerprints.points, prompt.flat) if prompt.flat else ()
         fingerprints = replace(fingerprints, points=points)

@@ -63,6 +63,20 @@ def test_decoding_in_steps_agrees_with_decoding_at_once(name, history, data):
         assert in_steps == read(each)
 
 
+@pytest.mark.parametrize("ensure_ascii", [False, True])
+@pytest.mark.parametrize(("character", "width"), [("a", 1), ("я", 2), ("😀", 4)])
+def test_a_text_counts_by_the_memory_that_it_takes_however_it_is_spelled(character, width, ensure_ascii):
+    def read(text):
+        message = json.dumps({"content": text}, ensure_ascii=ensure_ascii).encode()
+        with mock.patch.object(stepwise, "MAX_BUILT_BYTES", 4_000_000):
+            return api_at(wire.PATHS["chat"]).message(message).content
+
+    fitting = ("word " * 4 + character) * (3_400_000 // 21 // width)
+    assert read(fitting) == fitting
+    with pytest.raises(TooLarge):
+        read(fitting + "a" * (700_000 // width))
+
+
 def test_a_repeated_key_hides_nothing_from_the_limits():
     message = b'{"content":[%b{}],"content":"Hello"}' % (b"{}," * 1_000_000)
     with mock.patch.object(stepwise, "MAX_BUILT_BYTES", 1000):
@@ -79,9 +93,9 @@ def test_inflating_comes_in_slices(coding, size):
 
 
 def test_what_is_remembered_is_bounded_by_its_size_and_use_keeps_it():
-    recent = Recent(100)
-    recent.put("used", "kept", 10)
+    recent = Recent(100, len)
+    recent.put("used", "kept")
     for number in range(50):
-        recent.put(number, "value", 30)
+        recent.put(number, "x" * 30)
         assert recent.get("used") == "kept"
     assert [number for number in range(42) if recent.get(number)] == []

@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec import structs
@@ -13,6 +14,7 @@ from agenthint_proxy.apis.prompts import PromptReader
 from agenthint_proxy.apis.replies import ReplyReader
 from agenthint_proxy.apis.sse import EventSplitter
 from agenthint_proxy.facts.history import SYSTEM, history_of
+from tests.apis.reading import coming_back
 from tests.support import wire
 from tests.support.strategies import ENTRIES, REPLIES, cut_up, mutated
 from tests.support.wire import Said, Tool, User
@@ -78,6 +80,24 @@ def test_a_follow_up_parses_only_what_is_new(api):
         history += [User(f"{number} " * 300), Said("Fine.")]
         reader.read(json.dumps(wire.request(api, history)).encode())
     assert max(parsed[40:]) < 12_000
+
+
+def test_the_messages_of_many_agents_are_remembered_where_no_bookmark_helps():
+    parsed = []
+    chat = api_at(wire.PATHS["chat"])
+    reader = PromptReader(replace(chat, pieces=lambda each: parsed.append(each) or chat.pieces(each)), 1000)
+    histories = [[User(f"{agent} {number}") for number in range(200)] for agent in range(250)]
+    for system in ("It is noon.", "It is later."):
+        parsed.clear()
+        for history in histories:
+            reader.read(json.dumps(wire.request("chat", history, system)).encode())
+    assert len(parsed) <= 4 * len(histories)
+
+
+@pytest.mark.parametrize("call_id", [0, 7, None, False, ["a"]])
+def test_a_result_is_read_whatever_stands_for_the_id_of_its_call(call_id):
+    result = {"role": "tool", "content": "42"}
+    assert coming_back("chat", result | {"tool_call_id": call_id}) == coming_back("chat", result) != b""
 
 
 def test_a_bookmark_is_not_used_where_its_bytes_are_not_the_messages():
