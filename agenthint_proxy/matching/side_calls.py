@@ -223,8 +223,10 @@ def recognise(evidence: Evidence, match: Match) -> SideCall | None:
 
 def _side_call(evidence: Evidence, rule: str, subjects: list[Session]) -> SideCall:
     wording, declared_id = evidence.wording, evidence.declared.session_id
-    if not subjects and declared_id and (named := evidence.candidates.by_id(declared_id)):
-        subjects = [named]
+    # A declared id outweighs the traffic, unless it is one that an agent shares with its sub-agents.
+    if declared_id and not (evidence.declared.shared_id and len(subjects) == 1):
+        named = evidence.candidates.by_id(declared_id)
+        subjects = [named] if named else []
     # Under the session's own instructions, what follows a tool call is the session itself.
     is_apart = not any(
         each.call and evidence.has_same_system(each) and evidence.has_system_prompt for each in subjects

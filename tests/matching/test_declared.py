@@ -257,3 +257,15 @@ async def test_housekeeping_without_tools_under_the_sessions_own_system_prompt_i
     await talk.work(1)
     assert (await talk.copy(keep=0, tools=()).ask(text)).level == 1
     assert (await talk.copy(keep=0, tools=()).ask("A plain new question")).level == 3
+
+
+@pytest.mark.parametrize("others", ["b", "ab"])
+async def test_a_side_call_stays_with_the_session_that_it_names_whichever_others_it_fits(world, others):
+    for name in "ab":
+        await world.talk(headers={"X-Agent-Session": name}).ask(f"Fix the bug of {name}")
+    for name in others:
+        side = {"X-Agent-Session": name, "X-Agent-Call-Kind": "side"}
+        helper = world.talk(system="You keep notes.", tools=("recall",), headers=side)
+        await helper.ask("Note what matters", Said(tools=(Tool("recall", id="call_0"),)))
+    sent = await helper.copy(headers={"X-Agent-Session": "a"}).call()
+    assert (sent.id, sent.counters, sent.level) == ("a", (1, 0), 1)
