@@ -64,7 +64,7 @@ def requests(api):
         "one text with escapes": lambda: of(user(text(b"a line of some length <b>\\n", 24 * MB))),
         "one text of emoji": lambda: of(user(text(b"x" * 99 + EMOJI, 6 * MB))),
         "ten such": lambda: of(*[user(text(b"x" * 99 + EMOJI, 6 * MB))] * 10),
-        "escaped Chinese": lambda: of(user(text(b"\\u4e2d", 29 * MB))),
+        "escaped Chinese": lambda: of(user(text(b"\\u4e2d", 23 * MB))),
         "one text with dashes": lambda: of(user(text("a line of some length —\\n".encode(), 12 * MB))),
         "only escapes": lambda: of(user(text(b"\\n", 60 * MB))),
         "lone surrogates": lambda: of(user(text(b"\\ud83d", 6 * MB))),
@@ -104,9 +104,9 @@ def requests(api):
             of(hello, more=b',"x":%b,"y":NaN' % array(b"[" * 10 + b"]" * 10, MB))
         ),
         "fewer of them": lambda: gzip.compress(
-            of(hello, more=b',"x":%b,"y":NaN' % array(b"[" * 10 + b"]" * 10, 440_000))
+            of(hello, more=b',"x":%b,"y":NaN' % array(b"[" * 10 + b"]" * 10, 360_000))
         ),
-        "only NaN": lambda: of(hello, more=b',"x":%b' % array(b"NaN", 4 * MB)),
+        "only NaN": lambda: of(hello, more=b',"x":%b' % array(b"NaN", 3_900_000)),
         "white space, in gzip": lambda: gzip.compress(of(hello, more=b" " * 62 * MB)),
     }
 

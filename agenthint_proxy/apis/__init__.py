@@ -5,6 +5,7 @@ from typing import Any
 
 from agenthint_proxy.apis import chat, completions, messages, responses
 from agenthint_proxy.apis.base import Api, Endpoint
+from agenthint_proxy.apis.digests import new_records
 from agenthint_proxy.apis.prompts import PromptReader
 from agenthint_proxy.facts.request import Prompt
 
@@ -24,5 +25,6 @@ def prompt_readers(
     max_messages: int, outline_failed: Callable[[Exception], None]
 ) -> dict[str, Callable[[bytes], Prompt]]:
     """By the name of their API. Each remembers what it has read, so as not to read it twice."""
-    readers = {api.name: PromptReader(api, max_messages, outline_failed).read for api in APIS}
+    records = new_records()
+    readers = {api.name: PromptReader(api, max_messages, outline_failed, records).read for api in APIS}
     return {**readers, completions.API.name: completions.CompletionReader().read}

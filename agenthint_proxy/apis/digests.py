@@ -1,6 +1,7 @@
 """Digests a request's messages. Each is remembered by a hash of its bytes, and is then not parsed again."""
 
 from array import array
+from itertools import repeat
 from operator import itemgetter
 from typing import Any
 
@@ -13,10 +14,12 @@ from agenthint_proxy.apis.decoding import QUICK_BYTES, is_slow
 from agenthint_proxy.apis.errors import TooLarge
 from agenthint_proxy.apis.exact import FaultHandler
 from agenthint_proxy.apis.pacing import leave_loop, pace
+from agenthint_proxy.config.keys import MIB
 from agenthint_proxy.facts.history import DIGEST_SIZE, SYSTEM, Piece, history_of
 from agenthint_proxy.facts.outline import HASH_SIZE
 from agenthint_proxy.facts.recent import Recent
 
+REMEMBERED_BYTES = 8 * MIB  # some 58,000 messages; forgetting only costs time
 RECORD_OVERHEAD_BYTES = 120
 PIECES_PER_MESSAGE = 2  # on average, at the limit on messages
 AT_ONCE = 4096  # messages hashed and looked up in one step
@@ -72,15 +75,25 @@ class Digested(Struct, gc=False):
         )
 
 
+def new_records() -> Recent[Record]:
+    """Digesters of several APIs may share them, and so one bound on their memory."""
+    return Recent(REMEMBERED_BYTES, lambda record: RECORD_OVERHEAD_BYTES + len(record))
+
+
 class Digester:
-    def __init__(self, api: Api[Any], max_messages: int, capacity_bytes: int, on_fault: FaultHandler) -> None:
+    def __init__(
+        self, api: Api[Any], max_messages: int, records: Recent[Record], on_fault: FaultHandler
+    ) -> None:
         """`on_fault` hears of a failure that costs only a message's exact digest."""
         self._api, self._on_fault = api, on_fault
         self.max_history_bytes = max_messages * PIECES_PER_MESSAGE * DIGEST_SIZE
-        self._records: Recent[Record] = Recent(capacity_bytes, lambda each: RECORD_OVERHEAD_BYTES + len(each))
+        self._records, self._seed = records, xxh3_64_intdigest(api.name.encode())
+
+    def _recall(self, messages: list[Raw]) -> list[Record | None]:
+        return self._records.get_each(map(xxh3_64_intdigest, messages, repeat(self._seed)))
 
     def remembers(self, messages: list[Raw]) -> bool:
-        return all(self._records.get_each(map(xxh3_64_intdigest, messages)))
+        return all(self._recall(messages))
 
     def records_of(self, messages: list[Raw]) -> list[Record]:
         """It parses only those that it does not remember, and gives up once there is too much history."""
@@ -88,7 +101,7 @@ class Digester:
         room = self.max_history_bytes
         for start in range(0, len(messages), AT_ONCE):
             some = messages[start : start + AT_ONCE]
-            for raw, record in zip(some, self._records.get_each(map(xxh3_64_intdigest, some)), strict=True):
+            for raw, record in zip(some, self._recall(some), strict=True):
                 records.append(record := record or self.parse(raw)[0])
                 if (room := room - len(_history(record))) < 0:
                     raise TooLarge
@@ -105,8 +118,7 @@ class Digester:
         except Exception as error:
             self._on_fault(error)
             exact_digest, lifetime_s = _NO_EXACT, 0
-        self._records.put(
-            xxh3_64_intdigest(raw), record := _record(exact_digest, lifetime_s, history_of(pieces))
-        )
+        record = _record(exact_digest, lifetime_s, history_of(pieces))
+        self._records.put(xxh3_64_intdigest(raw, self._seed), record)
         pace()
         return record, pieces

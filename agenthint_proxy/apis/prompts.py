@@ -14,7 +14,7 @@ from xxhash import xxh3_64_intdigest
 from agenthint_proxy.apis.base import Api, Envelope
 from agenthint_proxy.apis.bookmarks import BLOCK, LATEST, WORTH_SKIPPING, Bookmark, Bookmarks, count_settled
 from agenthint_proxy.apis.decoding import Decoder, first_byte, is_present, is_slow
-from agenthint_proxy.apis.digests import Digested, Digester, opening_system
+from agenthint_proxy.apis.digests import Digested, Digester, Record, new_records, opening_system
 from agenthint_proxy.apis.errors import TooLarge, Unreadable
 from agenthint_proxy.apis.exact import FaultHandler
 from agenthint_proxy.apis.outlines import Outliner
@@ -23,9 +23,10 @@ from agenthint_proxy.apis.request_text import ALWAYS_PARSED, OPENING, RequestTex
 from agenthint_proxy.config.keys import LARGE_BYTES, MIB
 from agenthint_proxy.facts.history import RESPONSE, Piece, history_of
 from agenthint_proxy.facts.outline import Outline
+from agenthint_proxy.facts.recent import Recent
 from agenthint_proxy.facts.request import Prompt
 
-REMEMBERED_BYTES = 8 * MIB  # of messages' digests, and of bookmarks; forgetting only costs time
+REMEMBERED_BYTES = 8 * MIB  # of bookmarks; forgetting only costs time
 
 _PLACEHOLDER = b'{"%b":0}' % secrets.token_hex(8).encode()
 _AT_START = Bookmark(0, 0, 0, Digested(), 0, False)
@@ -54,10 +55,16 @@ def _raise(error: Exception) -> None:
 
 
 class PromptReader:
-    def __init__(self, api: Api[Any], max_messages: int, on_fault: FaultHandler = _raise) -> None:
+    def __init__(
+        self,
+        api: Api[Any],
+        max_messages: int,
+        on_fault: FaultHandler = _raise,
+        records: Recent[Record] | None = None,
+    ) -> None:
         """`on_fault` hears of a failure that costs only the prompt's outline."""
         self._api, self._max_messages, self._on_fault = api, max_messages, on_fault
-        self._digester = Digester(api, max_messages, REMEMBERED_BYTES, on_fault)
+        self._digester = Digester(api, max_messages, records or new_records(), on_fault)
         self._outliner, self._bookmarks = Outliner(), Bookmarks(REMEMBERED_BYTES)
 
     def read(self, body: bytes) -> Prompt:

@@ -20,7 +20,7 @@ from agenthint_proxy.apis.pacing import SLICE_BYTES, leave_loop, pace
 from agenthint_proxy.config.keys import KIB, LARGE_BYTES, MIB
 
 # Values are counted without parsing, by their marks: commas, opening brackets and backslashes.
-MAX_MARKS = 5_000_000  # in a document
+MAX_MARKS = 4_000_000  # in a document
 MAX_ELEMENTS = 1 << 20  # in an array, counted by commas
 SPLIT_AT_ONCE_BYTES = 2 * MAX_ELEMENTS  # so few bytes cannot hold too many elements
 MAX_BUILT_BYTES = 24 * MIB

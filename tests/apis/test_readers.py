@@ -8,13 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec import structs
 
-from agenthint_proxy.apis import api_at
+from agenthint_proxy.apis import api_at, prompt_readers
 from agenthint_proxy.apis.errors import Unreadable
 from agenthint_proxy.apis.prompts import PromptReader
 from agenthint_proxy.apis.replies import ReplyReader
 from agenthint_proxy.apis.sse import EventSplitter
-from agenthint_proxy.facts.history import SYSTEM, history_of
-from tests.apis.reading import coming_back
+from agenthint_proxy.facts.history import SYSTEM, history_of, kinds_of
+from tests.apis.reading import QUESTION, coming_back
 from tests.support import wire
 from tests.support.strategies import ENTRIES, REPLIES, cut_up, mutated
 from tests.support.wire import Said, Tool, User
@@ -92,6 +92,13 @@ def test_the_messages_of_many_agents_are_remembered_where_no_bookmark_helps():
         for history in histories:
             reader.read(json.dumps(wire.request("chat", history, system)).encode())
     assert len(parsed) <= 4 * len(histories)
+
+
+def test_what_one_api_has_read_does_not_stand_for_the_same_bytes_in_another():
+    calling = {"role": "assistant", "content": [{"type": "tool_use", "id": "a", "name": "bash", "input": {}}]}
+    body = json.dumps({"messages": [QUESTION, calling, QUESTION, QUESTION]}).encode()
+    readers = prompt_readers(1000, None)
+    assert [kinds_of(readers[api](body).history) for api in ("chat", "messages")] == [b"hhh", b"hchh"]
 
 
 @pytest.mark.parametrize("call_id", [0, 7, None, False, ["a"]])
