@@ -21,7 +21,7 @@ spec:
       automountServiceAccountToken: false
       containers:
         - name: agenthint-proxy
-          image: agenthint-proxy:0.1.0
+          image: agenthint-proxy:0.2.0
           ports:
             - {name: http, containerPort: 8787}
           env:
