@@ -73,7 +73,7 @@ class RequestText:
     ) -> None:
         """`envelope` lacks the first `skipped` messages. `last_pieces` are those of the last two."""
         self._api, self._body, self._envelope = api, body, envelope
-        self._skipped, self._last_pieces, self._sizes = skipped, last_pieces, sizes
+        self._last_pieces, self._sizes = last_pieces, sizes
         self._is_short = not skipped and not count_settled(envelope.messages)
         self._ends_plainly = len(last_pieces) > 1 and SYSTEM not in (last_pieces[-2][0], last_pieces[-1][0])
         self._all = None if skipped else envelope.messages

@@ -11,7 +11,7 @@ from operator import itemgetter
 import msgspec
 
 WORTH_JOINING_BYTES = 2048
-MAX_EVENT_BYTES = 1024
+SAMPLE_BYTES = 2048  # from the middle on, in which a whole event is looked for
 
 # Ids, names and finish reasons are all strings. So a delta with no other string adds nothing but its text.
 _LABEL = rb'"role": ?"assistant"|"type": ?"(?:function|text_delta|input_json_delta|thinking_delta)"'
@@ -47,7 +47,7 @@ def with_run_joined(events: bytes) -> bytes:
 
 def _frame_in_middle(events: bytes) -> tuple[bytes, bytes] | None:
     """The event there, as what comes before its text and what comes after."""
-    _, _, later = events[len(events) // 2 :][: 2 * MAX_EVENT_BYTES].partition(b"\n\n")
+    _, _, later = events[len(events) // 2 :][:SAMPLE_BYTES].partition(b"\n\n")
     event = later[: later.find(b"\n\n") + 2]
     delta = _DELTA.fullmatch(event, max(0, event.find(b'"delta"')))
     return (event[: delta.start(1)], event[delta.end(1) :]) if delta else None

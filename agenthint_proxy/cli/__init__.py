@@ -38,7 +38,6 @@ def _quick_imports() -> Iterator[None]:
             del os.environ["SSL_CERT_FILE"]
         else:
             os.environ["SSL_CERT_FILE"] = bundle
-        gc.collect()
         gc.freeze()
         gc.enable()
 

@@ -8,7 +8,7 @@ import math
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from decimal import ROUND_HALF_UP, Decimal
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 from msgspec import Struct
@@ -67,7 +67,7 @@ def _rank(tenths: int, samples: Sequence[float], unseen: int) -> float:
 POLICIES: dict[str, Callable[[Sequence[float], int], float]] = {
     "mean": lambda samples, _: math.fsum(samples) / len(samples),
     "p50": lambda samples, _: _rank(5, samples, 0),
-    "p90": partial(_rank, 9),
+    "p90": lambda samples, unseen: _rank(9, samples, unseen),
     "max": lambda samples, _: max(samples),
 }
 _EMPTY = Window()
@@ -118,7 +118,7 @@ class Statistics:
             windows[key] = window = windows.pop(key, None) or Window(maxlen=self.window)
             window.has_slid |= len(window) == self.window
             window.append(sample.value)
-        while sample.of_tool and len(windows) > MAX_TOOL_KEYS:
+        while len(self.tools) > MAX_TOOL_KEYS:
             del self.tools[next(iter(self.tools))]
 
     def unlearn(self, sample: Sample) -> None:
