@@ -65,7 +65,7 @@ def made_up_calls(count, first_ms, step_ms):
         lost, started = 0 if cause is Cause.NONE else chance.randrange(40_000), first_ms + number * step_ms
         where = Where("system", offset=chance.randrange(20_000)) if cause is Cause.SYSTEM_CHANGED else None
         yield CallRecord(
-            *(MAIN, "reply", number // AT_ONCE % CALLS_EACH + 1, 0, started, "p0", number),
+            *(MAIN, "reply", number // AT_ONCE % CALLS_EACH + 1, 0, started, started, "p0", number),
             session_id=ids[number % AT_ONCE],
             agent_type=f"agent-{number % AT_ONCE % 3}",
             api="chat",

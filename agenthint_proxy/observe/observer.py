@@ -1,6 +1,7 @@
 """Stands between the relay and everything that reads traffic. No failure here reaches a call."""
 
 import copy
+from functools import partial
 from typing import Self
 
 from agenthint_proxy.agents.base import Headers
@@ -10,16 +11,19 @@ from agenthint_proxy.apis.base import Endpoint
 from agenthint_proxy.apis.codings import inflater_for
 from agenthint_proxy.apis.errors import Unreadable
 from agenthint_proxy.apis.pacing import Worker
-from agenthint_proxy.cache.explainer import Explainer
 from agenthint_proxy.config.keys import Config, Limits
+from agenthint_proxy.facts.reply import Outcome
 from agenthint_proxy.facts.request import UNNAMED_UPSTREAM, Declarations, Prompt, ReplyForm, Request
 from agenthint_proxy.facts.tenants import scoped_id
 from agenthint_proxy.hint.composer import Composer
 from agenthint_proxy.hint.encoding import HEADER
 from agenthint_proxy.observe.call import CallObservation, Shared
 from agenthint_proxy.observe.correlation import trace_id_in
+from agenthint_proxy.observe.explaining import CacheExplaining
 from agenthint_proxy.observe.memory_budget import MemoryBudget
+from agenthint_proxy.observe.reply_reading import ReplyReading, Resources
 from agenthint_proxy.observe.tracker import Attempt, Tracker
+from agenthint_proxy.telemetry.call_log import write_line
 from agenthint_proxy.telemetry.counters import Counters
 from agenthint_proxy.telemetry.logs import Log
 
@@ -31,7 +35,10 @@ class Observer:
         self.tracker, self.counters, self.log = tracker, counters, log
         self.limits: Limits = config.limits
         self.budget, self.worker = MemoryBudget(config.limits.max_held_bytes), Worker()
-        self._shared = Shared(tracker, counters, log, config.limits, self.budget, self.worker, Explainer())
+        self._shared = Shared(tracker, CacheExplaining(log), log)
+        self._resources = Resources(config.limits, self.budget, self.worker, log)
+        tracker.first_token_listeners.append(counters.count_first_token)
+        tracker.ending_listeners += [counters.count_ending, partial(write_line, log)]
         self.upstream, self.config, self.composer = UNNAMED_UPSTREAM, config, composer
         self._prompts = prompt_readers(config.limits.max_messages, self._outline_failed)
 
@@ -50,6 +57,10 @@ class Observer:
         self, api: Endpoint, headers: Headers, body: bytes, path_session: str | None
     ) -> tuple[dict[str, str], CallObservation | None]:
         """Place a model call. Returns the headers to add to it, and what follows its reply."""
+
+        def abandon(attempt: Attempt) -> None:
+            self._follow(api, headers, attempt, ReplyForm()).end(Outcome.ABANDONED)
+
         stage = "request_reading"
         try:
             if HEADER in headers:
@@ -58,8 +69,10 @@ class Observer:
             request = read_request(headers, path_session, prompt)
             request.declared.agent_type = self.config.agent_type or request.declared.agent_type
             request.declared.upstream = self.upstream
+            request.declared.attended &= self.config.attended
             stage = "session_lookup"
-            attempt = await self.tracker.begin(request) if self._scope(request.declared, headers) else None
+            is_scoped = self._scope(request.declared, headers)
+            attempt = await self.tracker.begin(request, abandon) if is_scoped else None
         except Exception as error:
             if not isinstance(error, Unreadable):
                 self.log.fault(stage, error)
@@ -84,7 +97,8 @@ class Observer:
         self._skip(cause)
         added, observation = {}, None
         try:
-            attempt, declared = self.tracker.begin_unplaced(cause), read_declarations(headers, path_session)
+            declared = read_declarations(headers, path_session)
+            attempt = self.tracker.begin_unplaced(cause, declared.attended and self.config.attended)
             attempt.record.agent_type = self.config.agent_type or declared.agent_type
             observation = self._follow(api, headers, attempt, ReplyForm())
             if (
@@ -115,7 +129,7 @@ class Observer:
     def _follow(self, api: Endpoint, headers: Headers, attempt: Attempt, form: ReplyForm) -> CallObservation:
         record = attempt.record
         record.upstream, record.api, record.trace_id = self.upstream, api.name, trace_id_in(headers)
-        return CallObservation(self._shared, api, attempt, form)
+        return CallObservation(self._shared, attempt, ReplyReading(self._resources, api, form))
 
     async def _read(self, api: Endpoint, body: bytes, coding: str) -> Prompt:
         def read() -> Prompt:

@@ -14,7 +14,7 @@ from agenthint_proxy.facts.clock import Clock
 from agenthint_proxy.facts.event import Event
 from agenthint_proxy.facts.ids import tool_name_from
 from agenthint_proxy.facts.outline import Outline, SentPrompt
-from agenthint_proxy.facts.reply import Outcome, Reply
+from agenthint_proxy.facts.reply import Reply
 from agenthint_proxy.facts.request import Prompt, Request
 from agenthint_proxy.facts.tenants import Tenant, Tenants
 from agenthint_proxy.hint.composer import DIALECTS
@@ -29,11 +29,11 @@ from agenthint_proxy.sessions.change import Change
 from agenthint_proxy.sessions.decision import Decision, MainCall, SideCall, Step
 from agenthint_proxy.sessions.lifecycle import Signal
 from agenthint_proxy.sessions.registry import Registry
-from agenthint_proxy.sessions.session import SPAWN, Call, Session, new_session
+from agenthint_proxy.sessions.session import SPAWN, Call, Priority, Session, new_session
 from agenthint_proxy.sessions.timers import Delays, signalled
 from agenthint_proxy.store.choice import new_sessions
 from agenthint_proxy.store.local import Wanted
-from agenthint_proxy.telemetry.calls import MAIN, RETRY, SIDE, UNPLACED, CallRecord
+from agenthint_proxy.telemetry.calls import MAIN, RETRY, SIDE, UNPLACED, CallListener, CallRecord
 from agenthint_proxy.telemetry.recent_calls import RecentCalls
 
 TOOLS_RECORDED = 16
@@ -82,6 +82,10 @@ class Tracker:
         self.sessions = new_sessions(config, self.registry, clock)
         self.tenants, self.recent_calls = Tenants(config.tenant_header), RecentCalls()
         self.registry.listeners.append(self.recent_calls.follow)
+        self.first_token_listeners: list[CallListener] = []
+        """They hear of a streamed reply's first token."""
+        self.ending_listeners: list[CallListener] = [self.recent_calls.finish]
+        """They hear once of every call, however it ends, after its session has been told."""
         self.configure(config)
 
     def configure(self, config: Config) -> None:
@@ -91,22 +95,24 @@ class Tracker:
         )
         self.registry.set_delays(_delays(config))
 
-    async def begin(self, request: Request) -> Attempt | None:
-        """Place a request. None when that cannot be done safely."""
+    async def begin(self, request: Request, abandon: Callable[[Attempt], None]) -> Attempt | None:
+        """Place a request. None when that cannot be done safely.
+
+        If the client leaves meanwhile, the commit still goes through, and `abandon` must end the call.
+        """
         if not self.sessions.is_remote:
             return await self._begin(request)
-        # If the client leaves meanwhile, the commit still goes through, and must be ended like any other.
+
+        def abandon_if_placed(placing: "asyncio.Task[Attempt | None]") -> None:
+            if not placing.cancelled() and not placing.exception() and (attempt := placing.result()):
+                abandon(attempt)
+
         placing = asyncio.create_task(self._begin(request))
         try:
             return await asyncio.shield(placing)
         except asyncio.CancelledError:
-            placing.add_done_callback(self._abandon)
+            placing.add_done_callback(abandon_if_placed)
             raise
-
-    def _abandon(self, placing: "asyncio.Task[Attempt | None]") -> None:
-        if not placing.cancelled() and not placing.exception() and (attempt := placing.result()):
-            self.finish(attempt, Reply(Outcome.ABANDONED))
-            self.recent_calls.finish(attempt.record)
 
     async def _begin(self, request: Request) -> Attempt | None:
         wanted = partial(_wanted_for, request)
@@ -118,16 +124,19 @@ class Tracker:
             return None
         if isinstance(decision, SideCall):
             counters = (max(1, session.call_index), session.epoch) if session else (1, 0)
-            record = CallRecord(SIDE, decision.evidence, *counters, self.clock())
+            now = self.clock()
+            record = CallRecord(SIDE, decision.evidence, *counters, now, now)
             attempt = Attempt(record, session, side_call=decision)
         else:
             assert session is not None
             attempt = Attempt(self._record_main_call(decision, session), session, session.call)
             attempt.quoted_phrases = decision.quoted_phrases
             self._keep_parent_busy(session)
-        attempt.record.model, call = request.prompt.model, attempt.call
+        record, call, attended = attempt.record, attempt.call, request.declared.attended
+        record.model, record.attended = request.prompt.model, attended
+        record.priority = int(call.priority if call and attended else Priority.BACKGROUND)
         attempt.outline = outline_after(call.last_prompt, request.prompt) if call else None
-        self.recent_calls.add(session, attempt.record)
+        self.recent_calls.add(session, record)
         return attempt
 
     def _decide(
@@ -144,9 +153,10 @@ class Tracker:
         signature = prompt.source.signature() if self._needs_signature else None
         return calls.begin(decision, request, signature, now), decision
 
-    def begin_unplaced(self, cause: str) -> Attempt:
+    def begin_unplaced(self, cause: str, attended: bool) -> Attempt:
         """A call that belongs to no session, and is followed only for the log."""
-        record = CallRecord(UNPLACED, cause, None, None, self.clock())
+        now, priority = self.clock(), None if attended else int(Priority.BACKGROUND)
+        record = CallRecord(UNPLACED, cause, None, None, now, now, priority=priority, attended=attended)
         self.recent_calls.add(None, record)
         return Attempt(record, None)
 
@@ -160,7 +170,7 @@ class Tracker:
             human_wait = call.gap if waited_for_turn else before.status.time_waited(now)
             self.recent_calls.close_gap(session.id, call.index - decision.calls_made, call.gap, human_wait)
         kind = RETRY if decision.step is Step.RETRY else MAIN
-        return CallRecord(kind, decision.evidence, call.index, call.epoch, now)
+        return CallRecord(kind, decision.evidence, call.index, call.epoch, now, now)
 
     def _keep_parent_busy(self, session: Session) -> None:
         """A parent is silent while its sub-agent works, and has not stopped."""
@@ -177,10 +187,10 @@ class Tracker:
             self.sessions.update(session.lineage.parent_id, heard_from)
 
     def finish(
-        self, attempt: Attempt, reply: Reply, sent: SentPrompt | None = None
+        self, attempt: Attempt, reply: Reply, now: float, prompt: SentPrompt | None
     ) -> list[asyncio.Future[object]]:
         """Returns what must be awaited before another replica is sure to know of the reply."""
-        now, record, owner, side_call = self.clock(), attempt.record, attempt.session, attempt.side_call
+        record, owner, side_call = attempt.record, attempt.session, attempt.side_call
         record.outcome, record.ended, record.usage = reply.outcome, now, reply.usage
         record.tools = tuple([tool_name_from(tool.name) for tool in reply.tool_calls[:TOOLS_RECORDED]])
 
@@ -189,7 +199,7 @@ class Tracker:
                 return side_calls.finish(session, side_call, owner is not None, reply, now)
             assert attempt.call is not None
             return calls.finish(
-                session, attempt.call.request_number, reply, now, sent, attempt.quoted_phrases
+                session, attempt.call.request_number, reply, now, prompt, attempt.quoted_phrases, record.held
             )
 
         served = [owner] if owner else side_call.subjects if side_call else ()

@@ -184,12 +184,17 @@ def finish(
     now: float,
     sent: SentPrompt | None = None,
     quoted_phrases: frozenset[int] = frozenset(),
+    held: float = 0,
 ) -> Change:
+    """`held` is the time from the request's arrival to its sending, which no prediction may count."""
     change = Change(session, now)
     change.set(open_requests=session.open_requests - 1)
     call = session.call
     if call is None or call.request_number != request_number:
         return change
+    if held:
+        call = replace(call, started=call.started + held, turn_started=call.turn_started + held)
+        change.set(call=call)
 
     references = (reply.references,) if reply.references else ()
     change.set_call(

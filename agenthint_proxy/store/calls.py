@@ -149,7 +149,7 @@ def _row(call: CallRecord) -> Row:
     """Encoding the record also proves that SQLite will take each of its texts."""
     usage, cache = call.usage or Usage(), call.cache
     return (
-        int(call.started),
+        int(call.arrived),
         call.session_id,
         call.call_index,
         call.kind,

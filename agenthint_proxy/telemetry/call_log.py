@@ -6,8 +6,9 @@ import time
 from typing import Any
 
 from agenthint_proxy.facts.clock import Clock
+from agenthint_proxy.facts.ids import header_value
 from agenthint_proxy.telemetry.call_storage import CallStorage, Page, Selection, Unavailable
-from agenthint_proxy.telemetry.calls import CallRecord
+from agenthint_proxy.telemetry.calls import UNPLACED, CallRecord
 from agenthint_proxy.telemetry.logs import Log, describe
 from agenthint_proxy.telemetry.recent_calls import RecentCalls
 from agenthint_proxy.telemetry.report import report_from
@@ -21,6 +22,22 @@ MANY_CALLS = 20_000
 REUSE_FACTOR = 30  # a report on many calls is reused for so many times as long as it took
 LONGEST_REUSE_S = 10
 REPORTS_KEPT = 8
+
+
+def write_line(log: Log, call: CallRecord) -> None:
+    """Tell the operator's log of a call that has ended."""
+    if log.verbose and call.kind != UNPLACED:
+        log(
+            "debug",
+            "call",
+            session=call.session_id and header_value(call.session_id),
+            upstream=call.upstream,
+            call_index=call.call_index,
+            epoch=call.epoch,
+            kind=call.kind,
+            evidence=call.evidence,
+            outcome=call.outcome.value,
+        )
 
 
 class CallLog:
@@ -96,7 +113,7 @@ class CallLog:
             stored = await asyncio.wait_for(self._storage.latest(session_id, PER_SESSION), READ_S)
         calls = {call.id: call for call in stored + self._in_unix_time(recent)}.values()
         proxies = list(dict.fromkeys(call.proxy for call in calls))
-        in_order = sorted(calls, key=lambda call: (call.started, proxies.index(call.proxy), call.number))
+        in_order = sorted(calls, key=lambda call: (call.arrived, proxies.index(call.proxy), call.number))
         return in_order[-PER_SESSION:]
 
     async def report(self, session_id: str | None, age_ms: float | None) -> dict[str, Any]:

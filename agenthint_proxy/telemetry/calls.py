@@ -1,5 +1,6 @@
 """The record of one model call. The log stores it by these names: add members with defaults, rename none."""
 
+from collections.abc import Callable
 from typing import Any
 
 from msgspec import Struct, to_builtins
@@ -18,13 +19,19 @@ class CallRecord(Struct, gc=False, omit_defaults=True):
     evidence: str
     call_index: int | None
     epoch: int | None
-    started: float
+    arrived: float
+    sent: float
+    """When it went to the upstream. That is when it arrived, unless it was held."""
     proxy: str = ""
     """A random name of the process that served it."""
     number: int = 0
     """Its place among that process's calls."""
     session_id: str | None = None
     agent_type: str | None = None
+    priority: int | None = None
+    """From 1, for a side call or an unattended one, to 4. None for an attended call that was not placed."""
+    attended: bool | None = None
+    """Whether a person waits for its agent. None in the records of releases that did not keep it."""
     upstream: str = "default"
     api: str = ""
     model: str | None = None
@@ -48,6 +55,10 @@ class CallRecord(Struct, gc=False, omit_defaults=True):
     def id(self) -> str:
         return f"{self.proxy}-{self.number}"
 
+    @property
+    def held(self) -> float:
+        return self.sent - self.arrived
+
     def take_back(self) -> None:
         """It has turned out to be a side call."""
         self.kind, self.evidence, self.cache = SIDE, "seen_afterwards", None
@@ -56,10 +67,15 @@ class CallRecord(Struct, gc=False, omit_defaults=True):
         """A copy, which another thread may read."""
         return replace(
             self,
-            started=self.started + unix_offset,
+            arrived=self.arrived + unix_offset,
+            sent=self.sent + unix_offset,
             first_token=self.first_token and self.first_token + unix_offset,
             ended=self.ended and self.ended + unix_offset,
         )
+
+
+CallListener = Callable[[CallRecord], None]
+"""It must not change the record, which is final once the call has ended."""
 
 
 def share(part: int | None, whole: int | None) -> float | None:
@@ -81,6 +97,8 @@ def document(call: CallRecord) -> dict[str, Any]:
         "epoch": call.epoch,
         "kind": call.kind,
         "evidence": call.evidence,
+        "priority": call.priority,
+        "attended": call.attended,
         "upstream": call.upstream,
         "api": call.api,
         "model": call.model,
@@ -89,9 +107,10 @@ def document(call: CallRecord) -> dict[str, Any]:
         "failure": call.failure,
         "request_id": call.request_id,
         "trace_id": call.trace_id,
-        "started_ms": int(call.started),
-        "first_token_ms": _rounded(call.first_token, call.started),
-        "latency_ms": _rounded(call.ended, call.started),
+        "started_ms": int(call.arrived),
+        "held_ms": _rounded(call.held),
+        "first_token_ms": _rounded(call.first_token, call.sent),
+        "latency_ms": _rounded(call.ended, call.sent),
         "gap_ms": _rounded(call.gap),
         "human_wait_ms": _rounded(call.human_wait),
         "tools": call.tools,

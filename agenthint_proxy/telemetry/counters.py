@@ -3,6 +3,9 @@
 from bisect import bisect_left
 from collections import Counter
 
+from agenthint_proxy.facts.reply import Outcome, Usage
+from agenthint_proxy.telemetry.calls import UNPLACED, CallRecord
+
 FIRST_TOKEN_BOUNDS_S = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
 
 
@@ -38,3 +41,22 @@ class Counters:
     def skip(self, cause: str) -> None:
         self.skips[cause] += 1
         self.last_skip = cause
+
+    def count_first_token(self, call: CallRecord) -> None:
+        assert call.first_token is not None
+        self.first_token.add(max(0, call.first_token - call.sent) / 1000)
+
+    def count_ending(self, call: CallRecord) -> None:
+        if call.kind == UNPLACED:
+            return
+        usage = call.usage or Usage()
+        self.calls[call.api, call.kind, call.outcome] += 1
+        if call.hint and call.status is None and call.outcome is Outcome.FAILED:
+            self.unanswered_hints += 1
+        self.input_tokens += usage.input or 0
+        self.output_tokens += usage.output or 0
+        if usage.cached is not None:
+            self.cached_tokens += usage.cached
+            self.input_tokens_with_cache_report += usage.input or 0
+        if call.cache and call.cache.lost_tokens:
+            self.lost_tokens[call.cache.cause] += call.cache.lost_tokens

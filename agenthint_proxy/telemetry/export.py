@@ -12,9 +12,10 @@ import orjson
 from agenthint_proxy.telemetry.calls import CallRecord, document
 
 COLUMNS = (
-    *("id", "session_id", "agent_type", "call_index", "epoch", "kind", "evidence"),
+    *("id", "session_id", "agent_type", "call_index", "epoch", "kind", "evidence", "priority", "attended"),
     *("upstream", "api", "model", "outcome", "status", "failure", "request_id", "trace_id"),
-    *("started_utc", "started_ms", "first_token_ms", "latency_ms", "gap_ms", "human_wait_ms", "tools"),
+    *("started_utc", "started_ms", "held_ms", "first_token_ms", "latency_ms"),
+    *("gap_ms", "human_wait_ms", "tools"),
     *("input_tokens", "output_tokens", "cached_tokens", "cached_share"),
     *("cause", "lost_tokens", "where_part", "where_index", "where_offset"),
     *("added", "removed", "edited", "parameter", "volatile", "hint"),
@@ -65,7 +66,7 @@ def _row(call: CallRecord) -> list[Any]:
     cells |= cells["cache"] or {}
     tokens, where = cells["tokens"] or {}, cells.get("where") or {}
     cells |= {
-        "started_utc": datetime.fromtimestamp(call.started // 1000, UTC).isoformat(" ")[:19],
+        "started_utc": datetime.fromtimestamp(call.arrived // 1000, UTC).isoformat(" ")[:19],
         "input_tokens": tokens.get("input"),
         "output_tokens": tokens.get("output"),
         "cached_tokens": tokens.get("cached"),

@@ -29,7 +29,7 @@ def record(cause=Cause.NONE, lost=0, ago_ms=0, explanation=None, **members):
         "usage": Usage(10_000, 10, None if lost is None else 9000 - lost),
         "cache": Explanation(cause, lost, **explanation or {}),
     }
-    return CallRecord("main", "declared", 2, 0, started, **usual | members)
+    return CallRecord("main", "declared", 2, 0, started, started, **usual | members)
 
 
 def write_log(folder, records, amendments=()):

@@ -138,7 +138,7 @@ def _decoded(decoder: "msgspec.msgpack.Decoder[Row]", rows: list[bytes]) -> list
 
 
 def _fits(call: CallRecord | Summary, selection: Selection) -> bool:
-    return call.started >= (selection.since_ms or 0) and selection.proxy in (None, call.proxy)
+    return call.arrived >= (selection.since_ms or 0) and selection.proxy in (None, call.proxy)
 
 
 def _noted(amendment: Amendment) -> tuple[str, str, str, float | None]:
@@ -159,7 +159,7 @@ def _amend(calls: list[CallRecord], fields: dict[bytes, bytes]) -> None:
         (float(field[5:]), int(index)) for field, index in fields.items() if field.startswith(b"back ")
     ]
     for call in calls:
-        if any(call.started < at_ms and (call.call_index or 0) >= index for at_ms, index in taken_back):
+        if any(call.arrived < at_ms and (call.call_index or 0) >= index for at_ms, index in taken_back):
             call.take_back()
         elif call.outcome is Outcome.COMPLETE and (waits := fields.get(f"gap {call.call_index}".encode())):
             call.gap, call.human_wait = orjson.loads(waits)

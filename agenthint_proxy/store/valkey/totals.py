@@ -25,7 +25,7 @@ SECOND_MS = 1000  # the narrowest bucket
 class Summary(Struct, array_like=True, gc=False):
     """Stored by position: add members at the end, with defaults. `append_calls.lua` reads the first two."""
 
-    started: int
+    arrived: int
     name: str
     proxy: str
     call_index: int | None
@@ -44,7 +44,7 @@ class Summary(Struct, array_like=True, gc=False):
         miss = cache if cache and cache.cause not in NOT_MISSES else None
         cause, place = cache.cause if cache else None, place_of(miss) if miss else None
         return cls(
-            int(call.started),
+            int(call.arrived),
             name_of(call.session_id).decode() if call.session_id else "",
             call.proxy,
             call.call_index,
@@ -97,11 +97,11 @@ class Tally:
             if call.name in self._taken_back and self._is_taken_back(call):
                 call.alike, call.lost_tokens, call.miss = (None, *call.alike[1:5], None), None, None
             self._groups[call.alike].add(call)
-            self._buckets[call.started // SECOND_MS].add(call)
+            self._buckets[call.arrived // SECOND_MS].add(call)
 
     def _is_taken_back(self, call: Summary) -> bool:
         return any(
-            (call.call_index or 0) >= index and call.started + 1 <= at_ms
+            (call.call_index or 0) >= index and call.arrived + 1 <= at_ms
             for index, at_ms in self._taken_back[call.name]
         )
 
