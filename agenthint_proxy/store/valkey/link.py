@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import hashlib
+import math
 import ssl
 import time
 from collections import deque
@@ -20,9 +21,20 @@ PREFIX = "agenthint:1:"
 """Begins every key. The number is the format's; `scripts/common.lua` has it too."""
 ANSWER_S = 2  # for what no call waits on
 PATIENCE_TICKS, TICK_S = 8, 0.005  # with the ticks' own lateness, under 50 ms
+FARTHEST_S = 0.025
+CALL_ROUND_TRIPS = 4  # the most that placing a call takes, unless replicas contend for its session
 ROUND_TRIP_TICKS = 4  # a busy event loop takes so many turns to send a command and read its reply
 
 Argument = bytes | str | int | float
+
+_REFUSALS = {
+    "EMPTIED": "it has been emptied",
+    "maxmemory": "it is out of memory",
+    "MISCONF": "it takes no writes, as it cannot save to its disk",
+    "NOREPLICAS": "it takes no writes, as too few of its own replicas are in touch",
+    "MASTERDOWN": "it is a read-only replica",
+    "BUSY": "it is busy with another client's script",
+}
 
 
 def _script(name: str) -> str:
@@ -49,11 +61,16 @@ def explain(error: BaseException) -> str:
         return "it refused the user or password, or a command"
     if isinstance(error, exceptions.ReadOnlyError):
         return "it is a read-only replica"
+    if isinstance(error, exceptions.OutOfMemoryError):
+        return "it is out of memory"
+    if isinstance(error, exceptions.NoScriptError):
+        return "it has lost its scripts, as after a failover or SCRIPT FLUSH"
+    if isinstance(error, exceptions.BusyLoadingError):
+        return "it is loading its data"
     if isinstance(error, exceptions.ResponseError):
-        if isinstance(error, exceptions.OutOfMemoryError) or "maxmemory" in str(error):
-            return "it is out of memory"
-        if "EMPTIED" in str(error):
-            return "it has been emptied"
+        for sign, cause in _REFUSALS.items():
+            if sign in str(error):
+                return cause
         return "it refused a command; it must be Valkey, or Redis 7 or later, and no Cluster"
     if isinstance(error.__context__, ssl.SSLError):
         return "the TLS handshake failed, or its certificate is not trusted; SSL_CERT_FILE adds a CA"
@@ -86,7 +103,7 @@ class Link:
         self._unsent: list[bytes] = []
         self._has_unsent = asyncio.Event()
         self._waiting: deque[asyncio.Future[Any]] = deque()
-        self._replies = 0
+        self._replies = self._travel_ticks = 0
         self.failure: asyncio.Future[str] = self._loop.create_future()
         self._tasks = [asyncio.create_task(self._write()), asyncio.create_task(self._read())]
 
@@ -101,6 +118,19 @@ class Link:
 
     def run(self, script: str, *arguments: Argument) -> "asyncio.Future[Any]":
         return self.send("EVALSHA", _HASHES[script], 0, *arguments)
+
+    async def measure_distance(self) -> None:
+        """Allow calls the time that their commands take to travel. Raises Unavailable if it is too long."""
+        round_trip_s = math.inf
+        for _ in range(3):
+            began = time.monotonic()
+            await self.send("PING")
+            round_trip_s = min(round_trip_s, time.monotonic() - began)
+        if round_trip_s > FARTHEST_S:
+            raise Unavailable(
+                f"a round trip to it takes over {FARTHEST_S * 1000:.0f} ms, too long for a call"
+            )
+        self._travel_ticks = int(CALL_ROUND_TRIPS * round_trip_s / TICK_S)
 
     async def _write(self) -> None:
         with self._failing_on_error():
@@ -153,10 +183,10 @@ class Link:
             was_busy = max(now - due, worked - worked_before) > TICK_S / 2
             ticks += not (was_busy and self._replies >= sent[0])
             sent.append(self._replies + len(self._waiting))
-            if ticks < PATIENCE_TICKS:
+            if ticks < PATIENCE_TICKS + self._travel_ticks:
                 timer = self._loop.call_later(TICK_S, tick, now + TICK_S)
             else:
-                self.fail("it did not answer within 50 ms")
+                self.fail("it did not answer in time for a call")
 
         timer = self._loop.call_later(TICK_S, tick, self._loop.time() + TICK_S)
         try:

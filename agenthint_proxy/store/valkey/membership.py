@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import math
+import re
 import secrets
 from typing import Any
 
@@ -102,7 +103,8 @@ class Membership:
                 )
                 await subscription.read_response()
                 table = await self._join(link)
-            stack.callback(asyncio.create_task(self._listen(subscription, link)).cancel)
+            heard = asyncio.Event()
+            stack.callback(asyncio.create_task(self._listen(subscription, link, heard)).cancel)
             await self._bring_back(table)
 
             self._sessions.table = table
@@ -120,17 +122,25 @@ class Membership:
                     await self._say_alive(link)
                     await table.compare_clocks()
                     await self._statistics.publish(link, lifetime_ms(table.delays))
+                    # A load balancer may drop a connection without a word, above all an idle one.
+                    heard.clear()
+                    await subscription.send_command("PING")
+                    await heard.wait()
             raise Unavailable(link.failure.result())
 
     async def _join(self, link: Link) -> Table:
         await asyncio.gather(*[link.send("SCRIPT", "LOAD", script) for script in SCRIPTS.values()])
         delays, secret = self._registry.delays, self._tenants.secret or secrets.token_bytes(32)
-        with link.patience():  # one that is too slow for calls is not joined
-            await link.send("PING")
-            generation, self._tenants.secret, max_memory = await link.run(
-                "join", secrets.token_hex(8), secret, lifetime_ms(delays)
-            )
-            await self._say_alive(link)
+        await link.measure_distance()
+        generation, self._tenants.secret, memory = await link.run(
+            "join", secrets.token_hex(8), secret, lifetime_ms(delays)
+        )
+        info = dict(re.findall(r"(\w+):(\S+)", memory.decode()))
+        max_memory = int(info.get("maxmemory", 0))
+        if max_memory and info.get("maxmemory_policy", "noeviction") != "noeviction":
+            # Every key of ours expires, so any other policy may drop one part of a session and keep the rest.
+            raise Unavailable("it may evict sessions; set its maxmemory-policy to noeviction")
+        await self._say_alive(link)
         table = Table(link, generation, self._name, self._clock, delays, self._sessions.open_here)
         await table.compare_clocks()
         if self._generation is None:
@@ -186,12 +196,14 @@ class Membership:
             link.send("PEXPIRE", PREFIX + key, lifetime_ms(self._registry.delays))
         await link.send("SET", f"{PREFIX}replica:{self._name}", 1, "PX", ALIVE_MS)
 
-    async def _listen(self, subscription: Connection, link: Link) -> None:
+    async def _listen(self, subscription: Connection, link: Link, heard: asyncio.Event) -> None:
         try:
             while True:
-                kind, channel, message = await subscription.read_response()
-                if (kind, channel) == (b"message", statistics.CHANNEL.encode()):
-                    self._statistics.receive(message)
+                kind, *content = await subscription.read_response()
+                if kind == b"pong":
+                    heard.set()
+                elif (kind, content[0]) == (b"message", statistics.CHANNEL.encode()):
+                    self._statistics.receive(content[1])
         except (ValkeyError, OSError) as error:
             link.fail(explain(error))  # without its subscription, the others take this replica for dead
 

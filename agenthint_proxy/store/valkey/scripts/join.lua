@@ -1,4 +1,4 @@
--- Returns the generation, the tenants' secret and maxmemory. The first replica to come gives its own two.
+-- Returns the generation, the tenants' secret and INFO memory. The first replica to come gives its own two.
 local generation, secret, ttl = unpack(ARGV)
 
 -- A server that has restarted, or taken over from another, may hold an older state.
@@ -9,5 +9,5 @@ end
 redis.call('SET', PREFIX .. 'server', server, 'PX', ttl)
 redis.call('SET', PREFIX .. 'generation', generation, 'PX', ttl, 'NX')
 redis.call('SET', PREFIX .. 'secret', secret, 'PX', ttl, 'NX')
-local max_memory = string.match(tostring(redis.pcall('INFO', 'memory')), '\nmaxmemory:(%d+)') or 0
-return {redis.call('GET', PREFIX .. 'generation'), redis.call('GET', PREFIX .. 'secret'), tonumber(max_memory)}
+local memory = tostring(redis.pcall('INFO', 'memory'))
+return {redis.call('GET', PREFIX .. 'generation'), redis.call('GET', PREFIX .. 'secret'), memory}
