@@ -16,6 +16,7 @@ from agenthint_proxy.relay.connection import UpstreamConnection
 from agenthint_proxy.relay.headers import (
     LOCATIONS,
     NOT_DOWNSTREAM,
+    NOT_TRAILING,
     as_chunk,
     as_text,
     encode_head,
@@ -88,7 +89,10 @@ class Download:
         """Pass on what the parser has accepted, as far as the next hold."""
         reply, observation = self._upstream.reply, self.observation
         if not self.status:
+            if reply.interim:
+                self._pass_on_interim(reply)
             if not reply.status:
+                self._write()
                 return
             self._begin(reply)
             if self._hold:
@@ -104,6 +108,14 @@ class Download:
                 return
         self._write()
 
+    def _pass_on_interim(self, reply: ReplyParser) -> None:
+        """RFC 9110, 15.2. A gateway may send them to keep a client waiting. HTTP/1.0 has none."""
+        if self._request.version >= HttpVersion11:
+            for status, reason, headers in reply.interim:
+                first_line = f"HTTP/1.1 {status} {as_text(reason)}"
+                self._unwritten += encode_head(first_line, end_to_end(headers, NOT_TRAILING).items())
+        reply.interim.clear()
+
     def _begin(self, reply: ReplyParser) -> None:
         """The head waits for the first chunk only if that has come in the same read."""
         headers, is_modern = self._headers_for_client(reply), self._request.version >= HttpVersion11
@@ -116,7 +128,8 @@ class Download:
         if self._keeps_alive != is_modern:
             headers["Connection"] = "keep-alive" if self._keeps_alive else "close"
         first_line = f"HTTP/1.{is_modern:d} {reply.status} {as_text(reply.reason)}"
-        self._unwritten, self.status = encode_head(first_line, headers.items()), reply.status
+        self._unwritten += encode_head(first_line, headers.items())
+        self.status = reply.status
         if self.observation:
             self._hold = self.observation.reply_started(reply.status, reply.headers)
 

@@ -1,6 +1,7 @@
 """One reply's bytes in; its head, body and ending out. llhttp does the parsing, and nothing here does I/O."""
 
 import re
+from collections import deque
 
 import httptools
 from multidict import CIMultiDict
@@ -10,6 +11,7 @@ from agenthint_proxy.net import failures
 from agenthint_proxy.net.failures import Failure
 from agenthint_proxy.relay.headers import decode_headers, options_in
 
+MAX_INTERIM_REPLIES = 16  # that wait to be passed on
 _NAME = re.compile(rb"[-!#$%&'*+.^_`|~0-9A-Za-z]+ *")
 _CODINGS: tuple[set[str], ...] = (set(), {"chunked"}, {"identity"})
 
@@ -23,7 +25,9 @@ class ReplyParser:
 
     def __init__(self, limits: Limits, head_only: bool = False) -> None:
         self.status = 0
-        """0 until the whole head has been accepted. Interim replies (1xx) are passed over."""
+        """0 until the whole head of the final reply has been accepted."""
+        self.interim: deque[tuple[int, bytes, CIMultiDict[str]]] = deque(maxlen=MAX_INTERIM_REPLIES)
+        """The status, reason and headers of each 1xx reply. Whoever passes them on clears it."""
         self.reason = b""
         self.headers: CIMultiDict[str] = CIMultiDict()
         self.has_body = not head_only
@@ -116,6 +120,7 @@ class ReplyParser:
         if status < 200:
             if status < 100 or status == 101 or announces_body:
                 raise _Stop
+            self.interim.append((status, self.reason, headers))
             return
 
         self.status, self.headers = status, headers

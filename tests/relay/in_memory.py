@@ -41,7 +41,7 @@ async def relayed(reads, method):
     # h11 refuses these two in a header, directly as well. Anything else of ours it must understand.
     if written and b"\x0b" not in written and b"\x0c" not in written:
         assert (seen.status, seen.is_whole, seen.surplus) == (
-            upstream.reply.status,
+            upstream.reply.status or None,
             not running.exception(),
             b"",
         )

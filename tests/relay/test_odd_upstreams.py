@@ -54,6 +54,25 @@ def ask(world, method=b"GET", rest=b"\r\n"):
     return raw_http.ask(URL(world.url).port, b"%b /v1/x HTTP/1.1\r\nHost: localhost\r\n%b" % (method, rest))
 
 
+async def test_interim_replies_reach_the_client_at_once_unless_it_speaks_http_1_0(behind):
+    interim = b"HTTP/1.1 102 Processing\r\n\r\nHTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n"
+
+    async def handle(reader, writer):
+        while await read_request(reader):
+            writer.write(interim)
+            await seen.wait()
+            writer.write(OK)
+
+    seen, world = asyncio.Event(), await behind(handle)
+    reader, writer = await world.connect()
+    writer.write(b"GET /v1/x HTTP/1.1\r\nHost: localhost\r\n\r\n")
+    assert await asyncio.wait_for(reader.readexactly(len(interim)), 20) == interim
+    seen.set()
+    assert await reader.readexactly(len(OK)) == OK
+    writer.close()
+    assert (await world.raw(b"GET /v1/x HTTP/1.0\r\n\r\n")).startswith(b"HTTP/1.0 200")
+
+
 async def test_the_bytes_of_headers_pass_unchanged_both_ways_and_none_is_added(behind):
     fields = b"content-TYPE: a\r\nX-Odd: caf\xe9 \xe4\xb8\xad\r\nx-odd: \r\nAUTHORIZATION: b\r\n"
     world = await behind(upstream := answering(b"HTTP/1.1 200 Tr\xe8s bien\r\n" + fields + OK[17:]))
