@@ -37,7 +37,7 @@ async def start_router(stack, http, command, policy, names):
     backends = [await stack.enter_async_context(TestServer(backend(name))) for name in names]
     url = await start(
         stack,
-        *(peer(program), *subcommand, "--host", "127.0.0.1", "--policy", policy),
+        *(peer(program), *subcommand, "--host", "127.0.0.1", "--policy", *policy.split()),
         *("--worker-urls", *(f"http://127.0.0.1:{each.port}" for each in backends)),
         *("--prometheus-host", "127.0.0.1", "--prometheus-port", free_port()),
     )

@@ -215,6 +215,8 @@ class Config(UpstreamKeys):
 
     agent_type: Text | None = None
     attended: bool = True
+    lineage: dict[str, Any] | None = None
+    """Unused. A file of pi-agenthint 0.3 may have it."""
 
     pause_after_ms: Count = 30_000
     tool_pause_after_ms: Count = 180_000

@@ -17,7 +17,9 @@ class Router(NamedTuple):
 
 
 PRESETS = {
-    "vllm-router": Router("x-session-id", release_path="/finish_session"),
+    "vllm-router": Router(
+        "x-session-id", priority="x-vllm-priority", lower_first=True, release_path="/finish_session"
+    ),
     "vllm": Router("x-session-id", priority="x-vllm-priority", lower_first=True),
     "sglang": Router("x-smg-routing-key", priority="x-override-priority"),
     "dynamo": Router("x-dynamo-session-id", "x-dynamo-parent-session-id", "x-dynamo-request-priority"),

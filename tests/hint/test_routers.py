@@ -1,5 +1,7 @@
 import pytest
 
+from agenthint_proxy.config.loading import validate
+from agenthint_proxy.config.warnings import warnings_about
 from tests.support.wire import calls
 
 OURS = {"X-Agent-Session": "kid", "X-Agent-Parent-Session": "root"}
@@ -32,6 +34,7 @@ async def test_a_preset_sends_the_session_and_no_priority_unless_asked(start, ro
     ("config", "header", "values"),
     [
         ({"router": "vllm", "routerPriority": True}, "x-vllm-priority", ["-1", "0", "1"]),
+        ({"router": "vllm-router", "routerPriority": True}, "x-vllm-priority", ["-1", "0", "1"]),
         ({"router": "dynamo", "routerPriority": True}, "x-dynamo-request-priority", ["1", "0", "-1"]),
         (
             {"routerHeaders": {"priority": "x-rank", "priorityOrder": "lowerFirst"}},
@@ -51,3 +54,23 @@ async def test_a_header_that_the_client_set_is_never_overwritten(start):
     world = await start(routerHeaders={"session": "x-route", "parent": "x-route-parent"})
     sent = await world.send(headers=OURS | {"X-Route": "theirs"})
     assert (sent.headers.getall("x-route"), sent.headers["x-route-parent"]) == (["theirs"], "root")
+
+
+@pytest.mark.parametrize(
+    ("config", "warning"),
+    [
+        ({"routerPriority": True}, "no router is set"),
+        ({"routerPriority": True, "router": "llm-d"}, "llm-d has no priority header"),
+        ({"routerPriority": True, "router": "vllm", "priority": False}, "while priority is false"),
+        ({"routerHeaders": {"priority": "x-rank"}, "priority": False}, "while priority is false"),
+        ({"routerHeaders": {"priorityOrder": "lowerFirst"}}, "priorityOrder has no effect"),
+        ({"router": "vllm-router", "attended": False}, "unless routerPriority is true"),
+        ({"lineage": {"relation": "spawn", "parent_session_id": "p"}}, "lineage has no effect"),
+        ({"lineage": None, "attended": False}, None),
+        ({"router": "vllm-router", "routerPriority": True, "attended": False}, None),
+        ({"router": "llm-d", "routerPriority": True, "routerHeaders": {"priority": "x-rank"}}, None),
+    ],
+)
+def test_a_setting_that_has_no_effect_is_warned_of(config, warning):
+    said = list(warnings_about(validate({"upstream": "http://localhost:1", **config})))
+    assert [warning in each for each in said] == [True] * bool(warning)

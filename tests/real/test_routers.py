@@ -19,6 +19,7 @@ pytestmark = [
         [
             ("vllm-router", "consistent_hash", "vllm-router"),
             ("vllm-router", "sticky_least_loaded", "vllm-router"),
+            ("vllm-router", "round_robin --session-affinity hard", "vllm-router"),
             ("sglang-router launch", "manual", "sglang"),
         ],
     ),
@@ -64,7 +65,7 @@ async def test_behind_the_proxy_each_conversation_stays_on_one_backend(router, p
 
 
 async def test_without_the_header_conversations_move_or_share_one_backend(router, stack, http):
-    """sglang-router scatters calls that have no key. vllm-router sends them all to the same backend."""
+    """A router scatters calls that have no key, or sends them all to the same backend."""
     proxy = await start(stack, *PROXY, "serve", "--upstream", f"{router}/v1")
 
     served_by = await backends_per_conversation(http, proxy)
