@@ -75,6 +75,7 @@ class Assembler(ABC):
         self.failed = False
         self.form = ReplyForm()
         self.response_id: str | None = None
+        self.host = b""  # see `Reply.host`
 
     @abstractmethod
     def add_events(self, payloads: list[bytes]) -> None: ...
@@ -114,7 +115,7 @@ class Api(Endpoint, Generic[Message]):
     message: Decoder[Message]
     pieces: Callable[[list[Message]], list[Piece]]
     rendered: Callable[[Message, list[Raw]], object]
-    """All that a provider renders of a message; see `exact.py`. Its cache markers are added to the list."""
+    """All that a provider renders of a message; see `exact.py`. Its blocks' markers go into the list."""
     tool_calls: Callable[[list[Message]], list[ToolCall]]
     """Those that the agent is to run, as the assembler gives them."""
 

@@ -30,6 +30,7 @@ class Call(Struct, gc=False):
     id: str | None = None
     function: Function | None = None
     custom: Function | None = None
+    cache_control: Raw = Raw()
 
 
 class Message(Struct, gc=False):
@@ -76,6 +77,7 @@ class Completion(Struct, gc=False):
     choices: list[Choice] | None = None
     usage: dict[str, Any] | None = None
     timings: Any = None  # llama.cpp's
+    provider: Raw = Raw()  # OpenRouter's
     x_groq: GroqExtras | None = None
     error: Any = None
 
@@ -120,8 +122,6 @@ def _pieces(messages: list[Message]) -> list[Piece]:
 
 
 def _rendered(message: Message, markers: list[Raw]) -> object:
-    if message.cache_control:
-        markers.append(message.cache_control)
     rendered: list[object] = [
         message.role,
         exact.value(message.tool_call_id),
@@ -130,6 +130,9 @@ def _rendered(message: Message, markers: list[Raw]) -> object:
     for call in message.calls():
         function = call.function or call.custom or _NO_FUNCTION
         rendered.append([call.id, function.name, exact.value(function.arguments or function.input)])
+        markers.append(call.cache_control)
+    if message.cache_control:
+        markers[-1:] = [message.cache_control]
     if any(others := _other_members(message)):
         rendered += exact.values(others)
     return rendered
@@ -211,6 +214,7 @@ class ChatAssembler(DoneAssembler):
         extras = completion.x_groq or _NO_EXTRAS
         self._usage = completion.usage or extras.usage or self._usage
         self._timings = completion.timings or self._timings
+        self.host = exact.value(completion.provider) or self.host
         self.failed |= bool(completion.error or extras.error)
 
     def result(self) -> Output:

@@ -57,6 +57,7 @@ class Part(Struct, gc=False):
     tool_name: Raw = Raw()
     is_error: Raw = Raw()
     cache_control: Raw = Raw()
+    prompt_cache_breakpoint: Raw = Raw()
 
 
 Content = str | list[Part | str] | Part | None

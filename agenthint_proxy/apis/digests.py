@@ -25,18 +25,19 @@ PIECES_PER_MESSAGE = 2  # on average, at the limit on messages
 AT_ONCE = 4096  # messages hashed and looked up in one step
 
 Record = bytes
-"""What is remembered of a message: its exact digest, the lifetime that its cache markers ask for, a digest
-if it is system text, and its history. One string takes less than half the memory of a struct."""
+"""What is remembered of a message: its exact digest, the lifetime that its cache markers ask for, its layout,
+a digest if it is system text, and its history. One string takes less than half the memory of a struct."""
 
-_exact, _lifetime, _system, _history = map(itemgetter, (slice(4), slice(4, 8), slice(8, 16), slice(16, None)))
+_exact, _lifetime, _layout, _system, _history = map(
+    itemgetter, (slice(4), slice(4, 8), slice(8, 11), slice(11, 19), slice(19, None))
+)
 _NO_EXACT, _NO_SYSTEM = bytes(HASH_SIZE), bytes(DIGEST_SIZE)
 
 
-def _record(exact_digest: bytes, lifetime_s: int, digests: bytes) -> Record:
+def _record(exact_digest: bytes, lifetime_s: int, layout: bytes, digests: bytes) -> Record:
     """System text is no part of the history."""
-    return (
-        exact_digest + lifetime_s.to_bytes(4) + (digests if digests[:1] == SYSTEM else _NO_SYSTEM + digests)
-    )
+    head = exact_digest + lifetime_s.to_bytes(4) + layout
+    return head + (digests if digests[:1] == SYSTEM else _NO_SYSTEM + digests)
 
 
 def opening_system(records: list[Record]) -> bytes:
@@ -59,6 +60,8 @@ class Digested(Struct, gc=False):
     exact: bytes = b""
     """A digest of each message; see `facts/outline.py`."""
     lifetime_s: int = 0
+    layouts: bytes = b""
+    """Of each message; see `exact.digest`."""
 
     @property
     def lacks_exact_digest(self) -> bool:
@@ -72,6 +75,7 @@ class Digested(Struct, gc=False):
             self.sizes + array("I", map(len, histories)).tobytes(),
             self.exact + b"".join(map(_exact, records)),
             exact.shortest([self.lifetime_s, *map(int.from_bytes, set(map(_lifetime, records)))]),
+            self.layouts + b"".join(map(_layout, records)),
         )
 
 
@@ -114,11 +118,11 @@ class Digester:
         message = self._api.message(raw)
         pieces = self._api.pieces([message])
         try:
-            exact_digest, lifetime_s = exact.digest(self._api.rendered, message, pieces)
+            exact_digest, lifetime_s, layout = exact.digest(self._api.rendered, message, pieces)
         except Exception as error:
             self._on_fault(error)
-            exact_digest, lifetime_s = _NO_EXACT, 0
-        record = _record(exact_digest, lifetime_s, history_of(pieces))
+            exact_digest, lifetime_s, layout = _NO_EXACT, 0, bytes(exact.LAYOUT_SIZE)
+        record = _record(exact_digest, lifetime_s, layout, history_of(pieces))
         self._records.put(xxh3_64_intdigest(raw, self._seed), record)
         pace()
         return record, pieces

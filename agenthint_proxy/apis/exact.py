@@ -22,7 +22,9 @@ from agenthint_proxy.apis.stepwise import count_marks
 from agenthint_proxy.facts.history import FROM_MODEL, HUMAN, SYSTEM, TEXT, Piece
 from agenthint_proxy.facts.outline import BY_MODEL, HASH_SIZE, INSTRUCTS, OTHER, SUMMARISES
 
-DEFAULT_LIFETIME_S = 300
+MARKER_LIFETIME_S, BREAKPOINT_LIFETIME_S = 300, 1800  # Anthropic's and OpenAI's, where no `ttl` is given
+LAYOUT_SIZE, MAX_BLOCKS = 3, 255
+NO_MARKER = Raw()
 MAX_MARKER_BYTES = 256
 SUMMARY_LABEL = 300  # a summary says what it is within this many characters
 MAX_RESPELLED_VALUES = 50_000
@@ -90,19 +92,21 @@ def text_digest(text: str) -> bytes:
 
 
 def content(said: Content, markers: list[Raw]) -> list[Any]:
-    """The cache markers that it passes are added to `markers`."""
+    """Each block's cache marker, or `NO_MARKER`, is added to `markers`."""
     if isinstance(said, str):
+        markers.append(NO_MARKER)
         return [text_digest(said)] if said else []
     rendered: list[Any] = []
     for part in parts_of(said):
-        if part.cache_control:
-            markers.append(part.cache_control)
+        markers.append(part.cache_control or part.prompt_cache_breakpoint)
         if part.text is None:
             pace()
             members = values(_values(part)) + [
                 hashed for raw in _media(part) if raw and (hashed := _attached(raw))
             ]
-            inner = content(part.content, markers)
+            inner_markers: list[Raw] = []
+            inner = content(part.content, inner_markers)
+            markers[-1] = next(filter(None, inner_markers), markers[-1])
             rendered.append((part.type, part.id, part.tool_use_id, part.name, inner, members))
         elif part.text:
             rendered.append(text_digest(part.text))
@@ -111,11 +115,17 @@ def content(said: Content, markers: list[Raw]) -> list[Any]:
 
 def digest(
     rendered: Callable[[Any, list[Raw]], object], message: object, pieces: list[Piece]
-) -> tuple[bytes, int]:
-    """A message's digest, and the lifetime that it asks for. `rendered` is its API's."""
+) -> tuple[bytes, int, bytes]:
+    """A message's digest, the lifetime that it asks for, and its layout. `rendered` is its API's.
+
+    A layout is three bytes: how many blocks it has, and the first and last with a marker, from 1 or else 0.
+    """
     markers: list[Raw] = []
     hashed = xxh3_64_digest(_encode(rendered(message, markers)))
-    return _kind(pieces) + hashed[1:HASH_SIZE], lifetime(markers) if markers else 0
+    asked = lifetime(markers) if any(markers) else 0
+    marked = [min(at, MAX_BLOCKS) for at, each in enumerate(markers, 1) if lifetime([each])] if asked else [0]
+    layout = bytes((min(len(markers), MAX_BLOCKS), marked[0], marked[-1]))
+    return _kind(pieces) + hashed[1:HASH_SIZE], asked, layout
 
 
 def _kind(pieces: list[Piece]) -> bytes:
@@ -127,15 +137,17 @@ def _kind(pieces: list[Piece]) -> bytes:
 
 def lifetime(markers: Iterable[Raw | bytes]) -> int:
     """The shortest that any of them asks for, as the prompt's end goes first. 0 when there are none."""
-    return shortest(map(_seconds, filter(None, markers)))
+    return shortest(map(seconds, filter(None, markers)))
 
 
-def _seconds(marker: Raw | bytes) -> int:
+def seconds(marker: Raw | bytes, otherwise: int = MARKER_LIFETIME_S) -> int:
     pace()
     spelled = bytes(memoryview(marker)[:MAX_MARKER_BYTES])
     if ttl := _TTL.search(spelled):
         return int(ttl[1]) * _SECONDS[ttl[2]]
-    return 0 if spelled == b"null" else DEFAULT_LIFETIME_S
+    if spelled == b"null":
+        return 0
+    return BREAKPOINT_LIFETIME_S if b'"mode"' in spelled else otherwise
 
 
 def shortest(lifetimes: Iterable[int]) -> int:

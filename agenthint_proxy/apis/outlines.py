@@ -18,13 +18,14 @@ from agenthint_proxy.apis.pacing import leave_loop, pace
 from agenthint_proxy.apis.spans import Spans
 from agenthint_proxy.config.keys import KIB, MIB
 from agenthint_proxy.facts.ids import model_name_from, tool_name_from
-from agenthint_proxy.facts.outline import HASH_SIZE, Opening, Outline, Tools
+from agenthint_proxy.facts.outline import HASH_SIZE, Markers, Opening, Outline, Tools
 from agenthint_proxy.facts.recent import Recent
 
 REMEMBERED_BYTES = MIB // 2
 ENTRY_BYTES = 400  # what a remembered entry takes beside its contents
 MAX_NAMED_TOOLS, MAX_NAMED_BYTES = 2048, MIB
 MAX_MODEL_BYTES = KIB
+MAX_MARKERS = 4  # providers take no more
 MAX_SPANNED_CHARACTERS = 2_000_000  # a change further into the system text is found, but not its place
 
 _SCHEMAS = ("parameters", "input_schema", "output_schema")
@@ -64,7 +65,7 @@ class Outliner:
         return known
 
     def outline(
-        self, envelope: Envelope, model: int, read: Digested, messages: Callable[[], list[Raw]]
+        self, envelope: Envelope, model: int, read: Digested, messages: Callable[[], list[Raw]], size: int
     ) -> Outline:
         """`read` covers all of the request's `messages`, which are asked for only if need be."""
         tools, tools_lifetime = self._tools_of(envelope.tools)
@@ -76,11 +77,17 @@ class Outliner:
             parameters=parameters.digests(envelope.parameters),
             held=xxh3_64_intdigest(previous.encode()) if previous else 0,
             in_conversation=bool(envelope.conversation),
+            size=size,
+            explicit_mode=parameters.caches_only_at_breakpoints(envelope.parameters),
         )
         opening, opening_lifetime = self._opening_of(envelope.instructions, outline, messages)
-        asked = parameters.lifetime(envelope.parameters)
-        lifetime = exact.shortest([tools_lifetime, opening_lifetime, read.lifetime_s, asked])
-        return replace(outline, opening=opening, lifetime_s=lifetime)
+        asked = 0 if outline.explicit_mode else parameters.lifetime(envelope.parameters)
+        marked = exact.shortest([tools_lifetime, opening_lifetime, read.lifetime_s])
+        if not (asked or marked):
+            return replace(outline, opening=opening)
+        marks_end = bool(exact.lifetime([envelope.parameters.cache_control]))
+        markers = _markers(read.layouts, marks_end) if marked or marks_end else None
+        return replace(outline, opening=opening, lifetime_s=exact.shortest([marked, asked]), markers=markers)
 
     def _tools_of(self, raw: Raw) -> tuple[Tools, int]:
         key = xxh3_64_intdigest(raw)
@@ -110,14 +117,30 @@ class Outliner:
             if message.tools and not tools.digests:
                 tools = self._tools_of(message.tools)[0]
             pace()
-        return Opening(digest, self._spans.of("".join(texts)), tools), lifetime
+        text = "".join(texts)
+        size = len(instructions) + sum(map(len, leading))
+        return Opening(digest, self._spans.of(text), tools, len(text), size), lifetime
+
+
+def _markers(layouts: bytes, marks_end: bool) -> Markers:
+    """`marks_end`: the request itself has a marker, which the provider puts on its last block."""
+    counts, firsts, lasts = (layouts[at :: exact.LAYOUT_SIZE] for at in range(exact.LAYOUT_SIZE))
+    blocks = {sum(counts)} if marks_end else set()
+    covered = len(counts) if marks_end else len(lasts.rstrip(b"\0"))
+    for _ in range(MAX_MARKERS):
+        if not (lasts := lasts.rstrip(b"\0")):
+            break
+        last, lasts = lasts[-1], lasts[:-1]
+        before = sum(counts[: len(lasts)])
+        blocks |= {before + firsts[len(lasts)], before + last}
+    return Markers(covered, tuple(sorted(blocks)))
 
 
 def _read_instructions(raw: Raw) -> tuple[str, int, int]:
     """Their text as far as it is spanned, a digest of all of it, and the lifetime that they ask for."""
     parts = content.parts_of(_content(raw) if raw else None)
     text = "".join([part.text or "" for part in parts])
-    lifetime = exact.lifetime([part.cache_control for part in parts])
+    lifetime = exact.lifetime([part.cache_control or part.prompt_cache_breakpoint for part in parts])
     return text[:MAX_SPANNED_CHARACTERS], int.from_bytes(exact.text_digest(text)) if text else 0, lifetime
 
 
@@ -128,7 +151,7 @@ def _read_tools(raw: Raw) -> tuple[Tools, int]:
         leave_loop()
     is_list = len(raw) <= MAX_NAMED_BYTES and first_byte(raw) == b"["
     if not is_list or len(listed := _list(raw)) > MAX_NAMED_TOOLS:
-        return Tools(xxh3_64_digest(raw)[:HASH_SIZE]), 0
+        return Tools(xxh3_64_digest(raw)[:HASH_SIZE], size=len(raw)), 0
     names, digests, markers = [], [], []
     for each in listed:
         tool, spelled = _parsed(each)
@@ -136,7 +159,7 @@ def _read_tools(raw: Raw) -> tuple[Tools, int]:
         digests.append(xxh3_64_digest(spelled)[:HASH_SIZE])
         if isinstance(tool, dict) and tool.get("cache_control"):
             markers.append(orjson.dumps(tool["cache_control"]))
-    return Tools(b"".join(digests), " ".join(names)), exact.lifetime(markers)
+    return Tools(b"".join(digests), " ".join(names), len(raw)), exact.lifetime(markers)
 
 
 def _name_of(tool: Any) -> str:

@@ -64,4 +64,12 @@ def digests(parameters: Parameters) -> str:
 
 
 def lifetime(parameters: Parameters) -> int:
-    return exact.lifetime(_lifetimes(parameters))
+    marker, retention, options = _lifetimes(parameters)
+    if first_byte(options) == b"{":  # OpenAI's least lifetime, where the retention is its longest
+        return exact.lifetime([marker]) or exact.seconds(options, exact.BREAKPOINT_LIFETIME_S)
+    return exact.lifetime([marker, retention]) if marker or retention else 0
+
+
+def caches_only_at_breakpoints(parameters: Parameters) -> bool:
+    options = parameters.prompt_cache_options
+    return bool(options) and b'"explicit"' in bytes(memoryview(options)[: exact.MAX_MARKER_BYTES])

@@ -89,7 +89,7 @@ class PromptReader:
         if is_slow(messages[settled:-ALWAYS_PARSED]):
             leave_loop()
             text.latest()
-        model, outline = self._outline(envelope, whole, text)
+        model, outline = self._outline(envelope, whole, text, len(body))
         return Prompt(
             history=whole.history,
             last_two=text.last_two(),
@@ -147,13 +147,13 @@ class PromptReader:
         return whole, last_pieces
 
     def _outline(
-        self, envelope: Envelope, whole: Digested, text: RequestText
+        self, envelope: Envelope, whole: Digested, text: RequestText, size: int
     ) -> tuple[str | None, Outline | None]:
         name = None
         try:
             name, model = self._outliner.model(envelope.model)
             if not whole.lacks_exact_digest:
-                return name, self._outliner.outline(envelope, model, whole, text.messages)
+                return name, self._outliner.outline(envelope, model, whole, text.messages, size)
         except Exception as error:
             self._on_fault(error)
         return name, None

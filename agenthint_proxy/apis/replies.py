@@ -175,6 +175,7 @@ class ReplyReader:
             output.declined_to_cache,
             output.flat,
             hash_without_ids(digests, output.tool_calls),
+            assembler.host,
         )
 
 

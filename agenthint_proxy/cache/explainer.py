@@ -3,7 +3,6 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from agenthint_proxy.apis.exact import DEFAULT_LIFETIME_S
 from agenthint_proxy.cache.difference import first_change, summary_replaces_history
 from agenthint_proxy.cache.explanation import Cause, Explanation
 from agenthint_proxy.cache.granularity import Granularity
@@ -91,8 +90,9 @@ def _lost_tokens(
 
 def _cause_of_miss(earlier: SentPrompt, call: EndedCall) -> Cause:
     asked = earlier.outline.lifetime_s
-    if call.needs_markers and not (asked or call.outline.lifetime_s):
+    on_request = call.needs_markers or call.outline.explicit_mode
+    if on_request and not (asked or call.outline.lifetime_s):
         return Cause.NO_CACHE_MARKER
-    if call.started - earlier.cached_at > 1000 * (asked or DEFAULT_LIFETIME_S):
+    if asked and call.started - earlier.cached_at > 1000 * asked:
         return Cause.EXPIRED
     return Cause.PROVIDER_MISSED

@@ -46,6 +46,8 @@ class Tools(Struct, frozen=True, gc=False, omit_defaults=True):
     """One for each tool, in the request's order. With no names, one for them all."""
     names: str = ""
     """Joined by spaces."""
+    size: int = 0
+    """In bytes of the request."""
 
 
 class Opening(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -56,11 +58,23 @@ class Opening(Struct, frozen=True, gc=False, omit_defaults=True):
     spans: bytes = b""
     tools: Tools = Tools()
     """Those that the messages offer."""
+    characters: int = 0
+    size: int = 0
+    """In bytes of the request."""
 
     def span(self, number: int) -> Span:
         """Past the text's end, its digests are empty."""
         span = self.spans[number * SPAN_SIZE : (number + 1) * SPAN_SIZE]
         return Span(span[:HASH_SIZE], span[HASH_SIZE:-2], span[-2:])
+
+
+class Markers(Struct, frozen=True, gc=False):
+    """Where a request asks for its prompt to be cached up to."""
+
+    messages: int
+    """How many of its messages the last marker covers; 0 when it is on the tools or the instructions."""
+    blocks: tuple[int, ...]
+    """For each of the last few markers among the messages, how many blocks it covers."""
 
 
 class Outline(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -81,6 +95,11 @@ class Outline(Struct, frozen=True, gc=False, omit_defaults=True):
     """Stands for all of a prompt that is not made of messages."""
     extends_flat: bool = False
     """That prompt begins with the session's last one, which only its text could show."""
+    size: int = 0
+    """The request's, in bytes; 0 when it is not known."""
+    markers: Markers | None = None
+    explicit_mode: bool = False
+    """It turns off OpenAI's own breakpoint, so only its markers have anything cached."""
 
     @property
     def is_whole(self) -> bool:

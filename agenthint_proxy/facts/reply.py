@@ -56,3 +56,5 @@ class Reply(Struct):
     """For a flat prompt: each form in which one of its choices may come back."""
     without_ids: int = 0
     """A hash of its text and its tools' names and arguments; 0 when it calls no tool."""
+    host: bytes = b""
+    """A digest of the name that a gateway gives for the provider that it chose."""

@@ -149,7 +149,10 @@ async def test_a_sliding_window_is_no_compaction_though_a_summary_is_asked_for(w
     ("api", "asked", "takes", "gap", "cause"),
     [
         ("chat", {}, 4, 4, "provider_missed"),
-        ("chat", {}, 0, 6, "expired"),
+        ("chat", {}, 0, 600, "provider_missed"),
+        ("chat", {"prompt_cache_options": {}}, 0, 20, "provider_missed"),
+        ("chat", {"prompt_cache_options": {"mode": "implicit"}}, 0, 31, "expired"),
+        ("responses", {"prompt_cache_options": {"mode": "explicit"}}, 0, 31, "no_cache_marker"),
         ("responses", {"prompt_cache_retention": "24h"}, 0, 50, "provider_missed"),
         ("responses", {"prompt_cache_options": {"ttl": "30m"}}, 0, 31, "expired"),
         ("messages", {}, 0, 6, "no_cache_marker"),
