@@ -3,15 +3,18 @@
 import asyncio
 import contextlib
 import os
+import selectors
+import shutil
 import sys
 import tempfile
 import threading
+import weakref
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 import orjson
 
@@ -20,6 +23,7 @@ from agenthint_proxy.config.keywords import from_keywords
 from agenthint_proxy.config.loading import ConfigError, Settings
 from agenthint_proxy.facts.ids import session_id_from
 from agenthint_proxy.facts.request import UNNAMED_UPSTREAM
+from agenthint_proxy.net.forking import drop_copies
 from agenthint_proxy.net.refusal import Refusal
 from agenthint_proxy.telemetry.call_storage import PAGE, Unavailable
 from agenthint_proxy.telemetry.calls import document
@@ -48,7 +52,10 @@ def start(
 
 
 class RunningProxy:
-    """What `start` returns. Close it, or use it in `with` or `async with`. It is thread-safe."""
+    """What `start` returns. Close it, or use it in `with` or `async with`. It is thread-safe.
+
+    A forked worker can use its URLs. Any other method raises RuntimeError there.
+    """
 
     url: str
     """Its origin, such as http://127.0.0.1:40123. The live page is at /agenthint/ui."""
@@ -58,6 +65,7 @@ class RunningProxy:
         self._ended: Future[None] = Future()
         self._ended.set_running_or_notify_cancel()  # a task that is cancelled cannot call the ending off
         self._lock, self._is_closed = threading.Lock(), False
+        self._process_id = os.getpid()
         self._thread = threading.Thread(
             target=self._run, args=(settings,), name="agenthint-proxy", daemon=True
         )
@@ -67,6 +75,7 @@ class RunningProxy:
             raise error
         self._proxy = self._started.result()
         self.url = self._proxy.url
+        _serving[self] = self._selector
 
     @property
     def base_url(self) -> str:
@@ -108,12 +117,16 @@ class RunningProxy:
             )
             return {"calls": [document(call) for call in page.calls], "next": page.next}
 
-        page: Document = {"next": None}
-        try:
-            while (page := self._ask(partial(page_after, page["next"])))["calls"]:
-                yield from page["calls"]
-        except Unavailable as error:
-            raise OSError(f"the call log cannot be read: {error}") from None
+        def every_call() -> Iterator[Document]:
+            page: Document = {"next": None}
+            try:
+                while (page := self._ask(partial(page_after, page["next"])))["calls"]:
+                    yield from page["calls"]
+            except Unavailable as error:
+                raise OSError(f"the call log cannot be read: {error}") from None
+
+        self._refuse_if_forked()
+        return every_call()
 
     def close(self) -> None:
         """Finalize its sessions, let open calls finish, and stop. A second call does nothing."""
@@ -131,15 +144,24 @@ class RunningProxy:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.close()
+        if os.getpid() == self._process_id:  # a forked worker leaves the block on its way out
+            self.close()
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self.aclose()
+        if os.getpid() == self._process_id:
+            await self.aclose()
+
+    def _refuse_if_forked(self) -> None:
+        if os.getpid() != self._process_id:
+            raise RuntimeError(
+                f"the proxy runs in the process that started it; from a forked one, use HTTP at {self.url}"
+            )
 
     def _begin_closing(self) -> None:
+        self._refuse_if_forked()
         with self._lock:
             if not self._is_closed:
                 self._is_closed = True
@@ -151,6 +173,7 @@ class RunningProxy:
         async def answer() -> bytes:
             return orjson.dumps(await question())
 
+        self._refuse_if_forked()
         with self._lock:
             if self._is_closed:
                 raise RuntimeError("the proxy is closed")
@@ -163,12 +186,16 @@ class RunningProxy:
             with contextlib.ExitStack() as stack:
                 config = settings.config
                 if not config.state_dir:
-                    folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="agenthint-proxy-"))
+                    # Not TemporaryDirectory, which a forked worker would remove as it exits.
+                    folder = tempfile.mkdtemp(prefix="agenthint-proxy-")
+                    stack.callback(shutil.rmtree, folder, ignore_errors=True)
                     settings = replace(settings, config=config.model_copy(update={"state_dir": folder}))
                 log = Log(config.log_level, sys.stderr if "log_level" in config.model_fields_set else None)
                 stack.callback(log.close)
                 # Not uvloop, whose pipes and resolver threads last as long as the process.
-                runner = stack.enter_context(asyncio.Runner(loop_factory=asyncio.SelectorEventLoop))
+                self._selector = selectors.DefaultSelector()
+                new_loop = partial(asyncio.SelectorEventLoop, self._selector)
+                runner = stack.enter_context(asyncio.Runner(loop_factory=new_loop))
                 log.take_errors_of(runner.get_loop())
                 runner.run(self._serve(settings, log))
         except BaseException as error:
@@ -183,3 +210,17 @@ class RunningProxy:
             self._started.set_result(proxy)
             await self._stop.wait()
             await proxy.end_sessions()
+
+
+_serving: weakref.WeakKeyDictionary[RunningProxy, selectors.BaseSelector] = weakref.WeakKeyDictionary()
+
+
+def _leave_sockets_to_parent() -> None:
+    for proxy, selector in _serving.items():
+        if watched := selector.get_map():  # there is none once its loop has closed
+            drop_copies({key.fd for key in watched.values()}, urlsplit(proxy.url).port or 80)
+    _serving.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_sockets_to_parent)

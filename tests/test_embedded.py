@@ -60,6 +60,52 @@ assert (host(), settings()) == before, (host(), before[0])
 assert seen == (["async"], ["sync"]), seen
 """
 
+FORKED = """
+import http.client, json, multiprocessing, os, socket, sys, warnings
+import agenthint_proxy
+
+warnings.filterwarnings("ignore", ".*fork", DeprecationWarning)
+socket.setdefaulttimeout(20)
+
+def call(connection=None, session_id=None):
+    connection = connection or http.client.HTTPConnection("127.0.0.1", port)
+    body = json.dumps({"model": "m", "messages": [{"role": "user", "content": "Hello"}]})
+    path = proxy.base_url_for(session_id=session_id).removeprefix(proxy.url)
+    try:
+        connection.request("POST", path + "/chat/completions", body)
+        with connection.getresponse() as reply:
+            return reply.read() and reply.status
+    except ConnectionError:
+        return "refused"
+
+def raises(name, *arguments):
+    try:
+        getattr(proxy, name)(*arguments)
+    except RuntimeError as error:
+        return "forked" in str(error)
+
+def ask(function, *arguments):
+    return pool.apply_async(function, arguments).get(30)
+
+with agenthint_proxy.start(sys.argv[1]) as proxy:
+    port = int(proxy.url.rpartition(":")[2])
+    kept = http.client.HTTPConnection("127.0.0.1", port)
+    assert call(kept) == 200
+    if not os.fork():
+        sys.exit()
+    assert os.wait()[1] == 0
+    assert os.path.exists(proxy.status()["store"]["path"])
+
+    pool = multiprocessing.get_context("fork").Pool(2)
+    assert ask(call, None, "from-a-worker") == 200
+    assert len(list(proxy.calls("from-a-worker"))) == 1
+    for method in (["event", "session_end"], ["status"], ["calls"], ["close"]):
+        assert ask(raises, *method), method
+assert kept.sock.recv(1) == b""
+assert ask(call) == "refused"
+pool.terminate()
+"""
+
 
 async def python(*arguments):
     result = await asyncio.to_thread(
@@ -76,6 +122,11 @@ async def test_two_proxies_run_at_once_from_sync_and_async_code_and_leave_nothin
     upstream = f"http://localhost:{provider.port}/v1"  # a name, so that the resolver's thread is used
     assert "already in use" in await python("-X", "dev", "-c", TWO_AT_ONCE, upstream)
     assert provider.received[-1].target == "/finish_session?session_id=sync"
+
+
+async def test_forked_workers_use_its_url_keep_none_of_its_sockets_and_are_refused_its_methods(provider):
+    await python("-c", FORKED, provider.url)
+    assert len(provider.received) == 2
 
 
 async def test_importing_the_package_or_the_hook_command_loads_no_server():
