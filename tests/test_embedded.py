@@ -142,7 +142,7 @@ async def test_a_client_events_status_and_calls_need_no_token(provider, monkeypa
         for url in (proxy.base_url, proxy.base_url_for(session_id="run/42?")):
             async with openai.AsyncOpenAI(base_url=url, api_key="key") as client:
                 await client.chat.completions.create(model="m", messages=[{"role": "user", "content": url}])
-        assert [each.level for each in provider.received] == [2, 2]
+        assert [each.level for each in provider.received] == [1, 1]
         assert proxy.event("session_end", session_id="run/42?") == {
             "session_id": "run/42?",
             "state": "finalize",

@@ -14,7 +14,7 @@ from agenthint_proxy.facts.history import SYSTEM, ends_of
 from agenthint_proxy.facts.request import Housekeeping, Prompt
 
 HEAD, SYSTEM_HEAD, EDGE = 300, 1000, 4000
-TITLE_TOKENS = 100  # no conversation is held under so low a limit
+PROBING_AGENTS = ("claude-code", "aider")
 MAX_TEXTS = 6
 LONG_ORDER = 400  # a person asks for a summary in a line; a compaction prompt takes paragraphs
 
@@ -59,10 +59,9 @@ _ORDERED_JOB = re.compile(
 )
 _TITLE = re.compile(rf"\btitle\b[^.]{{0,80}}\b{_TALK}|\b{_TALK} title\b")
 _TITLE_ORDER = re.compile(
-    r"\btitle\b[^.]{0,60}\b(for|of|on|summari[sz]\w+|describ\w+|captur\w+) (the|this)( \w+){0,3}"
-    r" (conversation|chat( history)?|thread)\b(?! (app|bot|room|feature))"
+    r"\btitles?\b[^.]{0,60}\b(for|of|on|from|summari[sz]\w+|describ\w+|captur\w+) (the|this|a)( [\w']+){0,7}"
+    r" (conversation|chat( history)?|thread|(coding|chat) session)\b(?! (app|bot|room|feature))"
 )
-_TITLE_WORD = re.compile(r"\btitle\b")
 _VERDICT = re.compile(
     r"\b(judge|grade|evaluate|assess)\b[^.]{0,80}\b(answer|response|result|quality|statements)"
 )
@@ -122,11 +121,11 @@ class RequestWording:
             return Housekeeping.PLAUSIBLE if stands_alone and _VERDICT.search(words) else Housekeeping.NO
         if self._has_history and len(self._asked) > LONG_ORDER and _is_order(self._asked_edges):
             return Housekeeping.LIKELY
-        is_brief = 0 < (self._prompt.max_tokens or 0) <= TITLE_TOKENS
-        if stands_alone and (_TITLE_ORDER.search(words) or (is_brief and _TITLE_WORD.search(words))):
-            return Housekeeping.CERTAIN
+        if stands_alone and _TITLE_ORDER.search(words):
+            by_program = any(_TITLE_ORDER.search(text[:HEAD].lower()) for text in self._systems)
+            return Housekeeping.CERTAIN if by_program else Housekeeping.LIKELY
         if any(pattern.search(words) for pattern in (_SUMMARY, _TITLE, _MEMORY)):
-            return Housekeeping.CERTAIN if stands_alone and self.is_transcript else Housekeeping.PLAUSIBLE
+            return Housekeeping.LIKELY if stands_alone and self.is_transcript else Housekeeping.PLAUSIBLE
         return Housekeeping.NO
 
     @property
@@ -134,6 +133,11 @@ class RequestWording:
         is_markup = self._asked.startswith("<") and self._asked.endswith(">")
         is_formal = len(self._asked) > LONG_ORDER or is_markup or bool(self._prompt.closing_order)
         return is_formal or self.housekeeping is not Housekeeping.NO
+
+    @property
+    def is_probe(self) -> bool:
+        probing = [agent for agent in AGENTS if agent.name in PROBING_AGENTS]
+        return self._prompt.max_tokens in (0, 1) and any(map(self._is_from, probing))
 
     @property
     def takes_notes(self) -> bool:
@@ -148,16 +152,16 @@ class RequestWording:
 
     def is_agents_note(self, text: str, after_tool_result: bool = False) -> bool:
         head = text[:HEAD]
-        if _AGENT_NOTE.match(head) or any(self._is_note_of(agent, head) for agent in AGENTS):
+        if _AGENT_NOTE.match(head) or any(
+            head.startswith(agent.note_wording) and self._is_from(agent) for agent in AGENTS
+        ):
             return True
         tag = _FIRST_TAG.match(head)
         if tag is None or not text.endswith(">") or PERSON_TAG.search(ends_of(text, EDGE)):
             return False
         return bool(_CONTEXT_TAG.search(tag[1])) or (after_tool_result and text.endswith(f"</{tag[1]}>"))
 
-    def _is_note_of(self, agent: Agent, head: str) -> bool:
-        if not head.startswith(agent.note_wording):
-            return False
+    def _is_from(self, agent: Agent) -> bool:
         return agent is self._agent or any(text.startswith(agent.system_prompts) for text in self._systems)
 
 

@@ -44,6 +44,10 @@ class Thread(Struct, gc=False):
     previous_message_id: str | None = None
 
 
+class Compaction(Struct, gc=False):
+    type: str | None = None
+
+
 class Request(Parameters, gc=False):
     messages: list[Raw]
     system: Raw = Raw()
@@ -74,6 +78,12 @@ class Event(Struct, gc=False):
 
 
 _request, _message, _event = Decoder(Request, is_shallow=True), Decoder(ReplyMessage), Decoder(Event)
+_compaction = Decoder(Compaction)
+
+
+def _asks_for_compaction(member: Raw) -> bool:
+    """Gateways have members of that name too, with other values."""
+    return bool(member) and any(each.type == "summarize" for each in _compaction.each([bytes(member)]))
 
 
 def _open(body: bytes) -> Envelope:
@@ -86,7 +96,7 @@ def _open(body: bytes) -> Envelope:
         request.system,
         request.thread.previous_message_id if request.thread else None,
         in_thread=request.thread is not None,
-        asks_for_compaction=bool(exact.value(request.compaction)),
+        asks_for_compaction=_asks_for_compaction(request.compaction),
         limits_tool_choice=limits_tools(request.tool_choice),
         parameters=request,
     )

@@ -177,6 +177,7 @@ class UpstreamKeys(Section):
     """The keys that each upstream may set for itself."""
 
     enabled: bool = True
+    attended: bool = True
     dialect: Literal["pi", "v1"] = "pi"
     router: RouterName = None
     router_priority: bool = False
@@ -214,7 +215,6 @@ class Config(UpstreamKeys):
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     agent_type: Text | None = None
-    attended: bool = True
     lineage: dict[str, Any] | None = None
     """Unused. A file of pi-agenthint 0.3 may have it."""
 

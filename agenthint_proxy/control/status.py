@@ -107,7 +107,7 @@ class Status:
         }
 
     def _prediction_inputs(self, session: Session) -> Document:
-        learned, call = self.tracker.statistics[session.agent_type], session.call
+        learned, call = self.tracker.statistics[session.scope], session.call
         position = call.position if call else 1
         return {
             "agent_type": session.agent_type,

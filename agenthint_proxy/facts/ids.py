@@ -12,9 +12,23 @@ MAX_ID_LENGTH = 256
 MAX_HASHED = 4096
 UNKNOWN_TOOL = "unknown"
 
-_TOOL_NAME = re.compile(r"[\w.:/-]{1,128}")
-_TOOL_CALL_ID = re.compile(r"[\w.:/|@#+-]{1,256}={0,2}", re.ASCII)
-_MODEL_NAME = re.compile(r"(?!sk-)[\w.:/\\@+~\[\]-]{1,200}", re.ASCII)
+_TOOL_NAME = re.compile(r"(?=.{1,128}\Z)\w[\w.:-]*(?:/\w[\w-]*)?", re.ASCII)  # an MCP server may lead it
+_TOOL_CALL_ID = re.compile(r"(?![./])[\w.:/|@#+-]{1,256}={0,2}", re.ASCII)
+_MODEL_NAME = re.compile(r"[\w.:/\\@+~\[\]-]{1,200}", re.ASCII)
+_FOLDERS_IN_A_HOME = re.compile(r"(?i)(?:~|(?:[a-z]:)?[/\\](?:home|users|root))[/\\].*?(?=[^/\\]*[/\\]?\Z)")
+_MODEL_VERSION = re.compile(r"(?:(?<=\w/snapshots/)|(?<=sha256[:-])|^[\w-]+/[\w.-]+:)[0-9a-f]{40,64}\b")
+
+_KNOWN_KEY = r"""(?: sk- | gsk_ | sk_(?:live|test)_ | (?:csk|nvapi|glpat|xox[abp])-[\w-]{8} | github_pat_
+    | (?:sk|hf|gh[opsu]|r8|fw|xai|pplx)[_-][A-Za-z0-9]{16} | AIza[\w-]{16}
+    | A[KS]IA[A-Z0-9]{16} | eyJ[\w-]{10} )"""
+_WEB_ADDRESS = r"(?i:https?://) | :[^@]*@"  # the second has a password
+_SECRET_ID = re.compile(rf"(?x) (?=.{{20}}) {_KNOWN_KEY} | [a-z+]+://[^@/]*:[^@]*@")
+_SECRET_IN_NAME = re.compile(
+    rf"""(?x) (?<![A-Za-z0-9]) {_KNOWN_KEY} | {_WEB_ADDRESS} | @[\w-]+\.[a-z]{{2,}}\Z
+    | [0-9a-f]{{32}} | \A[0-9a-f]{{8}}(?:-[0-9a-f]{{4}}){{3}}-[0-9a-f]{{12}}\Z"""
+)
+_LONG_WORD = re.compile(r"[A-Za-z0-9]{24,}")
+_SYLLABLE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+")
 _VISIBLE_ASCII = "".join(map(chr, range(0x21, 0x7F)))
 
 
@@ -34,22 +48,35 @@ def _encodable(text: str) -> str:
 
 def session_id_from(text: str) -> str:
     text = _encodable(text)
-    return text if len(text) <= MAX_ID_LENGTH else digest_id(text)
+    return text if len(text) <= MAX_ID_LENGTH and not _SECRET_ID.match(text) else digest_id(text)
+
+
+def _holds_secret(name: str) -> bool:
+    """A key of an unknown kind shows by how often it changes between capitals, small letters and digits."""
+    is_random = any(len(word) < 3.2 * len(_SYLLABLE.findall(word)) for word in _LONG_WORD.findall(name))
+    return is_random or bool(_SECRET_IN_NAME.search(name))
 
 
 def tool_name_from(text: str) -> str:
     """A model that garbles a call may put its arguments where the name belongs, and those are private."""
-    return text if _TOOL_NAME.fullmatch(text) else UNKNOWN_TOOL
+    return text if _TOOL_NAME.fullmatch(text) and not _holds_secret(text) else UNKNOWN_TOOL
 
 
 def model_name_from(text: str) -> str | None:
-    """None for a sentence or a key, put in its place by mistake."""
-    return text if _MODEL_NAME.fullmatch(text) else None
+    """None for a sentence or a key, put in its place by mistake.
+
+    A local server names a model by its path. Of one in a person's home, only the last part is kept.
+    """
+    if not _MODEL_NAME.fullmatch(text):
+        return None
+    name = text[home.end() :] if (home := _FOLDERS_IN_A_HOME.match(text)) else text
+    return None if not name or _holds_secret(_MODEL_VERSION.sub("", name)) else name
 
 
 def tool_call_id_from(text: str) -> str:
     """What is not shaped like an id is kept as a digest, which still pairs a tool's start with its end."""
-    return text if not text or _TOOL_CALL_ID.fullmatch(text) else digest_id(_encodable(text[:MAX_HASHED]))
+    is_an_id = _TOOL_CALL_ID.fullmatch(text) and not _SECRET_ID.match(text)
+    return text if not text or is_an_id else digest_id(_encodable(text[:MAX_HASHED]))
 
 
 def header_value(session_id: str) -> str:

@@ -135,8 +135,8 @@ class Housekeeping(enum.IntEnum):
 
     NO = 0
     PLAUSIBLE = 1  # it asks for one, but so might a person
-    LIKELY = 2  # it asks at length, as a compaction prompt does
-    CERTAIN = 3
+    LIKELY = 2  # it asks as agents do, which counts once the request is tied to a session
+    CERTAIN = 3  # the program says so itself, in its system prompt or in its known words
 
 
 class Wording(Protocol):
@@ -144,6 +144,10 @@ class Wording(Protocol):
 
     @property
     def housekeeping(self) -> Housekeeping: ...
+
+    @property
+    def is_probe(self) -> bool:
+        """It allows one token, and its agent is known to do that only to try a key or to warm a cache."""
 
     @property
     def takes_notes(self) -> bool:

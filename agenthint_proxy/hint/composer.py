@@ -4,6 +4,8 @@ import os
 from collections.abc import Callable
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from agenthint_proxy.config.environment import variable
 from agenthint_proxy.config.keys import Config
 from agenthint_proxy.config.routers import PRESETS, Router
@@ -13,8 +15,8 @@ from agenthint_proxy.facts.request import Request
 from agenthint_proxy.hint import encoding, pi, strict, v1
 from agenthint_proxy.hint.model import Document, Hint
 from agenthint_proxy.prediction import simple_ttl
-from agenthint_proxy.prediction.statistics import Estimates, StatisticsByAgent
-from agenthint_proxy.sessions.session import Call, Priority, Session
+from agenthint_proxy.prediction.statistics import Estimates, StatisticsByScope
+from agenthint_proxy.sessions.session import Call, Session, priority_of
 
 STRICT_TOKEN_HEADER = "X-Strict-Priority-Token"
 
@@ -51,7 +53,7 @@ def routing_key(session_id: str) -> str:
 class Composer:
     """Writes for one upstream, whose own configuration it is given."""
 
-    def __init__(self, config: Config, statistics: StatisticsByAgent, clock: Clock) -> None:
+    def __init__(self, config: Config, statistics: StatisticsByScope, clock: Clock) -> None:
         self._config, self._statistics, self._clock = config, statistics, clock
         self.dialect, self._router = DIALECTS[config.dialect], _router(config)
         self._strict, self.strict_status = None, "disabled by configuration"
@@ -64,12 +66,12 @@ class Composer:
             session, call, request.prompt, max(1, session.call_index), offset, strict_priority=self._strict
         )
         if config.priority:
-            hint.priority = call.priority if call else Priority.BACKGROUND
-            if not (config.attended and request.declared.attended):
-                hint.priority = min(hint.priority, Priority.CONTINUING)
+            hint.priority = priority_of(call, request.declared.attended)
         if call is None:
+            if session.call and session.call.upstream != request.declared.upstream:
+                hint.session = replace(session, status=replace(session.status, tools=()))  # not this one's
             return hint
-        learned = self._statistics[session.agent_type]
+        learned = self._statistics[session.scope]
         estimates = learned.estimates(call.position, call.started - call.turn_started)
         if config.prediction:
             hint.estimates = estimates
@@ -96,7 +98,7 @@ class Composer:
         headers = self.session_header(session.id)
         if router.parent and session.lineage.parent_id:
             headers[router.parent] = routing_key(session.lineage.parent_id)
-        if router.priority and hint.priority:
+        if router.priority and hint.priority is not None:
             headers[router.priority] = str(router.priority_value(hint.priority))
         if self._strict and (name := self._config.strict_priority_token_env):
             token = os.environ.get(name, "").strip()

@@ -11,6 +11,7 @@ SHEDDING = ("prediction", "priority", "strict_priority", "agent_status", "cache_
 MAX_ID_UNITS = 128
 
 PRIORITIES = {
+    Priority.UNATTENDED: {"level": 1, "reason": "background"},
     Priority.BACKGROUND: {"level": 1, "reason": "background"},
     Priority.CONTINUING: {"level": 2, "reason": "critical_path"},
     Priority.OPENING: {"level": 3, "reason": "user_waiting"},
@@ -62,7 +63,7 @@ def document(hint: Hint) -> Document:
     identity = lineage(session)
     identity.update(agent_type=session.agent_type, call_index=hint.call_index, epoch=session.epoch)
     blocks: Document = {"session": identity, "agent_status": agent_status(session.status, hint.unix_offset)}
-    if hint.priority:
+    if hint.priority is not None:
         blocks["priority"] = PRIORITIES[hint.priority]
     if strict := hint.strict_priority:
         blocks["strict_priority"] = {"level": strict.level} | (

@@ -25,7 +25,7 @@ def document(hint: Hint) -> Document | None:
     if origin.parent_id and (origin.relation == FORK or origin.fork_point):
         identity["parent_session_id"] = origin.parent_id
     blocks: Document = {"session": identity}
-    if hint.priority:
+    if hint.priority is not None:
         blocks["priority_control"] = _WAITING if hint.priority >= Priority.OPENING else _WORKING
     if hint.ttl_s and call.same_prefix and not prompt.partial and prompt.source.has_tokens(MIN_CACHED_TOKENS):
         blocks["cache_control"] = {

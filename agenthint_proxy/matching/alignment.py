@@ -24,7 +24,7 @@ from agenthint_proxy.facts.history import (
     kinds_of,
     last_reply_end,
 )
-from agenthint_proxy.sessions.session import Call, Session
+from agenthint_proxy.sessions.session import Call, Exchange, Session
 
 _REPLY = re.compile(b"[%b]+" % FROM_MODEL)
 
@@ -76,7 +76,7 @@ def count_replies(history: bytes) -> int:
     return len(_REPLY.findall(kinds_of(history)))
 
 
-def returned_reply(call: Call, history: bytes) -> bytes:
+def returned_reply(call: Exchange, history: bytes) -> bytes:
     """The call's reply, in whichever of its forms the history holds most of."""
     if not call.other_replies:
         return call.reply

@@ -23,7 +23,7 @@ def by_declared_id(evidence: Evidence, session_id: str) -> Match | None:
     if flat:
         return rollouts.step_within(evidence, flat, session)
     if _began_with_a_helper(evidence, session):
-        return Match(Step.FIRST, session, takes_back=True)
+        return Match(Step.FIRST, session)
     match = step_within(evidence, session)
     if evidence.declared.shared_id and not evidence.prompt.partial and not match.summary:
         return None if _is_another_conversation(evidence, session) else match

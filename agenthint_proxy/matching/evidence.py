@@ -18,7 +18,7 @@ from agenthint_proxy.matching.alignment import Alignment, align, latest_call
 from agenthint_proxy.matching.index import Candidates
 from agenthint_proxy.matching.keys import Key, answered_without_ids_key, last_exchange_key, request_key
 from agenthint_proxy.matching.quotes import Quote, RequestPhrases
-from agenthint_proxy.sessions.session import Call, Session
+from agenthint_proxy.sessions.session import Exchange, Session
 
 RECENT_PIECES = 64 * DIGEST_SIZE
 MAX_ALIGNED = 24
@@ -58,7 +58,7 @@ class Evidence:
     def has_same_system(self, session: Session) -> bool:
         return latest_call(session).system == self.prompt.system
 
-    def is_same_agent(self, call: Call) -> bool:
+    def is_same_agent(self, call: Exchange) -> bool:
         return call.system == self.prompt.system or call.tools == self.prompt.tools != 0
 
     def is_live(self, session: Session) -> bool:

@@ -203,7 +203,7 @@ def detour_ended(evidence: Evidence) -> Match | None:
     """A session goes on from before its latest call, which was a side call after all."""
     for each in evidence.relatives:
         if returns_from_detour(evidence, each.session):
-            return Match(Step.NEXT, each.session, takes_back=True)
+            return Match(Step.NEXT, each.session, ends_detour=True)
     return None
 
 
@@ -214,7 +214,7 @@ def summary_came_back(evidence: Evidence) -> Match | None:
         session, call = quote.session, latest_call(quote.session)
         if not call.is_open and (evidence.is_same_agent(call) or evidence.is_same_agent(call.before or call)):
             match = summary_returned(evidence, session)
-            if match and not (match.takes_back and _may_be_pasted(evidence, session)):
+            if match and not (match.ends_detour and _may_be_pasted(evidence, session)):
                 found.append(match)
 
     def strength(match: Match) -> tuple[int, int]:

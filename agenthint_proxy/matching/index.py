@@ -59,8 +59,8 @@ class Index:
     def __init__(self, by_id: Callable[[str], Session | None]) -> None:
         self._by_id = by_id
         self._entries: dict[Key, str | _Crowd] = {}  # nearly every key has one session
-        self._filed: dict[str, tuple[Instructions, tuple[Key, ...]]] = {}
-        self._unfiled: Session | None = None
+        self._keys_by_id: dict[str, tuple[Instructions, tuple[Key, ...]]] = {}
+        self._pending: Session | None = None
 
     def __len__(self) -> int:
         self.catch_up()
@@ -83,27 +83,27 @@ class Index:
             return
         self.catch_up()
         if new and new.call and new.call.is_open:
-            self._unfiled = new  # its request is waiting to be sent
+            self._pending = new  # its request is waiting to be sent
         elif session := new or old:
-            self._file(session.id, new)
+            self._update(session.id, new)
 
     def catch_up(self) -> None:
-        """File the session that was placed last. Any lookup does so first, unless it is done by then."""
-        if session := self._unfiled:
-            self._unfiled = None
-            self._file(session.id, session)
+        """Index the session that was placed last. Any lookup does so first, unless it is done by then."""
+        if session := self._pending:
+            self._pending = None
+            self._update(session.id, session)
 
-    def _file(self, session_id: str, new: Session | None) -> None:
+    def _update(self, session_id: str, new: Session | None) -> None:
         keys = keys_of(new) if new else set()
         instructions = (new.call.system, new.call.tools) if new and new.call else (0, 0)
-        old_instructions, old_keys = self._filed.pop(session_id, (instructions, ()))
+        old_instructions, old_keys = self._keys_by_id.pop(session_id, (instructions, ()))
         kept = keys.intersection(old_keys) if instructions == old_instructions else set()
         for key in filterfalse(kept.__contains__, old_keys):
             self._remove(key, session_id, old_instructions)
         for key in keys - kept:
             self._add(key, session_id, instructions)
         if keys:
-            self._filed[session_id] = instructions, tuple(keys)
+            self._keys_by_id[session_id] = instructions, tuple(keys)
 
     def _add(self, key: Key, session_id: str, instructions: Instructions) -> None:
         entry = self._entries.setdefault(key, session_id)
@@ -111,7 +111,7 @@ class Index:
             return
         if isinstance(entry, str):
             first, entry = entry, _Crowd()
-            entry.add(first, self._filed[first][0])
+            entry.add(first, self._keys_by_id[first][0])
             self._entries[key] = entry
         entry.add(session_id, instructions)
 

@@ -24,7 +24,7 @@ def place(request: Request, candidates: Candidates, now: float) -> Decision:
     session, calls_made = match.session, 1
     if session and match.step is not Step.FIRST:
         lineage = session.lineage
-        if session.may_lag and session.call and not match.takes_back:
+        if session.may_lag and session.call and not match.ends_detour:
             calls_made = max(1, calls_since(session.call, evidence.history))
     else:
         lineage = lineage_of(evidence, match, may_trust_declared=declared_id == request.declared.session_id)
@@ -38,7 +38,7 @@ def place(request: Request, candidates: Candidates, now: float) -> Decision:
         declared_id,
         lineage,
         opens_turn,
-        match.takes_back,
+        match.ends_detour,
         calls_made,
         bool(match.summary),
         frozenset(evidence.phrases.by_user if is_opening else ()),

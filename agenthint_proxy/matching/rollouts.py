@@ -1,6 +1,6 @@
 """Whose call it is, when the prompt is flat: the text or token ids of `/completions`.
 
-Nothing in such a prompt marks where an earlier one ended. So a session is filed under the hash of its
+Nothing in such a prompt marks where an earlier one ended. So a session is indexed under the hash of its
 prompt at three precisions, and a request narrows the place down: which 4,096 bytes, which 64, which
 byte. The same search then finds the reply. It asks for a few hundred keys, however many sessions
 there are, and however much they have in common.
@@ -23,7 +23,7 @@ MAX_POINTS_TRIED = 8
 
 
 def _known_ends(evidence: Evidence, text: FlatText, after: int = 0) -> Iterator[tuple[int, int]]:
-    """The length and hash of each beginning of the text that has been filed, the longest first.
+    """The length and hash of each beginning of the text that is in the index, the longest first.
 
     `after` is the hash of a prompt, when the search is for a reply to it.
     """

@@ -56,7 +56,7 @@ def _most_quoted(quotes: list[Quote]) -> Subjects:
 def _owner_in_doubt(evidence: Evidence, match: Match) -> Session | None:
     """The owner, unless the request is plainly its own next call."""
     owner = _owner(evidence, match)
-    if owner is None or owner.call is None or match.step is Step.RETRY or match.summary or match.takes_back:
+    if owner is None or owner.call is None or match.step is Step.RETRY or match.summary or match.ends_detour:
         return None
     just_compacted = owner.compaction in (Compaction.COUNTED, Compaction.COUNTED_EARLY)
     is_asked = evidence.prompt.ends_in_user_text or evidence.prompt.closing_order
@@ -79,17 +79,22 @@ def side_thread(evidence: Evidence, match: Match) -> Subjects:
 
 
 def cache_warming(evidence: Evidence, match: Match) -> Subjects:
-    """A limit of one output token, or a session's last request again with a tiny limit."""
-    limit = evidence.prompt.max_tokens
-    if limit is None or limit > WARMING_TOKENS:
+    """A new and tiny limit on a prompt that a session has sent, or that only adds the reply to be scored."""
+    limit, history = evidence.prompt.max_tokens, evidence.history
+    if limit is None or not 0 <= limit <= WARMING_TOKENS:
         return None
     owner = _owner(evidence, match)
-    repeated = [
-        session
-        for session in ([owner] if owner else evidence.find(keys.request_key(evidence.history)))
-        if session.call and session.call.history == evidence.history and session.call.max_tokens != limit
-    ]
-    return repeated or (_subjects(evidence, match) if limit <= 1 else None)
+    known = [owner] if owner else filter(evidence.has_same_system, evidence.find(keys.request_key(history)))
+
+    def repeats(call: Call) -> bool:
+        if limit > 1 or evidence.prompt.partial:
+            return call.history == history and call.previous == evidence.prompt.previous
+        if evidence.prompt.flat:
+            return match.step is not Step.REWRITE
+        return bool(history) and (call.history + call.reply).startswith(history)
+
+    found = [each for each in known if each.call and each.call.max_tokens != limit and repeats(each.call)]
+    return found or (_subjects(evidence, match) if evidence.wording.is_probe else None)
 
 
 def compaction_event(evidence: Evidence, match: Match) -> Subjects:
@@ -194,12 +199,13 @@ def _has_other_instructions(evidence: Evidence, owner: Session, call: Call) -> b
 
 
 def side_wording(evidence: Evidence, match: Match) -> Subjects:
-    """An agent's own known wording, an order for a title, or a long order to deal with the conversation."""
+    """The program's own words say so, or a session's history or id comes with an order for housekeeping."""
     housekeeping = evidence.wording.housekeeping
     if housekeeping is Housekeeping.CERTAIN:
         return _subjects(evidence, match)
     owner = _owner_in_doubt(evidence, match) if housekeeping is Housekeeping.LIKELY else None
-    return [owner] if owner and match.step is not Step.REWRITE else None
+    stands_alone = not (evidence.replied or evidence.prompt.tools)
+    return [owner] if owner and (stands_alone or match.step is not Step.REWRITE) else None
 
 
 RULES: dict[str, Callable[[Evidence, Match], Subjects]] = {

@@ -18,8 +18,8 @@ class Match(Struct, frozen=True):
 
     step: Step
     session: Session | None = None
-    takes_back: bool = False
-    """The session's latest call has turned out to be a side call."""
+    ends_detour: bool = False
+    """The conversation goes on without the session's latest call."""
     summary: Phrases = ()
     """Of the summary that came back in this request."""
     parent: Session | None = None
@@ -32,7 +32,7 @@ def step_within(evidence: Evidence, session: Session) -> Match:
     prompt, call = evidence.prompt, latest_call(session)
     if prompt.history == call.history and prompt.previous == call.previous:
         if returns_from_detour(evidence, session):
-            return Match(Step.NEXT, session, takes_back=True)
+            return Match(Step.NEXT, session, ends_detour=True)
         return Match(Step.RETRY if call.failed or evidence.declared.retry else Step.NEXT, session)
     if prompt.partial or (call.reply and prompt.history.startswith(call.history + call.reply)):
         return Match(Step.NEXT, session)
@@ -47,7 +47,7 @@ def step_within(evidence: Evidence, session: Session) -> Match:
     if summary := summary_returned(evidence, session):
         return summary
     if not extends and returns_from_detour(evidence, session):
-        return Match(Step.NEXT, session, takes_back=True)
+        return Match(Step.NEXT, session, ends_detour=True)
     rewritten = alignment.relation in (Relation.REWRITES, Relation.REPLACES) and not call.is_open
     return Match(Step.REWRITE if rewritten else Step.NEXT, session)
 
@@ -75,7 +75,7 @@ def summary_returned(evidence: Evidence, session: Session) -> Match | None:
     # A new chat may well have the last one's answer in its system prompt, so that takes more.
     phrases = evidence.phrases.anywhere if call.reads_like_an_order else evidence.phrases.by_user
     if holds_reply(phrases, kept.last_reply):
-        return Match(Step.REWRITE, session, takes_back=True, summary=kept.last_reply)
+        return Match(Step.REWRITE, session, ends_detour=True, summary=kept.last_reply)
     return None
 
 

@@ -23,7 +23,7 @@ from agenthint_proxy.matching.lineage import delegators
 from agenthint_proxy.matching.steps import Match
 from agenthint_proxy.sessions.decision import Step
 from agenthint_proxy.sessions.fingerprints import PHRASES_PER_REPLY
-from agenthint_proxy.sessions.session import SPAWN, Lineage
+from agenthint_proxy.sessions.session import SPAWN, Exchange, Lineage
 
 ENDING = 2000  # characters of a reply in which a command is looked for
 SPEAKER_LABEL = 80  # characters that a group chat may add to a reply
@@ -39,7 +39,9 @@ class NewInput:
     def __init__(self, evidence: Evidence, match: Match, lineage: Lineage) -> None:
         self.evidence, self.match, self.lineage = evidence, match, lineage
         call = match.session.call if match.session else None
-        self.last = call.before if call and match.takes_back else call
+        self.last: Exchange | None = call.before if call and match.ends_detour else call
+        if match.step is Step.FIRST:
+            self.last = None
         self.digests = digests_in(evidence.history[evidence.replied :])
 
     @property

@@ -23,13 +23,13 @@ from agenthint_proxy.matching.index import Candidates
 from agenthint_proxy.matching.keys import for_tenant
 from agenthint_proxy.matching.place import place, repeats_open_call, usual_keys
 from agenthint_proxy.matching.tenants import of_tenant
-from agenthint_proxy.prediction.statistics import StatisticsByAgent
+from agenthint_proxy.prediction.statistics import StatisticsByScope
 from agenthint_proxy.sessions import calls, events, side_calls
 from agenthint_proxy.sessions.change import Change
 from agenthint_proxy.sessions.decision import Decision, MainCall, SideCall, Step
 from agenthint_proxy.sessions.lifecycle import Signal
 from agenthint_proxy.sessions.registry import Registry
-from agenthint_proxy.sessions.session import SPAWN, Call, Priority, Session, new_session
+from agenthint_proxy.sessions.session import SPAWN, Call, Priority, Session, new_session, priority_of
 from agenthint_proxy.sessions.timers import Delays, signalled
 from agenthint_proxy.store.choice import new_sessions
 from agenthint_proxy.store.local import Wanted
@@ -75,7 +75,7 @@ def _delays(config: Config) -> Delays:
 class Tracker:
     def __init__(self, config: Config, clock: Clock) -> None:
         self.clock = clock
-        self.statistics = StatisticsByAgent(
+        self.statistics = StatisticsByScope(
             config.prediction_window, config.prediction_policy or "p90", config.prediction_min_samples
         )
         self.registry = Registry(config.limits.max_sessions, _delays(config), self.statistics)
@@ -93,6 +93,8 @@ class Tracker:
         self._needs_signature = any(
             DIALECTS[each.dialect].watches_signature for each in (config, *config.upstreams.values())
         )
+        upstreams = list(config.by_upstream())
+        self.statistics.only_upstream = upstreams[0] if len(upstreams) == 1 else None
         self.registry.set_delays(_delays(config))
 
     async def begin(self, request: Request, abandon: Callable[[Attempt], None]) -> Attempt | None:
@@ -134,7 +136,7 @@ class Tracker:
             self._keep_parent_busy(session)
         record, call, attended = attempt.record, attempt.call, request.declared.attended
         record.model, record.attended = request.prompt.model, attended
-        record.priority = int(call.priority if call and attended else Priority.BACKGROUND)
+        record.priority = int(max(priority_of(call, attended), Priority.BACKGROUND))
         attempt.outline = outline_after(call.last_prompt, request.prompt) if call else None
         self.recent_calls.add(session, record)
         return attempt
@@ -163,8 +165,6 @@ class Tracker:
     def _record_main_call(self, decision: MainCall, session: Session) -> CallRecord:
         before, call, now = decision.session, session.call, session.last_seen
         assert call is not None
-        if decision.takes_back:
-            self.recent_calls.take_back(session.id, call.index, now + self.clock.unix_offset)
         if before and before.call and decision.step is not Step.RETRY:
             waited_for_turn = call.position == 1 and before.call.ended_turn and decision.opens_turn
             human_wait = call.gap if waited_for_turn else before.status.time_waited(now)

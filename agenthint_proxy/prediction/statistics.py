@@ -1,6 +1,6 @@
-"""What the calls of one agent type have taught, in bounded windows, and the estimates drawn from it.
+"""Samples of past calls, in bounded windows, and the estimates drawn from them.
 
-A sample is filed twice: under the call's position in its turn, and under position 0, which pools
+A sample is kept twice: under the call's position in its turn, and under position 0, which pools
 all positions and stands in until a position has samples of its own.
 """
 
@@ -9,7 +9,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from decimal import ROUND_HALF_UP, Decimal
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
@@ -18,6 +18,7 @@ from agenthint_proxy.prediction.adaptive_ttl import AdaptiveTtl
 POOLED = 0
 MAX_POSITION = 32
 MAX_TOOL_KEYS = 1024
+MAX_SCOPES = 512
 LONGER_TURNS = 5  # the longest of fewer turns than this is too often outlasted
 
 LATENCY, OUTPUT, INTERVAL, ACTION, TURN_CALLS, TURN_TIME = (
@@ -40,12 +41,19 @@ class Sample(Struct, frozen=True, gc=False, array_like=True):
         return (pooled, (self.measure, self.position)) if 0 < self.position <= MAX_POSITION else (pooled,)
 
 
-class Lessons(Struct, gc=False):
-    """What one change of a session teaches."""
+class Scope(NamedTuple):
+    """Calls that are predicted from each other. A prediction names tools, so no two scopes share any."""
 
+    tenant: int
+    upstream: str
     agent_type: str
-    learned: list[Sample]
-    unlearned: list[Sample]
+
+
+class Observations(Struct, gc=False):
+    """What one change of a session adds to the statistics."""
+
+    scope: Scope
+    samples: list[Sample]
     gaps: list[tuple[float | None, float]]
     """For the adaptive TTL: a gap in seconds, after the gap before it."""
 
@@ -103,31 +111,21 @@ class Statistics:
         self.tools: dict[Key, Window] = {}
         self.ttl = AdaptiveTtl()
 
-    def apply(self, lessons: Lessons) -> None:
-        for sample in lessons.unlearned:
-            self.unlearn(sample)
-        for sample in lessons.learned:
+    def apply(self, observed: Observations) -> None:
+        for sample in observed.samples:
             self.learn(sample)
-        for gaps in lessons.gaps:
+        for gaps in observed.gaps:
             self.ttl.learn(*gaps)
 
     def learn(self, sample: Sample) -> None:
         windows = self.tools if sample.of_tool else self.series
         for key in sample.buckets():
-            # Filing it anew keeps the keys in order of use.
+            # Putting it back keeps the keys in order of use.
             windows[key] = window = windows.pop(key, None) or Window(maxlen=self.window)
             window.has_slid |= len(window) == self.window
             window.append(sample.value)
         while len(self.tools) > MAX_TOOL_KEYS:
             del self.tools[next(iter(self.tools))]
-
-    def unlearn(self, sample: Sample) -> None:
-        windows = self.tools if sample.of_tool else self.series
-        for key in sample.buckets():
-            if sample.value in (window := windows.get(key, _EMPTY)):
-                window.reverse()  # the newest of equal samples goes
-                window.remove(sample.value)
-                window.reverse()
 
     def _samples(self, windows: dict[Key, Window], name: str, position: int) -> Window:
         samples = windows.get((name, position), _EMPTY)
@@ -173,17 +171,26 @@ class Statistics:
         return None if duration is None else NextAction("tool", prob, tool, math.ceil(duration / 1000))
 
 
-class StatisticsByAgent(dict[str, Statistics]):
-    """Each agent type learns apart from the others."""
+class StatisticsByScope(dict[Scope, Statistics]):
+    """Those of the scopes that were last added to, the latest last."""
 
     def __init__(self, window: int, policy: str, min_samples: int) -> None:
         self._parameters = window, policy, min_samples
-        self.on_lessons: Callable[[Lessons], None] | None = None
+        self._empty = Statistics(*self._parameters)
+        self.on_observations: Callable[[Observations], None] | None = None
+        self.only_upstream: str | None = None
+        """Its name, where the proxy has no other."""
 
-    def teach(self, lessons: Lessons) -> None:
-        self[lessons.agent_type].apply(lessons)
-        if self.on_lessons:
-            self.on_lessons(lessons)
+    def __missing__(self, scope: Scope) -> Statistics:
+        return self._empty
 
-    def __missing__(self, agent_type: str) -> Statistics:
-        return self.setdefault(agent_type, Statistics(*self._parameters))
+    def to_add_to(self, scope: Scope) -> Statistics:
+        self[scope] = statistics = self.pop(scope, None) or Statistics(*self._parameters)
+        if len(self) > MAX_SCOPES:
+            del self[next(iter(self))]
+        return statistics
+
+    def add(self, observed: Observations) -> None:
+        self.to_add_to(observed.scope).apply(observed)
+        if self.on_observations:
+            self.on_observations(observed)

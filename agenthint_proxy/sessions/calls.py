@@ -21,7 +21,7 @@ from agenthint_proxy.sessions.decision import MainCall, Step
 from agenthint_proxy.sessions.fingerprints import Fingerprints
 from agenthint_proxy.sessions.flat_prompts import with_prompt
 from agenthint_proxy.sessions.lifecycle import Compaction, CompactionSignal, Signal, State, Turn, TurnSignal
-from agenthint_proxy.sessions.session import SPAWN, Call, Priority, Session, new_session
+from agenthint_proxy.sessions.session import SPAWN, Call, Exchange, Priority, Session, new_session
 from agenthint_proxy.sessions.status import Reason
 
 MAX_DETOUR_CALLS = 8
@@ -36,9 +36,9 @@ def begin(decision: MainCall, request: Request, signature: int | None, now: floa
     change = Change(
         decision.session or new_session(decision.declared_id, declared.agent_type, declared.tenant, now), now
     )
-    if decision.takes_back:
-        _take_back(change)
-    if change.session.call is None:
+    if decision.ends_detour:
+        _end_detour(change)
+    if decision.step is Step.FIRST:
         _introduce(change, decision, request)
 
     if decision.step is Step.RETRY:
@@ -46,7 +46,7 @@ def begin(decision: MainCall, request: Request, signature: int | None, now: floa
     else:
         _advance(change, decision, request, signature, now)
     session = change.session
-    change.set_call(epoch=session.epoch, request_number=session.version)
+    change.set_call(epoch=session.epoch, request_number=session.version, upstream=declared.upstream)
     change.add_upstream(request.declared.upstream)
     change.signal_turn(TurnSignal.OVER)
     change.set(
@@ -58,22 +58,19 @@ def begin(decision: MainCall, request: Request, signature: int | None, now: floa
     return change
 
 
-def _take_back(change: Change) -> None:
-    session, call = change.session, change.session.call
-    assert call is not None
-    change.unlearned += call.samples + call.next_samples
-    if call.before is None:  # the id's first call was a helper's, and the conversation only starts now
-        change.set(call=None, call_index=0, fingerprints=Fingerprints())
-        return
-    change.set(call=call.before, call_index=call.before.index, side_calls=session.side_calls + 1)
-    if session.epoch > call.before.epoch:  # an epoch is never taken back, so let it serve
+def _end_detour(change: Change) -> None:
+    """The detour keeps its indexes. If it has raised the epoch, the summary that it made does not."""
+    call = change.session.call
+    if call and call.before and call.epoch > call.before.epoch:
         change.signal_compaction(CompactionSignal.ALREADY_COUNTED)
 
 
 def _introduce(change: Change, decision: MainCall, request: Request) -> None:
     pieces = decision.prompt.source.opening()
     question = next((text for kind, text in pieces if kind == HUMAN), None)
-    fingerprints = replace(change.session.fingerprints, opening=opening_hash(question) if question else 0)
+    fingerprints = Fingerprints(
+        hook_id=change.session.fingerprints.hook_id, opening=opening_hash(question) if question else 0
+    )
     change.set(
         agent_type=request.declared.agent_type,
         lineage=decision.lineage,
@@ -116,8 +113,12 @@ def _advance(change: Change, decision: MainCall, request: Request, signature: in
         same_prefix=fresh or bool(session.lineage.parent_id),
     )
     if last:
+        before = _point_of_return(last, call, decision)
         call = replace(
-            _linked(change, last, call, prompt, opens_turn),
+            _linked(change, last, call, opens_turn),
+            before=before,
+            reads_like_an_order=call.reads_like_an_order
+            or (before is not None and not prompt.ends_in_user_text and last.reads_like_an_order),
             fresh=last.fresh and last.outcome is Outcome.FAILED and not prompt.replied,
             same_prefix=not prefix_lost and signature == last.signature,
             last_prompt=_earlier_prompt(last, decision, new_window),
@@ -135,27 +136,28 @@ def _earlier_prompt(last: Call, decision: MainCall, new_window: bool) -> SentPro
     return last.last_prompt
 
 
-def _linked(change: Change, last: Call, call: Call, prompt: Prompt, opens_turn: bool) -> Call:
+def _linked(change: Change, last: Call, call: Call, opens_turn: bool) -> Call:
     """The call, given its place in the turn and the gap before it."""
     if not opens_turn and not (last.ended_turn and change.session.lineage.relation == SPAWN):
         call = replace(call, position=last.position + 1, turn_started=last.turn_started)
         if last.ended_turn:
             samples.of_next_actions(change, State.RUNNING.value)
-            last = change.session.call or last
+    samples.of_doubted_turn_end(change)
     if last.outcome is Outcome.COMPLETE:
         gap = max(0, call.started - last.ended)
-        call = replace(call, gap=gap, samples=samples.of_gap(change, last, gap, not opens_turn, call.started))
-
-    # A request that ends in user text may yet prove to be a side call, and so may its tool loop.
-    if prompt.ends_in_user_text:
-        return replace(call, before=replace(last, before=None, samples=()))
-    before = last.before
-    if before is None or call.index > before.index + MAX_DETOUR_CALLS:
-        return call
-    if last.reads_like_an_order or before.system != call.system == last.system:
-        taught = call.samples + last.samples + last.next_samples
-        return replace(call, before=before, samples=taught, reads_like_an_order=last.reads_like_an_order)
+        samples.of_gap(change, last, gap, not opens_turn, call.started)
+        return replace(call, gap=gap)
     return call
+
+
+def _point_of_return(last: Call, call: Call, decision: MainCall) -> Exchange | None:
+    """A request that ends in user text may prove to be a detour, and so may its tool loop."""
+    before = last.before
+    if decision.prompt.ends_in_user_text:
+        return before if decision.ends_detour else last.as_exchange()
+    if before is None or decision.ends_detour or call.index > before.index + MAX_DETOUR_CALLS:
+        return None
+    return before if last.reads_like_an_order or before.system != call.system == last.system else None
 
 
 def _remembered(session: Session, prompt: Prompt, prefix_lost: bool) -> Fingerprints:
@@ -216,11 +218,11 @@ def finish(
     if reply.compacts:
         change.signal_compaction(CompactionSignal.IN_REPLY)
     samples.of_reply(change, call, reply.usage.output, now)
-    _await_what_follows(change, reply, now)
+    _await_what_follows(change, call, reply, now)
     return change
 
 
-def _await_what_follows(change: Change, reply: Reply, now: float) -> None:
+def _await_what_follows(change: Change, call: Call, reply: Reply, now: float) -> None:
     """Tool calls open a tool wait, whatever the finish reason. Most other replies end the turn."""
     status = change.session.status
     tools = [(tool_call_id_from(tool.call_id), tool_name_from(tool.name)) for tool in reply.tool_calls]
@@ -238,4 +240,7 @@ def _await_what_follows(change: Change, reply: Reply, now: float) -> None:
         samples.of_next_actions(change, *[TOOL_ACTION + name for _, name in tools])
     else:
         change.set(status=status.after(Signal.WAIT, now))
-        samples.of_turn_end(change, now)
+        if call.tools:
+            samples.of_turn_end(change, now)
+        else:  # an agent without tools may run a command that the reply holds, and go on
+            change.set_call(ended_turn=True, end_in_doubt=True)

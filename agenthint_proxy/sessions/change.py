@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from agenthint_proxy.prediction.statistics import Lessons, Sample
+from agenthint_proxy.prediction.statistics import Observations, Sample
 from agenthint_proxy.sessions.lifecycle import COMPACTIONS, STAYS, TURNS, CompactionSignal, TurnSignal
 from agenthint_proxy.sessions.session import Session
 
@@ -12,7 +12,7 @@ from agenthint_proxy.sessions.session import Session
 class Change:
     """Nobody sees any of it until `Registry.commit` takes all of it, so a failure halfway leaves no trace."""
 
-    __slots__ = ("before", "gaps", "is_from_agent", "learned", "session", "unlearned")
+    __slots__ = ("before", "gaps", "is_from_agent", "samples", "session")
 
     def __init__(self, session: Session, heard_at: float | None = None) -> None:
         """`heard_at` is given when the agent caused the change, and not a timer."""
@@ -20,8 +20,7 @@ class Change:
         """The version that it is made from. None for a new session."""
         self.session = session if heard_at is None else replace(session, last_seen=heard_at, dormant=False)
         self.is_from_agent = heard_at is not None
-        self.learned: list[Sample] = []
-        self.unlearned: list[Sample] = []
+        self.samples: list[Sample] = []
         self.gaps: list[tuple[float | None, float]] = []
 
     @property
@@ -30,9 +29,10 @@ class Change:
         return self.session.open_requests - (self.before.open_requests if self.before else 0)
 
     @property
-    def lessons(self) -> Lessons | None:
-        if self.learned or self.unlearned or self.gaps:
-            return Lessons(self.session.agent_type, self.learned, self.unlearned, self.gaps)
+    def observations(self) -> Observations | None:
+        """They are about the call that was the latest when the change began."""
+        if self.before and (self.samples or self.gaps):
+            return Observations(self.before.scope, self.samples, self.gaps)
         return None
 
     def set(self, **members: Any) -> None:

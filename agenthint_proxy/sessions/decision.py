@@ -28,8 +28,8 @@ class MainCall(Struct, frozen=True):
     lineage: Lineage = Lineage()
     """For a session's first call."""
     opens_turn: bool = False
-    takes_back: bool = False
-    """The session's latest call has turned out to be a side call."""
+    ends_detour: bool = False
+    """The conversation goes on without the session's latest call."""
     calls_made: int = 1
     """More than this one when the history shows calls that the store missed."""
     holds_summary: bool = False

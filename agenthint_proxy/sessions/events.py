@@ -51,6 +51,7 @@ def _turn_start(change: Change, event: Event, now: float) -> None:
 def _turn_end(change: Change, event: Event, now: float) -> None:
     call, status = change.session.call, change.session.status
     if not (call and call.is_open):  # if one is open, its reply will tell
+        samples.of_doubted_turn_end(change)
         samples.of_turn_end(change, now, tools_ran=bool(status.ended_tools))
         change.signal_turn(TurnSignal.OVER)
         change.set(status=status.cleared(Signal.WAIT, now))
@@ -140,6 +141,7 @@ def _compaction_failed(change: Change, event: Event, now: float) -> None:
 
 
 def _session_end(change: Change, event: Event, now: float) -> None:
+    samples.of_doubted_turn_end(change)
     change.signal_turn(TurnSignal.OVER)
     change.signal_compaction(CompactionSignal.GIVE_UP)
     change.set(status=change.session.status.cleared(Signal.END, now))

@@ -70,7 +70,7 @@ class CompactionSignal(enum.Enum):
     END = enum.auto()
     GIVE_UP = enum.auto()
     IN_REPLY = enum.auto()  # the provider has compacted the history itself
-    ALREADY_COUNTED = enum.auto()  # a call that raised the epoch has turned out to be a side call
+    ALREADY_COUNTED = enum.auto()  # the call for the summary has raised the epoch
     REWRITTEN_CALL = enum.auto()
     PLAIN_CALL = enum.auto()
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from msgspec.structs import replace
 
 from agenthint_proxy.facts.ids import DIGEST_PREFIX, digest_id
-from agenthint_proxy.prediction.statistics import StatisticsByAgent
+from agenthint_proxy.prediction.statistics import StatisticsByScope
 from agenthint_proxy.sessions.change import Change
 from agenthint_proxy.sessions.lifecycle import Signal, State
 from agenthint_proxy.sessions.session import Session
@@ -24,7 +24,7 @@ class StaleChange(Exception):
 
 
 class Registry:
-    def __init__(self, max_sessions: int, delays: Delays, statistics: StatisticsByAgent) -> None:
+    def __init__(self, max_sessions: int, delays: Delays, statistics: StatisticsByScope) -> None:
         self.max_sessions, self.delays, self.statistics = max_sessions, delays, statistics
         self._sessions: OrderedDict[str, Session] = OrderedDict()  # in order of last use
         self.get = self._sessions.get
@@ -73,8 +73,8 @@ class Registry:
         self.put(new)
         if change.is_from_agent:
             self._sessions.move_to_end(new.id)
-        if lessons := change.lessons:
-            self.statistics.teach(lessons)
+        if observed := change.observations:
+            self.statistics.add(observed)
         for listener in self.listeners:
             listener(change.before, new)
         return new

@@ -1,4 +1,4 @@
-"""Which samples a call, its gap and its tools give to the statistics. Only completed main calls teach."""
+"""Which samples a call, its gap and its tools give to the statistics. Only completed main calls count."""
 
 from agenthint_proxy.facts.reply import Outcome
 from agenthint_proxy.prediction import adaptive_ttl
@@ -25,56 +25,51 @@ def _completed_call(change: Change) -> Call | None:
 
 
 def of_reply(change: Change, call: Call, output_tokens: int | None, now: float) -> None:
-    samples = [Sample(LATENCY, call.position, now - call.started)]
+    change.samples.append(Sample(LATENCY, call.position, now - call.started))
     if output_tokens is not None:
-        samples.append(Sample(OUTPUT, call.position, output_tokens))
-    change.learned += samples
-    change.set_call(samples=(*call.samples, *samples))
+        change.samples.append(Sample(OUTPUT, call.position, output_tokens))
 
 
 def of_next_actions(change: Change, *actions: str) -> None:
     """The agent went on after its latest call, whatever the reply suggested."""
     if call := _completed_call(change):
-        kept = () if call.ended_turn else call.next_samples
-        samples = [Sample(ACTION, call.position, action) for action in actions[: MAX_ACTIONS - len(kept)]]
-        _set_next(change, call, kept, samples, ended_turn=False)
+        change.samples += [Sample(ACTION, call.position, action) for action in actions[:MAX_ACTIONS]]
+        change.set_call(ended_turn=False, end_in_doubt=False)
 
 
 def of_turn_end(change: Change, now: float, tools_ran: bool = False) -> None:
     if (call := _completed_call(change)) and not call.ended_turn:
-        samples = [
-            Sample(TURN_CALLS, POOLED, call.position),
-            Sample(TURN_TIME, POOLED, max(0, now - call.turn_started)),
-        ]
-        if not tools_ran:
-            samples.append(Sample(ACTION, call.position, State.PAUSE.value))
-        _set_next(change, call, call.next_samples if tools_ran else (), samples, ended_turn=True)
+        _add_turn(change, call, now, tools_ran)
 
 
-def _set_next(
-    change: Change, call: Call, kept: tuple[Sample, ...], samples: list[Sample], ended_turn: bool
-) -> None:
-    change.unlearned += call.next_samples[len(kept) :]
-    change.learned += samples
-    change.set_call(next_samples=(*kept, *samples), ended_turn=ended_turn)
+def of_doubted_turn_end(change: Change) -> None:
+    """A new turn, an event or a long silence shows that the latest reply did end its turn."""
+    if (call := change.session.call) and call.end_in_doubt:
+        _add_turn(change, call, call.ended, tools_ran=False)
+
+
+def _add_turn(change: Change, call: Call, ended: float, tools_ran: bool) -> None:
+    change.samples.append(Sample(TURN_CALLS, POOLED, call.position))
+    change.samples.append(Sample(TURN_TIME, POOLED, max(0, ended - call.turn_started)))
+    if not tools_ran:
+        change.samples.append(Sample(ACTION, call.position, State.PAUSE.value))
+    change.set_call(ended_turn=True, end_in_doubt=False)
 
 
 def of_tool(change: Change, name: str, duration_ms: float) -> None:
     if call := change.session.call:
-        change.learned.append(Sample(name, call.position, duration_ms, of_tool=True))
+        change.samples.append(Sample(name, call.position, duration_ms, of_tool=True))
 
 
-def of_gap(change: Change, last: Call, gap: float, tools_answered: bool, now: float) -> tuple[Sample, ...]:
+def of_gap(change: Change, last: Call, gap: float, tools_answered: bool, now: float) -> None:
     """The next request has come, which ends the gap and any tool that no event has ended."""
     session, status = change.session, change.session.status
     change.gaps.append((None if last.gap is None else last.gap / 1000, gap / 1000))
     change.set(long_gaps=adaptive_ttl.scored(session.long_gaps, gap / 1000))
-    samples = [] if status.time_waited(now) else [Sample(INTERVAL, last.position, gap)]
+    if not status.time_waited(now):
+        change.samples.append(Sample(INTERVAL, last.position, gap))
     if tools_answered and _one_tool_had_the_gap(session):
-        tool = status.tools[0]
-        samples.append(Sample(tool.name, last.position, status.time_in(tool, now), of_tool=True))
-    change.learned += samples
-    return tuple(samples)
+        of_tool(change, status.tools[0].name, status.time_in(status.tools[0], now))
 
 
 def _one_tool_had_the_gap(session: Session) -> bool:

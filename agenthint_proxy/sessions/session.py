@@ -8,7 +8,7 @@ from agenthint_proxy.facts.ids import random_id
 from agenthint_proxy.facts.outline import SentPrompt
 from agenthint_proxy.facts.reply import Outcome
 from agenthint_proxy.facts.tenants import Tenant, scoped_id
-from agenthint_proxy.prediction.statistics import Sample
+from agenthint_proxy.prediction.statistics import Scope
 from agenthint_proxy.sessions.fingerprints import Fingerprints
 from agenthint_proxy.sessions.lifecycle import Compaction, Turn
 from agenthint_proxy.sessions.status import Status
@@ -17,37 +17,49 @@ FORK, SPAWN = "fork", "spawn"
 
 
 class Priority(enum.IntEnum):
+    UNATTENDED = 0
     BACKGROUND = 1
     CONTINUING = 2
     OPENING = 3
     ANSWERED = 4
 
 
-class Call(Struct, frozen=True, gc=False, omit_defaults=True):
-    """A main call: what it sent, what came back, and the counters it stands at."""
+class Exchange(Struct, frozen=True, gc=False, omit_defaults=True):
+    """A request and its reply, as far as it takes to know the request that goes on from them."""
 
     history: bytes
     index: int
     epoch: int
-
-    # The rest of the request; `Prompt` and `Declarations` explain each.
-    partial: bool = False
-    previous: bytes = b""
     system: int = 0
     tools: int = 0
+    turn_id: str | None = None
+    reply: bytes = b""
+    other_replies: tuple[bytes, ...] = ()
+    """What may come back in the reply's place: another of its choices, or references to its items."""
+    ended_turn: bool = False
+
+    @property
+    def replies(self) -> tuple[bytes, ...]:
+        """Each form in which the reply may come back."""
+        return (self.reply, *self.other_replies) if self.reply else self.other_replies
+
+
+class Call(Exchange, frozen=True, gc=False, omit_defaults=True):
+    """A main call: what it sent, what came back, and the counters it stands at."""
+
+    # The rest of the request; `Prompt` and `Declarations` explain each.
+    upstream: str = ""
+    partial: bool = False
+    previous: bytes = b""
     limits_tool_choice: bool = False
     max_tokens: int | None = None
     signature: int | None = None
-    turn_id: str | None = None
     window: str | None = None
     end_hook_is_final: bool = True
     reads_like_an_order: bool = False
     """Its last message is long or speaks of housekeeping, so the agent may have written it."""
 
     outcome: Outcome = Outcome.OPEN
-    reply: bytes = b""
-    other_replies: tuple[bytes, ...] = ()
-    """What may come back in the reply's place: another of its choices, or references to its items."""
     reply_length: int = 0
     reply_without_ids: int = 0
     response: bytes = b""
@@ -66,16 +78,16 @@ class Call(Struct, frozen=True, gc=False, omit_defaults=True):
     """The conversation has no earlier history, and no call of it has been accepted."""
     same_prefix: bool = True
     """The model, the tools and the earlier history are those of the call before."""
-    ended_turn: bool = False
+    end_in_doubt: bool = False
+    """It seems to have ended its turn, but the statistics wait until that is sure."""
     last_prompt: SentPrompt | None = None
     """What the next call's prompt is compared with: its own once it is answered, else the one before."""
 
-    before: "Call | None" = None
-    """The call to return to, should this one turn out to have been a side call."""
-    samples: tuple[Sample, ...] = ()
-    """What it has taught the statistics, which would then be taken back."""
-    next_samples: tuple[Sample, ...] = ()
-    """What it has taught about the agent's next action. An event may correct that."""
+    before: Exchange | None = None
+    """Where the conversation goes on from, should this call prove to have been a detour."""
+
+    def as_exchange(self) -> Exchange:
+        return Exchange(*[getattr(self, name) for name in Exchange.__struct_fields__])
 
     @property
     def is_open(self) -> bool:
@@ -85,10 +97,12 @@ class Call(Struct, frozen=True, gc=False, omit_defaults=True):
     def failed(self) -> bool:
         return self.outcome in (Outcome.FAILED, Outcome.INCOMPLETE, Outcome.ABANDONED)
 
-    @property
-    def replies(self) -> tuple[bytes, ...]:
-        """Each form in which the reply may come back."""
-        return (self.reply, *self.other_replies) if self.reply else self.other_replies
+
+def priority_of(call: Call | None, attended: bool) -> Priority:
+    """`call` is None for a side call."""
+    if not attended:
+        return Priority.UNATTENDED
+    return call.priority if call else Priority.BACKGROUND
 
 
 class Lineage(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -127,6 +141,11 @@ class Session(Struct, frozen=True, gc=False, omit_defaults=True):
     """Read from the store and not heard from since. It may be alive in another proxy."""
     may_lag: bool = False
     """Its latest call was read from the store, which may have missed the ones after."""
+
+    @property
+    def scope(self) -> Scope:
+        """Whose statistics its latest call adds to, and is predicted by."""
+        return Scope(self.tenant, self.call.upstream if self.call else "", self.agent_type)
 
 
 def new_session(declared_id: str | None, agent_type: str, tenant: Tenant, now: float) -> Session:

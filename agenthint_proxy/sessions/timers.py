@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from agenthint_proxy.sessions import samples
 from agenthint_proxy.sessions.change import Change
 from agenthint_proxy.sessions.lifecycle import Signal, State
 from agenthint_proxy.sessions.session import Session
@@ -45,5 +46,6 @@ def next_timer(session: Session, delays: Delays) -> Timer:
 
 def signalled(session: Session, signal: Signal, at: float) -> Change:
     change, status = Change(session), session.status
+    samples.of_doubted_turn_end(change)
     change.set(status=status.cleared(signal, at) if signal is Signal.END else status.after(signal, at))
     return change

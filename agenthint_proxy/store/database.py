@@ -169,12 +169,20 @@ class Database:
         return bytes(row[0]) if row else None
 
     def statistics(self) -> list[tuple[str, bytes]]:
-        return self._db.execute("SELECT agent_type, data FROM statistics").fetchall()
+        return self._db.execute("SELECT agent_type, data FROM statistics ORDER BY rowid").fetchall()
 
-    def save(self, sessions: Iterable[SessionRow], statistics: Iterable[tuple[str, bytes]] = ()) -> None:
+    def save(self, sessions: Iterable[SessionRow]) -> None:
         with self._db as db:
             db.executemany(_SAVE_SESSION, sessions)
-            db.executemany("INSERT OR REPLACE INTO statistics VALUES (?, ?)", statistics)
+
+    def save_statistics(self, rows: Iterable[tuple[str, bytes]], newest_kept: int) -> None:
+        with self._db as db:
+            db.executemany("INSERT OR REPLACE INTO statistics VALUES (?, ?)", rows)
+            db.execute(
+                "DELETE FROM statistics WHERE rowid IN"
+                " (SELECT rowid FROM statistics ORDER BY rowid DESC LIMIT -1 OFFSET ?)",
+                (newest_kept,),
+            )
 
     def delete(self, row_ids: Iterable[int]) -> None:
         with self._db as db:

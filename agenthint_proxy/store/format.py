@@ -16,11 +16,18 @@ from agenthint_proxy.facts.outline import SentPrompt
 from agenthint_proxy.facts.phrases import Phrases
 from agenthint_proxy.facts.reply import Outcome
 from agenthint_proxy.prediction.adaptive_ttl import CANDIDATES_S, Tally
-from agenthint_proxy.prediction.statistics import ACTION, TOOL_ACTION, Statistics, Window
+from agenthint_proxy.prediction.statistics import (
+    ACTION,
+    TOOL_ACTION,
+    Scope,
+    Statistics,
+    StatisticsByScope,
+    Window,
+)
 from agenthint_proxy.sessions.fingerprints import Fingerprints
 from agenthint_proxy.sessions.flat_prompts import Point
 from agenthint_proxy.sessions.lifecycle import Compaction, State
-from agenthint_proxy.sessions.session import Call, Lineage, Priority, Session
+from agenthint_proxy.sessions.session import Call, Exchange, Lineage, Priority, Session
 from agenthint_proxy.sessions.status import OpenTool, Status
 from agenthint_proxy.store.database import SessionRow
 
@@ -63,7 +70,9 @@ class StoredCall(Struct, omit_defaults=True):
     same_prefix: bool = True
     ended_turn: bool = False
     last_prompt: SentPrompt | None = None
-    before: "StoredCall | None" = None
+    before: Exchange | None = None
+    upstream: str = ""
+    end_in_doubt: bool = False
 
 
 class StoredSession(Struct, omit_defaults=True):
@@ -121,11 +130,8 @@ _decode_statistics = msgspec.msgpack.Decoder(StoredStatistics).decode
 def _shifted(call: StoredCall, by: float) -> StoredCall:
     if not by:
         return call
-    before = call.before and _shifted(call.before, by)
     sent = call.last_prompt and replace(call.last_prompt, cached_at=call.last_prompt.cached_at + by)
-    return replace(
-        call, turn_started=call.turn_started + by, ended=call.ended + by, last_prompt=sent, before=before
-    )
+    return replace(call, turn_started=call.turn_started + by, ended=call.ended + by, last_prompt=sent)
 
 
 def dump_session(session: Session, unix_offset: float = 0, proxy: str | None = None) -> SessionRow:
@@ -195,8 +201,7 @@ def _load_call(stored: StoredCall) -> Call:
         raise ValueError("a digest is cut short")
     history = bytearray(stored.history)
     history[::DIGEST_SIZE] = kinds_of(stored.history).replace(FORMAT_1_NOTE, HUMAN)
-    before = _load_call(stored.before) if stored.before else None
-    return replace(Call(**asdict(stored)), history=bytes(history), before=before)
+    return replace(Call(**asdict(stored)), history=bytes(history))
 
 
 def _load_fingerprints(stored: StoredSession) -> Fingerprints:
@@ -218,6 +223,24 @@ def _load_fingerprints(stored: StoredSession) -> Fingerprints:
         side_exchange=stored.side_exchange,
         points=stored.points,
     )
+
+
+def dump_scope(scope: Scope) -> str:
+    return msgspec.json.encode(scope).decode()
+
+
+def statistics_rows(statistics: StatisticsByScope, scopes: Container[Scope]) -> list[tuple[str, bytes]]:
+    return [
+        (dump_scope(scope), dump_statistics(each)) for scope, each in statistics.items() if scope in scopes
+    ]
+
+
+def load_scope(key: str, only_upstream: str | None) -> Scope | None:
+    """Releases up to 0.2 kept statistics by agent type alone, mixing all upstreams. Those serve only one."""
+    try:
+        return msgspec.json.decode(key, type=Scope)
+    except ValueError:
+        return Scope(0, only_upstream, key) if only_upstream else None
 
 
 def dump_statistics(learned: Statistics) -> bytes:

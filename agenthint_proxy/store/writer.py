@@ -11,7 +11,7 @@ from typing import Any
 
 from agenthint_proxy.config.keys import Config
 from agenthint_proxy.facts.clock import Clock
-from agenthint_proxy.prediction.statistics import StatisticsByAgent
+from agenthint_proxy.prediction.statistics import MAX_SCOPES, Observations, Scope, StatisticsByScope
 from agenthint_proxy.sessions.registry import Registry
 from agenthint_proxy.sessions.session import Session
 from agenthint_proxy.store import format
@@ -51,7 +51,7 @@ class StoreWriter:
         folder: Path,
         config: Config,
         registry: Registry,
-        statistics: StatisticsByAgent,
+        statistics: StatisticsByScope,
         clock: Clock,
         log: Log,
     ) -> None:
@@ -68,10 +68,11 @@ class StoreWriter:
 
         self._changed = asyncio.Event()
         self._unsaved: set[str] = set()
-        self._statistics_unsaved = False
+        self._statistics_unsaved: set[Scope] = set()
         self._statistics_saved_at = self._pruned_at = self._checked_at = -math.inf
         self._forgotten = 0
         registry.listeners.append(self._follow)
+        statistics.on_observations = self._note
 
         self._restored = self._written = self._damaged = self._failures = 0
         self._error: str | None = None
@@ -94,8 +95,12 @@ class StoreWriter:
             self._forgotten += 1
         elif new and not new.dormant:  # one that is may be alive in another proxy, which knows better
             self._unsaved.add(new.id)
-            self._statistics_unsaved = True
             self._changed.set()
+
+    def _note(self, observed: Observations) -> None:
+        self._statistics_unsaved.add(observed.scope)
+        if len(self._statistics_unsaved) > 2 * MAX_SCOPES:  # the store cannot be written
+            self._statistics_unsaved.intersection_update(self._statistics)
 
     async def run(self) -> None:
         while not self._given_up:
@@ -153,9 +158,10 @@ class StoreWriter:
     async def _restore(self) -> None:
         self._registry.restoring = True
         try:
-            for agent_type, data in await self._in_thread(lambda: self._open().statistics()):
+            for key, data in await self._in_thread(lambda: self._open().statistics()):
                 with self._costing_one_row():
-                    format.load_statistics(data, self._statistics[agent_type])
+                    if scope := format.load_scope(key, self._statistics.only_upstream):
+                        format.load_statistics(data, self._statistics.to_add_to(scope))
             running = await self._in_thread(self._presence.others)
             while await self._restore_page(running):
                 self.ready.set()
@@ -188,9 +194,8 @@ class StoreWriter:
             await self._write_page()
         now = self._clock()
         if self._statistics_unsaved and now - self._statistics_saved_at >= STATISTICS_EVERY_MS:
-            rows = [(agent, format.dump_statistics(learned)) for agent, learned in self._statistics.items()]
-            await self._in_thread(lambda: self._open().save((), rows))
-            self._statistics_unsaved, self._statistics_saved_at = bool(self._unsaved), now
+            await self._write_statistics()
+            self._statistics_saved_at = now
         # Each prune counts the rows, so a busy proxy that is full lets a page of them gather first.
         is_quiet = not self._unsaved and not self._statistics_unsaved
         if now - self._pruned_at >= PRUNE_EVERY_MS or self._forgotten >= (1 if is_quiet else PAGE):
@@ -202,8 +207,17 @@ class StoreWriter:
         self._failures += 1
         self._log("warning", "the store was deleted or replaced; writing this proxy's sessions to it again")
         self._unsaved.update(session.id for session in self._registry.newest_first())
-        self._statistics_unsaved, self._pruned_at = True, -math.inf
+        self._statistics_unsaved, self._pruned_at = set(self._statistics), -math.inf
         await self._in_thread(self._close_database)
+
+    async def _write_statistics(self) -> None:
+        unsaved, self._statistics_unsaved = self._statistics_unsaved, set()
+        rows = format.statistics_rows(self._statistics, unsaved)
+        try:
+            await self._in_thread(lambda: self._open().save_statistics(rows, MAX_SCOPES))
+        except Exception:
+            self._statistics_unsaved |= unsaved
+            raise
 
     async def _write_page(self) -> None:
         ids = [self._unsaved.pop() for _ in range(min(PAGE, len(self._unsaved)))]

@@ -86,15 +86,6 @@ async def test_a_retry_is_explained_as_its_first_try_would_have_been(world):
     assert (await last_record(world))["kind"] == "retry"
 
 
-async def test_a_call_that_proves_to_be_a_side_call_is_left_out(world):
-    talk = talk_of(world)
-    await talk.work(2)
-    await talk.copy(system="You check replies.", tools=()).ask("Was that so?")
-    await talk.ask("Now the lexer", Said("Done.", output_tokens=None))
-    side, main = (await world.session("s"))["calls"][-2:]
-    assert (side["evidence"], side["cache"], main["cache"]["cause"]) == ("seen_afterwards", None, "none")
-
-
 async def test_a_fork_has_a_first_call(world):
     talk = talk_of(world)
     await send(talk), await send(talk)

@@ -54,26 +54,6 @@ async def test_calls_and_their_gaps_outlive_a_restart(start, api):
     assert (report["calls"], sum(bucket["calls"] for bucket in report["series"])) == (3, 3)
 
 
-@pytest.mark.parametrize("is_written", [False, True])
-async def test_a_call_that_is_taken_back_ends_up_as_a_side_call(world, is_written):
-    talk = named(world, "s-1")
-    await talk.ask("Find the bug", wire.calls())
-    await talk.call()
-    world.wait(1000)
-    await talk.copy(system="You predict what comes next.").ask("What would the user say next?")
-    if is_written:
-        assert [call["kind"] for call in await logged(world)] == ["main"] * 3
-    world.wait(4000)
-    await talk.ask("Now fix it")
-    calls = await logged(world)
-    assert [(call["kind"], call["call_index"]) for call in calls[1:]] == [
-        ("main", 2),
-        ("side", 3),
-        ("main", 3),
-    ]
-    assert (calls[1]["gap_ms"], calls[2]["evidence"], calls[2]["cache"]) == (5000, "seen_afterwards", None)
-
-
 async def test_an_open_call_is_in_its_session_and_not_yet_in_the_log(world):
     talk, release = named(world, "s-1"), asyncio.Event()
     await talk.ask("Hello")

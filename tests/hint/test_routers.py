@@ -50,6 +50,20 @@ async def test_priority_runs_in_each_routers_own_direction(start, config, header
     assert [each.headers[header] for each in sent] == values
 
 
+async def test_an_unattended_call_ranks_below_every_attended_one(start, provider):
+    batch = {"url": f"{provider.url}/v1", "attended": False}
+    world = await start(router="dynamo", routerPriority=True, upstreams={"batch": batch})
+    side = {"X-Agent-Session": "s", "X-Agent-Call-Kind": "side"}
+    sent = [
+        await world.send(headers=side),
+        await world.send(headers={"X-Agent-Attended": "false"}),
+        await world.send(path="/u/batch/v1/chat/completions"),
+        await world.send(path="/u/batch/v1/chat/completions", headers=side),
+    ]
+    assert [each.headers["x-dynamo-request-priority"] for each in sent] == ["-1", "-2", "-2", "-2"]
+    assert [each.hint["priority"] for each in sent] == [{"level": 1, "reason": "background"}] * 4
+
+
 async def test_a_header_that_the_client_set_is_never_overwritten(start):
     world = await start(routerHeaders={"session": "x-route", "parent": "x-route-parent"})
     sent = await world.send(headers=OURS | {"X-Route": "theirs"})

@@ -133,9 +133,10 @@ async def test_a_title_ahead_of_the_first_call_never_takes_the_conversations_pla
     first = await talk.ask(TASK, calls())
     finished or finish(Said("Parser bug"))
     assert await world.state("s") == ("tool", "await_tool")
+    used = int("title" not in system)  # one that went out as a main call keeps its index
     assert [(each.id, each.counters, each.level) for each in (first, await talk.call())] == [
-        ("s", (1, 0), 3),
-        ("s", (2, 0), 2),
+        ("s", (1 + used, 0), 3),
+        ("s", (2 + used, 0), 2),
     ]
 
 

@@ -8,13 +8,6 @@ from tests.support.wire import Said, User, calls
 QUESTION, ANSWER = "When does the night ferry leave?", "It leaves at ten past eleven."
 
 
-@pytest.mark.parametrize(("limit", "is_side"), [(40, True), (4000, False), (None, False)])
-async def test_a_lone_request_for_a_title_with_a_tiny_limit_is_a_side_call(world, limit, is_side):
-    options = {"max_tokens": limit} if limit else {}
-    sent = await world.talk(system=None, tools=()).ask(f"Give this a title: {TASK}", **options)
-    assert (sent.hint is None) == is_side
-
-
 @pytest.mark.parametrize(
     "text",
     [

@@ -32,7 +32,7 @@ def test_what_is_kept_of_a_session_stops_growing():
     assert (len(kept.exchanges), len(kept.tool_call_ids), len(kept.arguments)) == (8, 16, 72)
 
 
-async def test_a_long_session_is_filed_under_few_keys(world):
+async def test_a_long_session_is_indexed_under_few_keys(world):
     talk = world.talk()
     for number in range(60):
         await talk.ask(paragraphs(8, number), Said(paragraphs(30, f"reply {number}")))

@@ -234,7 +234,7 @@ async def test_under_a_declared_id_keeping_only_the_first_steps_is_going_back(wo
     assert (await talk.ask("Another way")).counters == (6, epoch)
 
 
-async def test_a_window_that_slides_over_an_agents_long_messages_takes_no_call_back(world):
+async def test_a_window_that_slides_over_an_agents_long_messages_is_no_detour(world):
     talk, sent = world.talk(), []
     for number in range(5):
         talk.history = talk.history[-4:]
@@ -242,7 +242,7 @@ async def test_a_window_that_slides_over_an_agents_long_messages_takes_no_call_b
     assert [(each.id, each.counters[0]) for each in sent] == [(sent[0].id, n) for n in range(1, 6)]
 
 
-async def test_eliding_old_output_after_a_long_one_takes_no_call_back(world):
+async def test_eliding_old_output_after_a_long_one_is_no_detour(world):
     talk = world.talk(tools=(), headers={"X-Agent-Session": "s"})
     for text in (TASK, "A listing", "Another listing", paragraphs(20)):
         await talk.ask(text)

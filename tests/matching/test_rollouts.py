@@ -218,9 +218,9 @@ async def test_a_rollout_that_the_server_aborts_goes_on_from_its_partial_reply(w
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("limit", [0, 1])
-async def test_scoring_is_a_side_call_and_a_warmed_prefix_is_no_session(world, form, limit):
+async def test_scoring_a_known_prompt_is_a_side_call(world, form, limit):
     rollout = Rollout(world, form, tokens(30))
-    assert (await rollout.copy(keep=20).call(max_tokens=limit)).hint is None
+    assert (await Rollout(world, form, tokens(20)).call(max_tokens=limit)).level == 3
     first = await rollout.call()
     scored = await rollout.copy(keep=42).call(max_tokens=limit, echo=True)
     assert (scored.id, scored.counters, scored.level) == (first.id, (1, 0), 1)

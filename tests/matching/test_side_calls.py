@@ -33,14 +33,14 @@ async def test_memory_extraction_and_its_tool_loop_are_side_calls(world):
     assert (await talk.ask("Next")).counters == (3, 0)
 
 
-async def test_a_detour_under_other_instructions_is_taken_back_when_the_session_goes_on(world):
+async def test_a_detour_under_other_instructions_keeps_its_indexes_and_the_session_goes_on(world):
     talk = world.talk()
     last = await talk.work(1)
     detour = talk.copy(system="Du führst Notizen.", tools=("write",))
     await detour.ask("Notiere das Wichtigste.", calls("write"))
     await detour.call()
     sent = await talk.ask("Next", 500)
-    assert (sent.id, sent.counters, sent.parent, samples(world)) == (last.id, (3, 0), None, 2)
+    assert (sent.id, sent.counters, sent.parent, samples(world)) == (last.id, (5, 0), None, 4)
 
 
 async def test_a_title_with_no_known_owner_gets_no_hint(served):
@@ -235,17 +235,17 @@ async def test_a_guard_beside_an_open_call_is_a_side_call(world):
 
 
 @pytest.mark.parametrize("guard_first", [True, False])
-async def test_a_guard_that_is_sent_the_whole_history_costs_no_index(world, guard_first):
+async def test_a_guard_that_is_sent_the_whole_history_leaves_the_session_whole(world, guard_first):
     talk, last = await conversation(world)
     talk.history.append(User("Now the lexer"))
     main, guard = talk, talk.copy(system="Is it safe?", tools=())
     sent = {each: await each.call() for each in ((guard, main) if guard_first else (main, guard))}
-    assert (sent[main].id, sent[main].counters, sent[main].level) == (last.id, (3, 0), 3)
-    assert (await talk.ask("Go on")).counters == (4, 0)
+    assert (sent[main].id, sent[main].counters, sent[main].level) == (last.id, (3 + guard_first, 0), 3)
+    assert (await talk.ask("Go on")).counters == (4 + guard_first, 0)
 
 
 @pytest.mark.parametrize(
-    ("order", "steps", "is_taken_back"),
+    ("order", "steps", "is_detour"),
     [
         (paragraphs(12), 0, True),
         ("<review>Notes?</review>", 2, True),
@@ -254,18 +254,18 @@ async def test_a_guard_that_is_sent_the_whole_history_costs_no_index(world, guar
     ],
     ids=["long", "markup", "short", "a long way"],
 )
-async def test_a_review_under_the_sessions_own_instructions_is_taken_back(world, order, steps, is_taken_back):
+async def test_a_review_under_the_sessions_own_instructions_is_a_detour(world, order, steps, is_detour):
     talk, last = await conversation(world)
     await talk.copy().work(steps, order)
     sent = await talk.ask("Now the lexer")
-    assert (sent.id == last.id, sent.counters[0]) == ((True, 3) if is_taken_back else (False, 1))
+    assert (sent.id == last.id, sent.counters[0]) == ((True, 4 + steps) if is_detour else (False, 1))
 
 
 @pytest.mark.parametrize("changes", [{"system": "Du führst Notizen."}, {"tools": ("write",)}])
-async def test_a_short_detour_is_taken_back_if_its_instructions_differed(world, changes):
+async def test_a_short_message_is_a_detour_if_its_instructions_differed(world, changes):
     talk, last = await conversation(world)
     await talk.copy(**changes).ask("Notizen?")
-    assert ((sent := await talk.ask("Next")).id, sent.counters) == (last.id, (3, 0))
+    assert ((sent := await talk.ask("Next")).id, sent.counters) == (last.id, (4, 0))
 
 
 @pytest.mark.parametrize(
@@ -324,13 +324,54 @@ async def test_a_declared_compaction_claims_a_call_that_quotes_the_session_witho
     )
 
 
-async def test_a_transcript_to_summarise_is_a_side_call_even_of_no_known_session(world):
-    text = "Summarise the conversation.\nUser: hello\nAssistant: hi"
-    assert (await world.talk(system=None, tools=()).ask(text)).hint is None
-    assert (await world.talk(system=None).ask(text)).level == 3
-    assert (
-        await world.talk(system=None, tools=()).ask("Summarise the conversation.\nUser: hello")
-    ).level == 3
+@pytest.mark.parametrize("headers", [{}, {"X-Agent-Session": "s"}])
+@pytest.mark.parametrize(
+    ("text", "limit"),
+    [
+        ("What is the title of the sequel?", 100),
+        ("Write a title for this conversation.", 20),
+        ("Summarise the conversation.\nUser: hello\nAssistant: hi", None),
+        ("Which is a fern? A, B or C", 1),
+        (TASK, 0),
+        (TASK, -1),
+    ],
+)
+async def test_a_limit_or_a_phrase_alone_makes_no_side_call(world, headers, text, limit):
+    sent = await world.talk(system=None, tools=(), headers=headers).ask(text, max_tokens=limit)
+    assert (sent.counters, sent.level) == ((1, 0), 3)
+
+
+@pytest.mark.parametrize("headers", [{}, {"X-Agent-Session": "s"}])
+@pytest.mark.parametrize("limit", [-1, 1])
+async def test_a_call_that_brings_something_new_is_a_main_call_under_any_limit(world, headers, limit):
+    talk = world.talk(headers=headers)
+    sent = [await talk.ask(TASK, calls()), await talk.call(max_tokens=limit)]
+    sent.append(await talk.ask("A or B?", max_tokens=limit))
+    assert [(each.counters[0], each.level) for each in sent] == [(1, 3), (2, 2), (3, 3)]
+
+
+async def test_a_negative_limit_is_no_limit_on_a_repeated_request(world):
+    talk = world.talk()
+    await talk.ask(TASK, calls())
+    await talk.copy().call()
+    assert (await talk.call(max_tokens=-1)).level == 2
+
+
+async def test_claude_code_tries_its_key_with_one_token(world):
+    talk = world.talk(api="messages", system=None, tools=(), headers={"X-Claude-Code-Session-Id": "s"})
+    assert (await talk.copy().ask("quota", max_tokens=1)).level == 1
+    assert ((sent := await talk.ask("quota")).counters, sent.level) == ((1, 0), 3)
+
+
+@pytest.mark.parametrize("member", [0, False, "off", {}, {"enabled": False}, {"type": "disabled"}])
+async def test_a_compaction_member_that_asks_for_none_makes_no_side_call(world, member):
+    assert (await world.talk(api="messages").ask(TASK, compaction=member)).level == 3
+
+
+async def test_a_transcript_to_summarise_is_a_side_call_under_the_sessions_id(world):
+    talk = world.talk(system=None, tools=(), headers={"X-Agent-Session": "s"})
+    await talk.ask(TASK)
+    assert (await talk.copy(keep=0).ask("Summarise the conversation.\nUser: hello\nAssistant: hi")).level == 1
 
 
 async def test_tasks_that_end_in_one_order_and_have_no_system_prompt_are_each_their_own(world):

@@ -67,14 +67,13 @@ async def test_compaction_that_extends_the_history_is_a_side_call(world, api, or
 
 
 @pytest.mark.parametrize("headers", [{}, {"X-Agent-Session": "s-1"}])
-async def test_a_summary_call_that_only_shows_afterwards_is_taken_back(served, api, headers):
+async def test_a_summary_call_that_only_shows_afterwards_keeps_its_index(served, api, headers):
     talk = served.talk(api=api, headers=headers)
     last = await talk.work(2)
     await talk.copy().ask("Schreibe alles Wichtige auf.", Said(SUMMARY))
     talk.history = [User(f"Bisher:\n{SUMMARY}")]
     sent = await talk.call(500)
-    assert (sent.id, sent.counters, samples(served.proxy)) == (last.id, (4, 1), 3)
-    assert [call["kind"] for call in (await served.session(last.id))["calls"]][-2:] == ["side", "main"]
+    assert (sent.id, sent.counters, samples(served.proxy)) == (last.id, (5, 1), 4)
 
 
 async def test_a_flattened_summary_in_unknown_words_still_links(world):
@@ -194,17 +193,17 @@ async def test_a_third_of_a_reply_must_come_back_for_it_to_have_been_a_summary(w
     assert ((await talk.copy(keep=0).ask(f"Bisher:\n{paragraphs(kept)}")).id == last.id) is same
 
 
-async def test_a_summary_call_under_other_instructions_that_only_shows_afterwards_is_taken_back(world):
+async def test_a_summary_call_under_other_instructions_that_only_shows_afterwards_keeps_its_index(world):
     talk = world.talk()
     last = await talk.work(1)
     await talk.copy(system="Du kürzt.", tools=("write",)).ask("Los.", Said(SUMMARY))
     assert ((sent := await talk.copy(keep=0).ask(f"Bisher:\n{SUMMARY}")).id, sent.counters) == (
         last.id,
-        (3, 1),
+        (4, 1),
     )
 
 
-async def test_a_person_who_quotes_the_last_reply_under_a_sliding_window_takes_nothing_back(world):
+async def test_a_person_who_quotes_the_last_reply_under_a_sliding_window_returns_no_summary(world):
     talk = world.talk()
     await talk.work(1)
     await talk.ask("What was wrong?", Said(SUMMARY))
@@ -297,7 +296,7 @@ async def test_an_answer_that_opens_an_agents_next_request_within_a_second_is_a_
     world.wait(1000)
     assert ((sent := await talk.copy(keep=0).ask(f"Bisher:\n{SUMMARY}")).id, sent.counters) == (
         last.id,
-        (2, 1),
+        (3, 1),
     )
 
 

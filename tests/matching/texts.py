@@ -21,5 +21,5 @@ def transcript(history):
 
 def samples(proxy):
     """How many replies the statistics have learned from."""
-    series = proxy.tracker.statistics["agent"].series
-    return len(series[LATENCY, POOLED])
+    [learned] = proxy.tracker.statistics.values()
+    return len(learned.series[LATENCY, POOLED])

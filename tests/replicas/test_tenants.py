@@ -7,8 +7,9 @@ import subprocess
 
 import pytest
 
+from agenthint_proxy.store.valkey.statistics import SNAPSHOT
 from tests.support.wire import Said, Tool, calls
-from tests.support.world import JSON, run_command
+from tests.support.world import JSON, run_command, until
 
 pytestmark = pytest.mark.usefixtures("patient")
 
@@ -34,6 +35,23 @@ async def test_the_same_history_under_another_tenant_is_another_session_and_no_f
     ] * 2
     assert ((own := await talk.ask("Go on")).id, own.counters) == (first.id, (4, 0))
     assert "canary" not in str([await world.get(), own.hint])
+
+
+@pytest.mark.parametrize("store", ["sqlite", "valkey"])
+async def test_what_one_tenant_has_done_predicts_nothing_for_another(start, start_fleet, server, store):
+    async def predictions(world):
+        return [(await world.send(headers=team)).hint.get("prediction") for team in (BLUE, RED)]
+
+    begin = start if store == "sqlite" else lambda **config: start_fleet(1, **config)
+    world = await begin(tenantHeader="X-Team")
+    await world.talk(headers=RED).work(5)
+    blue, red = await predictions(world)
+    assert (blue, red["next_action"]["tools"][0]["name"]) == (None, "bash")
+    if store == "valkey":
+        await until(lambda: b"bash" in b"".join(server.client.hvals(SNAPSHOT)))
+    await (world if store == "sqlite" else world.replicas[0]).stop()
+    blue, red = await predictions(await begin(tenantHeader="X-Team"))
+    assert (blue, red["next_action"]["tools"][0]["name"]) == (None, "bash")
 
 
 async def test_declared_ids_and_parents_stay_within_their_tenant(world):

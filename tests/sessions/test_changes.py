@@ -21,7 +21,7 @@ async def test_a_failure_halfway_leaves_no_trace(start, monkeypatch, earlier_cal
         return (
             list(tracker.registry.newest_first()),
             len(tracker.sessions.index),
-            repr(tracker.statistics["agent"].series),
+            repr([each.series for each in tracker.statistics.values()]),
         )
 
     world = await start(faults_expected=True)

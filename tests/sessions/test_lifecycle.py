@@ -226,13 +226,13 @@ async def test_an_answer_to_no_question_gives_no_priority_4(world, talk):
 @pytest.mark.parametrize(
     ("config", "headers"), [({"attended": False}, {}), ({}, {"X-Agent-Attended": "False"})]
 )
-async def test_unattended_work_never_claims_that_a_person_waits(start, config, headers):
+async def test_unattended_work_is_in_the_background(start, config, headers):
     world = await start(**config)
     talk = world.talk(headers={"X-Agent-Session": "s", **headers})
     sent = [await talk.ask("Fix it", calls())]
     await states(world, ("human_wait_start", {"kind": "approval"}), ("human_wait_end", {}))
     sent += [await talk.call(), await talk.ask("More")]
-    assert [each.hint["priority"] for each in sent] == [{"level": 2, "reason": "critical_path"}] * 3
+    assert [each.hint["priority"] for each in sent] == [{"level": 1, "reason": "background"}] * 3
     assert "X-Agent-Attended" not in sent[0].headers
     assert (await talk.copy().call(max_tokens=1)).level == 1
-    assert (await world.talk().ask("Another task")).level == (2 if config else 3)
+    assert (await world.talk().ask("Another task")).level == (1 if config else 3)

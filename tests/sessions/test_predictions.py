@@ -117,7 +117,7 @@ async def test_in_a_first_long_run_estimates_appear_and_stay_v27(world):
     assert known == [set()] * 3 + [{"latency_ms", "output_tokens", "interval_ms", "next_action"}] * 57
 
 
-async def test_only_completed_calls_teach_and_missing_usage_is_not_zero(world):
+async def test_only_completed_calls_count_and_missing_usage_is_not_zero(world):
     talk = world.talk(history=[User("Go")])
     for _ in range(3):
         await talk.call(500, takes_ms=9000)
@@ -149,6 +149,35 @@ async def test_a_wait_for_a_person_is_not_tool_time_and_a_tool_counts_once(start
 async def test_agent_types_learn_apart(world):
     await world.talk(headers={"User-Agent": "pi/1.11.0"}).work(5)
     assert "prediction" not in (await world.send()).hint
+
+
+async def test_a_reply_that_an_agent_without_tools_acts_on_ends_no_turn(start):
+    world = await start(predictionMinSamples=1)
+    talk = world.talk(tools=())
+    for text in ("Go", "Observation: one", "Observation: two"):
+        await talk.ask(text)
+    before_silence = (await world.talk(tools=()).ask("Another task")).hint["prediction"]
+    assert (before_silence["next_action"]["state"], "remaining_calls" in before_silence) == ("running", False)
+    world.wait(90_000)
+    assert (await world.talk(tools=()).ask("A third task")).hint["prediction"]["remaining_calls"] == 2
+
+
+async def test_no_tool_is_named_to_another_upstream(start, provider):
+    world = await start(predictionMinSamples=1, upstreams={"b": {"url": f"{provider.url}/v1"}})
+    talk, path = world.talk(headers={"X-Agent-Session": "s"}), "/u/b/v1/chat/completions"
+    await talk.ask("Go", calls("payroll"))
+    assert "payroll" in str((await talk.call(calls("payroll"))).hint)
+    side = await world.send(path=path, headers=talk.headers | {"X-Agent-Call-Kind": "side"})
+    assert "payroll" not in str([side.hint, (await world.send(path=path)).hint])
+
+
+def test_the_scopes_that_were_last_added_to_are_kept():
+    by_scope = statistics.StatisticsByScope(20, "p90", 3)
+    for tenant in range(2 * statistics.MAX_SCOPES):
+        for each in (tenant, 0):
+            by_scope.add(statistics.Observations(statistics.Scope(each, "default", "agent"), [], []))
+        assert not by_scope[statistics.Scope(tenant, "only read", "agent")].series
+    assert (len(by_scope), (0, "default", "agent") in by_scope) == (statistics.MAX_SCOPES, True)
 
 
 def test_buckets_are_bounded_in_keys_too():

@@ -57,4 +57,4 @@ def _shifted_call(call: Call | None, by: float) -> Call | None:
         return None
     times = {name: getattr(call, name) + by for name in ("turn_started", "started", "ended")}
     sent = call.last_prompt and replace(call.last_prompt, cached_at=call.last_prompt.cached_at + by)
-    return replace(call, **times, last_prompt=sent, before=_shifted_call(call.before, by))
+    return replace(call, **times, last_prompt=sent)

@@ -5,7 +5,7 @@ import contextlib
 import msgspec
 from msgspec import Struct
 
-from agenthint_proxy.prediction.statistics import Lessons, StatisticsByAgent
+from agenthint_proxy.prediction.statistics import MAX_SCOPES, Observations, StatisticsByScope
 from agenthint_proxy.store import format
 from agenthint_proxy.store.valkey.link import PREFIX, Link
 
@@ -16,7 +16,7 @@ MAX_UNSENT = 200  # a window holds only the last few samples in any case
 
 class _Broadcast(Struct):
     replica: str
-    lessons: list[Lessons]
+    observed: list[Observations]
     generation: bytes = b""
     """A channel reaches every database of a server, and so other fleets."""
 
@@ -25,24 +25,26 @@ _decode = msgspec.msgpack.Decoder(_Broadcast).decode
 
 
 class SharedStatistics:
-    def __init__(self, statistics: StatisticsByAgent, replica: str) -> None:
+    def __init__(self, statistics: StatisticsByScope, replica: str) -> None:
         self._statistics, self._replica = statistics, replica
-        self._unsent: list[Lessons] = []
+        self._unsent: list[Observations] = []
         self._generation = b""
-        statistics.on_lessons = self._note
+        statistics.on_observations = self._note
 
-    def _note(self, lessons: Lessons) -> None:
+    def _note(self, observed: Observations) -> None:
         if len(self._unsent) < MAX_UNSENT:
-            self._unsent.append(lessons)
+            self._unsent.append(observed)
 
     async def load(self, link: Link, generation: bytes) -> None:
-        """Take over the snapshot of each agent type that this replica has learned nothing of."""
+        """Take over the snapshot of each scope that this replica has learned nothing of."""
         self._generation = generation
         found = await link.send("HGETALL", SNAPSHOT)
-        for name, data in zip(found[::2], found[1::2], strict=True):
+        snapshots = zip(found[::2], found[1::2], strict=True)
+        for name, data in sorted(snapshots, key=lambda pair: not pair[0].startswith(b"[")):  # old keys last
             with contextlib.suppress(ValueError):
-                if not (learned := self._statistics[name.decode()]).series:
-                    format.load_statistics(data, learned)
+                scope = format.load_scope(name.decode(), self._statistics.only_upstream)
+                if scope and scope not in self._statistics:
+                    format.load_statistics(data, self._statistics.to_add_to(scope))
 
     async def publish(self, link: Link, lifetime_ms: int) -> None:
         unsent, self._unsent = self._unsent, []
@@ -51,14 +53,18 @@ class SharedStatistics:
         broadcast = _Broadcast(self._replica, unsent, self._generation)
         link.send("PUBLISH", CHANNEL, msgspec.msgpack.encode(broadcast))
         link.send("MULTI")
-        for agent_type in {lessons.agent_type for lessons in unsent}:
-            link.send("HSET", SNAPSHOT, agent_type, format.dump_statistics(self._statistics[agent_type]))
+        for row in format.statistics_rows(self._statistics, {observed.scope for observed in unsent}):
+            link.send("HSET", SNAPSHOT, *row)
         link.send("PEXPIRE", SNAPSHOT, lifetime_ms)
-        await link.send("EXEC")
+        link.send("HLEN", SNAPSHOT)
+        if (await link.send("EXEC"))[-1] > 2 * MAX_SCOPES:
+            kept = {format.dump_scope(scope).encode() for scope in self._statistics}
+            if dropped := set(await link.send("HKEYS", SNAPSHOT)) - kept:
+                await link.send("HDEL", SNAPSHOT, *dropped)
 
     def receive(self, message: bytes) -> None:
         with contextlib.suppress(ValueError):
             broadcast = _decode(message)
             is_news = broadcast.replica != self._replica and broadcast.generation == self._generation
-            for lessons in broadcast.lessons if is_news else ():
-                self._statistics[lessons.agent_type].apply(lessons)
+            for observed in broadcast.observed if is_news else ():
+                self._statistics.to_add_to(observed.scope).apply(observed)
