@@ -2,15 +2,30 @@
 groups:
   - name: agenthint-proxy
     rules:
+      - alert: AgenthintDown
+        # A job that had proxies and has none. The first line also holds when there has never been one.
+        expr: |
+          absent(agenthint_enabled)
+            or (count by (job) (max_over_time(agenthint_enabled[1d])) unless on (job) agenthint_enabled)
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: No proxy can be scraped {{ with $labels.job }}in the job {{ . }}{{ else }}at all{{ end }}.
+      - alert: AgenthintReplicaDown
+        expr: up == 0 and on (job, instance) max_over_time(agenthint_enabled[1d]) >= 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The proxy at {{ $labels.instance }} cannot be scraped.
       - alert: AgenthintUpstreamDown
         expr: agenthint_upstream_ok == 0
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: Calls to the upstream {{ $labels.upstream }} keep failing.
+          summary: Many calls to the upstream {{ $labels.upstream }} fail or hang.
       - alert: AgenthintCallsFailing
         expr: |
-          sum by (job, upstream) (rate(agenthint_upstream_calls_total{result=~"4xx|5xx|cut|no_answer"}[5m]))
+          sum by (job, upstream) (rate(agenthint_upstream_calls_total{result=~"4xx|5xx|cut|no_answer|bad_reply|timed_out"}[5m]))
             / sum by (job, upstream) (rate(agenthint_upstream_calls_total[5m])) > 0.05
         for: 10m
         labels: {severity: warning}

@@ -60,8 +60,12 @@ def _upstream(upstream: Document, now_ms: int) -> tuple[str, str, bool]:
     if failure := upstream["last_failure"]:
         ago = duration(now_ms - failure["at_ms"])
         text += f", {upstream['failed']} failed, the last {ago} ago ({failure['cause']})"
-    state = "" if upstream["ok"] else "FAILING, "
-    return f"upstream {upstream['name']}", state + text, upstream["failed_in_a_row"] > 0
+    recent, is_ill = upstream["recent"], upstream["condition"] not in ("answering", "unknown")
+    if is_ill:
+        hanging = f", {recent['hanging']} hanging" if recent["hanging"] else ""
+        share = f"{recent['answered']} of the last {recent['calls']} calls answered{hanging}"
+        text = f"{upstream['condition'].upper()} ({share}), {text}"
+    return f"upstream {upstream['name']}", text, is_ill
 
 
 def _releases(upstream: str, health: Document) -> tuple[str, str, bool]:

@@ -14,7 +14,7 @@ NEVER_S = 10**9
 class ClientConnection(web.RequestHandler):
     """Says how long it has waited for a request. aiohttp's own timer would also close it under one."""
 
-    __slots__ = ("head_began", "waiting_since")
+    __slots__ = ("head_began", "is_being_stopped", "waiting_since")
 
     def __init__(self, server: web.Server, **options: Any) -> None:
         super().__init__(server, keepalive_timeout=NEVER_S, **options)
@@ -22,6 +22,11 @@ class ClientConnection(web.RequestHandler):
         """When it was first seen to wait for its next request. The listener sets it."""
         self.head_began: float | None = time.monotonic()
         """Since when a request's head is owed: from connecting, or from the head's first byte."""
+        self.is_being_stopped = False
+
+    async def shutdown(self, timeout: float | None = 15.0) -> None:
+        self.is_being_stopped = True
+        await super().shutdown(timeout)
 
     @property
     def is_waiting(self) -> bool:
@@ -64,6 +69,11 @@ class SentResponse(web.StreamResponse):
 
     async def write_eof(self, data: bytes = b"") -> None:
         pass
+
+
+def was_cut_by_stopping(request: web.BaseRequest) -> bool:
+    """A handler is cancelled in the same way when the proxy stops as when the client leaves."""
+    return isinstance(request.protocol, ClientConnection) and request.protocol.is_being_stopped
 
 
 def close_after_reply(request: web.BaseRequest) -> None:

@@ -11,11 +11,12 @@ from agenthint_proxy.net.refusal import Refusal
 from agenthint_proxy.observe.call import CallObservation
 from agenthint_proxy.observe.memory_budget import Reservation
 from agenthint_proxy.observe.observer import Observer
-from agenthint_proxy.relay.aiohttp_internals import leave_without_writing
+from agenthint_proxy.relay.aiohttp_internals import leave_without_writing, was_cut_by_stopping
 from agenthint_proxy.relay.download import Download
 from agenthint_proxy.relay.routes import Route, Routes
 from agenthint_proxy.relay.upload import Upload
 from agenthint_proxy.relay.upstream import SMALL_BODY_BYTES, Upstream
+from agenthint_proxy.telemetry.health import UpstreamHealth
 
 
 class Exchange:
@@ -24,35 +25,36 @@ class Exchange:
     Refusal          the client's upload
     Failed           the upstream, unless it was given up for the upload's sake
     ConnectionError  the client, found gone when written to
-    CancelledError   the client, found gone at any other time
+    CancelledError   the client, found gone at any other time, unless the proxy is stopping
     """
 
     def __init__(
-        self, request: web.BaseRequest, routes: Routes, route: Route, upstream: Upstream, observer: Observer
+        self,
+        request: web.BaseRequest,
+        routes: Routes,
+        route: Route,
+        upstream: Upstream,
+        observer: Observer,
+        health: UpstreamHealth,
     ) -> None:
         self._request, self._routes, self._route = request, routes, route
-        self._upstream, self._observer = upstream, observer
+        self._upstream, self._observer, self._health = upstream, observer, health
         self._api = api_at(route.path) if request.method == "POST" else None
         limits, reservation = observer.limits, Reservation(observer.budget) if self._api else None
         self._upload = Upload(request, limits.max_request_bytes, limits.upload_idle_ms, reservation)
         self._download = Download(request, lambda location: routes.location_for_client(location, route))
         self._observation: CallObservation | None = None
-        self.is_model_call, self.was_cut = self._api is not None, False
-
-    @property
-    def status(self) -> int | None:
-        """The upstream's, once it has answered."""
-        return self._download.status or None
-
-    @property
-    def fault_in_reply(self) -> str | None:
-        return self._observation.fault_in_reply if self._observation else None
+        self._breakdown: str | None = None
+        """Why the upstream gave no answer, or no whole one."""
 
     async def run(self, headers: CIMultiDict[str]) -> web.StreamResponse:
         """`headers` are those for the upstream. Raises Refusal while nothing has been sent to the client."""
         interruption: Outcome | None = Outcome.ABANDONED
         try:
             await self._read_request(headers)
+            # Only model calls count: a server may well list its models while it can run none.
+            if self._observation:
+                self._download.sent_call = self._health.call_sent(self._observation.record)
             response = await self._upstream.relay(
                 self._request.method, self._route.url, headers, self._upload, self._download
             )
@@ -66,8 +68,18 @@ class Exchange:
             self._upload.release()
             if interruption and self._download.status:
                 self._download.cut()
-            if self._observation:
-                self._observation.end(interruption)
+            self._end(interruption)
+
+    def _end(self, interruption: Outcome | None) -> None:
+        observation, sent_call = self._observation, self._download.sent_call
+        if observation and interruption and was_cut_by_stopping(self._request):
+            observation.end(Outcome.FAILED, "the proxy was stopped before the reply ended")
+        elif observation:
+            observation.end(interruption)
+        if observation and sent_call:
+            self._health.call_ended(sent_call, self._breakdown, observation.fault_in_reply)
+        elif self._breakdown:
+            self._health.log_failure(self._breakdown)
 
     async def _read_request(self, headers: CIMultiDict[str]) -> None:
         upload, observer, sent, path_session = (
@@ -94,14 +106,14 @@ class Exchange:
         self._upload.release()
         ours, observation = self._upload.refusal, self._observation
         refusal = Refusal(ours.status, ours.code, str(ours)) if ours else self._upstream.refusal_for(failure)
-        if self._download.status and not ours:
+        if was_cut := self._download.status and not ours:
             self._observer.counters.relay_errors["upstream_cut"] += 1
-            self.was_cut = True
+            self._breakdown = "it broke off a reply"
+        elif refusal.is_upstreams_fault:
+            self._breakdown = str(refusal).partition(": ")[2]
         if observation:
             if observation.session_id:
                 refusal.headers = {SESSION_HEADER: observation.session_id}
-            if hold := observation.failed(
-                "the upstream broke off its reply" if self.was_cut else str(refusal)
-            ):
+            if hold := observation.failed("the upstream broke off its reply" if was_cut else str(refusal)):
                 await hold()
         return leave_without_writing() if self._download.status else refusal

@@ -45,22 +45,12 @@ class Relay:
         if "websocket" in request.headers.get("Upgrade", "").lower():
             raise Refusal(426, "websocket_not_supported", "WebSocket is not relayed; use HTTP")
         headers = self._upstream_headers(request)
-        exchange, no_answer = Exchange(request, self.routes, route, self._upstream, self._observer), None
-        # Only model calls count: a server may well list its models while it can run none.
-        began = self.health.call_began() if exchange.is_model_call else None
+        exchange = Exchange(request, self.routes, route, self._upstream, self._observer, self.health)
         self.open_requests += 1
         try:
             return await exchange.run(headers)
-        except Refusal as refusal:
-            no_answer = str(refusal).partition(": ")[2] if refusal.is_upstreams_fault else None
-            raise
         finally:
             self.open_requests -= 1
-            breakdown = "it broke off a reply" if exchange.was_cut else no_answer
-            if began is not None:
-                self.health.call_ended(began, exchange.status, breakdown, exchange.fault_in_reply)
-            elif breakdown:
-                self.health.log_failure(breakdown)
 
     def _upstream_headers(self, request: web.BaseRequest) -> CIMultiDict[str]:
         headers = end_to_end(decode_headers(request.raw_headers), NOT_UPSTREAM)

@@ -51,7 +51,7 @@ class Counters:
             return
         usage = call.usage or Usage()
         self.calls[call.api, call.kind, call.outcome] += 1
-        if call.hint and call.status is None and call.outcome is Outcome.FAILED:
+        if call.hint and call.first_token is None and call.outcome not in (Outcome.COMPLETE, Outcome.UNREAD):
             self.unanswered_hints += 1
         self.input_tokens += usage.input or 0
         self.output_tokens += usage.output or 0

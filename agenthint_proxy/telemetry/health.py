@@ -1,78 +1,156 @@
-"""How an upstream is doing, as its real calls show. The proxy sends no probe of its own."""
+"""How an upstream is doing, by the share of its recent calls that got an answer. No probe is sent."""
 
+import enum
 import math
-from collections import Counter
+from collections import Counter, deque
 from http import HTTPStatus
-from typing import Any
+from itertools import dropwhile
+from typing import Any, NamedTuple
 
 from agenthint_proxy.facts.clock import Clock
+from agenthint_proxy.facts.reply import Outcome
+from agenthint_proxy.telemetry.calls import CallRecord
 from agenthint_proxy.telemetry.counters import FIRST_TOKEN_BOUNDS_S, Histogram
 from agenthint_proxy.telemetry.logs import Log
 
-OUTAGE_AFTER_FAILURES = 2
+RECENT_CALLS, RECENT_MS = 20, 300_000
+WORRYING_FAILURES = 2  # one failed call is an agent's everyday life
+DEGRADED_SHARE, FAILING_SHARE = 0.1, 1 / 3
+HANGING_MS, ALWAYS_HANGING_MS = 60_000, 600_000  # the second is the timeout of the providers' SDKs
+STALLED_STREAM_MS = 10_000
 LOG_AGAIN_AFTER_MS = 60_000
 LATENCY_BOUNDS_S = (*FIRST_TOKEN_BOUNDS_S, 300, 600)
-RESULTS = ("2xx", "3xx", "4xx", "5xx", "cut", "no_answer", "abandoned")
+
+ANSWERED, UNREAD, REFUSED, TIMED_OUT = "2xx", "unread", "4xx", "timed_out"
+FAULTS = ("5xx", "cut", "no_answer", "bad_reply", TIMED_OUT)
+"""A refusal is no fault of the upstream's, as it may be about one client's key or request."""
+UNTELLING = ("3xx", "abandoned")
 
 _PHRASES = {status.value: f" {status.phrase}" for status in HTTPStatus}
+
+
+class Condition(enum.StrEnum):
+    UNKNOWN = "unknown"
+    ANSWERING = "answering"
+    DEGRADED = "degraded"
+    REFUSING = "refusing"
+    FAILING = "failing"
+
+
+class SentCall:
+    """A model call that has gone to the upstream. The relay notes here what its record does not say."""
+
+    def __init__(self, record: CallRecord, clock: Clock) -> None:
+        self.record, self._clock, self._heard_at = record, clock, record.sent
+        self.content_type = ""
+
+    def hear(self) -> None:
+        self._heard_at = self._clock()
+
+    def waited_ms(self, now: float) -> float:
+        """For a first token or, after it, for more. A head or a ping is no answer."""
+        return now - (self.record.sent if self.record.first_token is None else self._heard_at)
+
+
+class _Ended(NamedTuple):
+    result: str
+    at: float
+    answered_after_ms: float
 
 
 class UpstreamHealth:
     def __init__(self, name: str, clock: Clock, log: Log) -> None:
         self.name, self._clock, self._log = name, clock, log
-        self.results = Counter(dict.fromkeys(RESULTS, 0))  # from 0, so that a rate sees the first failure
-        self.in_flight, self.latency = 0, Histogram(LATENCY_BOUNDS_S)
-        self._failed = self._failed_in_a_row = self._outage_signs = 0
+        # From 0, so that a rate sees the first failure.
+        self.results = Counter(dict.fromkeys((ANSWERED, UNREAD, REFUSED, *FAULTS, *UNTELLING), 0))
+        self.latency = Histogram(LATENCY_BOUNDS_S)
+        self._open: set[SentCall] = set()
+        self._recent: deque[_Ended] = deque(maxlen=RECENT_CALLS)
+        self._failed = self._failed_in_a_row = 0
         self._last_failure: dict[str, object] | None = None
         self._logged_at: dict[str, float] = {}
         self._unlogged: Counter[str] = Counter()
         self._log_says_failing = False
 
-    @property
-    def ok(self) -> bool:
-        return self._outage_signs < OUTAGE_AFTER_FAILURES
-
     def describe(self) -> dict[str, Any]:
+        hanging = self._hanging()
+        results = [each.result for each in self._recent] + [TIMED_OUT] * hanging
+        condition = _condition(results, hanging)
         return {
-            "ok": self.ok,
+            "ok": condition is not Condition.FAILING,
+            "condition": condition,
+            "recent": {"calls": len(results), "answered": results.count(ANSWERED), "hanging": hanging},
             "calls": self.results.total(),
-            "in_flight": self.in_flight,
+            "in_flight": len(self._open),
             "failed": self._failed,
             "failed_in_a_row": self._failed_in_a_row,
             "last_failure": self._last_failure,
         }
 
-    def call_began(self) -> float:
-        self.in_flight += 1
-        return self._clock()
+    def _hanging(self) -> int:
+        """While other calls are being answered, a long wait may be a place in a queue, or a long reply."""
+        now = self._clock()
+        is_at_work = any(
+            each.result in (ANSWERED, UNREAD) and now - each.at < HANGING_MS for each in self._recent
+        ) or any(each.record.first_token and each.waited_ms(now) < HANGING_MS for each in self._open)
+        limit = max(ALWAYS_HANGING_MS if is_at_work else HANGING_MS, 2 * self._slowest_answer_ms(now))
+        return sum(each.waited_ms(now) > limit for each in self._open)
 
-    def call_ended(
-        self, began: float, status: int | None, breakdown: str | None, fault_in_reply: str | None
-    ) -> None:
+    def _slowest_answer_ms(self, now: float) -> float:
+        return max((each.answered_after_ms for each in self._recent if now - each.at < RECENT_MS), default=0)
+
+    def call_sent(self, record: CallRecord) -> SentCall:
+        self._open.add(call := SentCall(record, self._clock))
+        return call
+
+    def call_ended(self, call: SentCall, breakdown: str | None, fault_in_reply: str | None) -> None:
         """`breakdown` says why the upstream gave no answer, or no whole one."""
-        self.in_flight -= 1
-        self.latency.add((self._clock() - began) / 1000)
-        if breakdown:
-            self.results["cut" if status else "no_answer"] += 1
-            self._fail(breakdown, is_outage=True)
-        elif status:
-            self._answered(status, fault_in_reply)
-        else:
-            self.results["abandoned"] += 1
-
-    def _answered(self, status: int, fault_in_reply: str | None) -> None:
-        self.results[f"{status // 100}xx"] += 1
-        if status >= 400:  # the reason phrase is the standard's, never the provider's own text
-            self._fail(f"HTTP {status}{_PHRASES.get(status, '')}", is_outage=status >= 500)
-        elif fault_in_reply:  # like a 4xx, it may be about this request alone
-            self._fail(fault_in_reply, is_outage=False)
-        elif status < 300 and self._failed_in_a_row:
+        self._open.remove(call)
+        now, record = self._clock(), call.record
+        result, cause = self._judge(call, breakdown, fault_in_reply)
+        self.results[result] += 1
+        self.latency.add((now - record.sent) / 1000)
+        if result in UNTELLING:
+            return
+        while self._recent and now - self._recent[0].at > RECENT_MS:
+            self._recent.popleft()
+        self._recent.append(_Ended(result, now, 0 if cause else (record.first_token or now) - record.sent))
+        if cause:
+            self._fail(cause)
+        elif self._failed_in_a_row:
             self._recover()
 
-    def _fail(self, cause: str, is_outage: bool) -> None:
+    def _judge(self, call: SentCall, breakdown: str | None, fault: str | None) -> tuple[str, str | None]:
+        """Its result and, for a failure, the cause. That is in our words, never the provider's."""
+        status, outcome, now = call.record.status, call.record.outcome, self._clock()
+        if breakdown:
+            return "cut" if status else "no_answer", breakdown
+        if status and status >= 400:
+            return REFUSED if status < 500 else "5xx", f"HTTP {status}{_PHRASES.get(status, '')}"
+        if status and status >= 300:
+            return "3xx", None
+        if outcome is Outcome.COMPLETE:
+            return ANSWERED, None
+        if outcome is Outcome.ABANDONED:
+            # A client that leaves sooner than answers come has changed its mind, and has not timed out.
+            usual_ms = max(self._slowest_answer_ms(now), STALLED_STREAM_MS if call.record.first_token else 0)
+            if call.waited_ms(now) > usual_ms:
+                return TIMED_OUT, "it gave no answer before the client left"
+            return "abandoned", None
+        if fault:
+            return "bad_reply", fault
+        if outcome is Outcome.FAILED:  # on our side or the client's
+            return "abandoned", None
+        if "html" in call.content_type:
+            return "bad_reply", "the reply was a web page"
+        # Unfinished JSON may be a background response, or in a form of the provider's own.
+        if outcome is Outcome.INCOMPLETE and "json" not in call.content_type:
+            return "bad_reply", "the reply held no answer"
+        return UNREAD, None
+
+    def _fail(self, cause: str) -> None:
         self._failed += 1
         self._failed_in_a_row += 1
-        self._outage_signs += is_outage
         self._last_failure = {"cause": cause, "at_ms": int(self._clock() + self._clock.unix_offset)}
         self.log_failure(cause)
 
@@ -95,5 +173,26 @@ class UpstreamHealth:
         if self._log_says_failing:
             self.flush_log()
             self._log("info", "the upstream has recovered", upstream=self.name, failed=self._failed_in_a_row)
-        self._failed_in_a_row = self._outage_signs = 0
-        self._log_says_failing = False
+        self._failed_in_a_row, self._log_says_failing = 0, False
+
+
+def _condition(results: list[str], hanging: int) -> Condition:
+    """`results` are the recent calls', oldest first, and end with those that hang."""
+    if set(results) <= {UNREAD}:
+        return Condition.UNKNOWN
+    if _is_beset([each in FAULTS for each in results]):
+        return Condition.FAILING
+    if _is_beset(failed := [each not in (ANSWERED, UNREAD) for each in results]):
+        return Condition.REFUSING
+    is_worrying = sum(failed) >= WORRYING_FAILURES and sum(failed) > DEGRADED_SHARE * len(failed)
+    return Condition.DEGRADED if is_worrying or hanging or all(failed) else Condition.ANSWERING
+
+
+def _is_beset(failed: list[bool]) -> bool:
+    """The last calls have failed, or many have. One unbroken outage is over at the first answer after it."""
+    if sum(failed) < WORRYING_FAILURES:
+        return False
+    since_outage = list(dropwhile(bool, failed[failed.index(True) :]))
+    return all(failed[-WORRYING_FAILURES:]) or (
+        any(since_outage) and sum(failed) >= FAILING_SHARE * len(failed)
+    )

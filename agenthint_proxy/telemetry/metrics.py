@@ -9,7 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from agenthint_proxy.telemetry.counters import Counters, Histogram
-from agenthint_proxy.telemetry.health import UpstreamHealth
+from agenthint_proxy.telemetry.health import Condition, UpstreamHealth
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 DELIVERY_RESULTS = ("sent", "failed", "dropped")
@@ -86,27 +86,45 @@ class _Collector(Collector):
             ("reports_queued", "Reports waiting to be sent", reporting["queued"]),
         ):
             yield GaugeMetricFamily(f"agenthint_{name}", meaning, value)
-        for name, meaning, label, values in (
+        upstreams = {each["name"]: each for each in status["upstreams"]}
+        for name, meaning, values in (
             (
                 "upstream_ok",
-                "0 while its calls keep failing",
-                "upstream",
-                {each.name: each.ok for each in healths},
+                "0 while its condition is failing",
+                {name: each["ok"] for name, each in upstreams.items()},
             ),
             (
                 "calls_in_flight",
                 "Open model calls",
-                "upstream",
-                {each.name: each.in_flight for each in healths},
+                {name: each["in_flight"] for name, each in upstreams.items()},
+            ),
+            (
+                "calls_hanging",
+                "Open calls whose answer is overdue",
+                {name: each["recent"]["hanging"] for name, each in upstreams.items()},
+            ),
+        ):
+            yield _labelled(GaugeMetricFamily(f"agenthint_{name}", meaning, labels=["upstream"]), values)
+        conditions = {
+            (name, condition): each["condition"] == condition
+            for name, each in upstreams.items()
+            for condition in Condition
+        }
+        for name, meaning, labels, values in (
+            (
+                "upstream_condition",
+                "1 for the condition that it is in",
+                ["upstream", "condition"],
+                conditions,
             ),
             (
                 "sessions",
                 "Sessions; with stateUrl the whole fleet's, so take the max of replicas and not the sum",
-                "state",
+                ["state"],
                 status["states"],
             ),
         ):
-            yield _labelled(GaugeMetricFamily(f"agenthint_{name}", meaning, labels=[label]), values)
+            yield _labelled(GaugeMetricFamily(f"agenthint_{name}", meaning, labels=labels), values)
         first_token = HistogramMetricFamily(
             "agenthint_time_to_first_token_seconds", "From request to first token, for streamed replies"
         )

@@ -48,6 +48,16 @@ async def test_a_person_or_an_unwatched_proxy_does_not_wait(serve, config_file, 
     assert await world.exit_code() == 0
 
 
+async def test_a_stream_that_outlasts_the_grace_period_is_not_blamed_on_its_client(start):
+    world = await start(limits={"shutdownGraceMs": 0})
+    world.provider.answers.append(streaming(*EVENTS[:2], asyncio.Event()))
+    async with world.post():
+        await world.stop()
+    [call] = (await (await start()).get("/calls"))["calls"]
+    assert (call["outcome"], call["failure"]) == ("failed", "the proxy was stopped before the reply ended")
+    assert [relay.describe()["failed"] for relay in world.proxy.relays] == [0]
+
+
 async def test_a_call_that_follows_a_reply_on_its_connection_is_not_cut(world, stack, monkeypatch):
     async def has_stopped_listening():
         with contextlib.suppress(ConnectionError):

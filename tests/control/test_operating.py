@@ -17,10 +17,17 @@ EVENTS = wire.events("chat", Said("Hello."))
 
 # For each alert: its series, as those of a well proxy and of an ill one, with a sample a minute.
 CASES = {
+    "AgenthintDown": {
+        'agenthint_enabled{job="a"}': ("1x90", "1x9"),
+        'agenthint_enabled{job="b"}': ("0x90",) * 2,
+    },
+    "AgenthintReplicaDown": {"up": ("1x90", "1x9 0x80"), "agenthint_enabled": ("1x90", "1x9")},
     "AgenthintUpstreamDown": {"agenthint_upstream_ok": ("1x90", "0x90")},
     "AgenthintCallsFailing": {
         'agenthint_upstream_calls_total{result="2xx"}': ("0+100x90",) * 2,
-        'agenthint_upstream_calls_total{result="no_answer"}': ("0+1x90", "0+10x90"),
+        'agenthint_upstream_calls_total{result="no_answer"}': ("0+1x90", "0+3x90"),
+        'agenthint_upstream_calls_total{result="bad_reply"}': ("0+1x90", "0+2x90"),
+        'agenthint_upstream_calls_total{result="timed_out"}': ("0+1x90", "0+2x90"),
     },
     "AgenthintSlowFirstToken": {
         'agenthint_time_to_first_token_seconds_bucket{le="10.0"}': ("0+99x90", "0+50x90"),

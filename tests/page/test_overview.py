@@ -28,7 +28,7 @@ async def test_calls_without_a_hint_are_not_taken_for_no_calls(world, page):
 
 
 @pytest.mark.parametrize("failure", ["500", "429", "401", "cut"])
-async def test_a_run_of_failures_is_counted_and_named_until_a_call_succeeds(world, page, failure):
+async def test_a_run_of_failures_is_counted_and_named_until_calls_succeed(world, page, failure):
     answer = streaming(*wire.events("chat", Said("Hel"))[:2], "cut") if failure == "cut" else int(failure)
     named = re.compile("broke off|cut" if failure == "cut" else failure)
     talk = world.talk(stream=True)
@@ -43,6 +43,10 @@ async def test_a_run_of_failures_is_counted_and_named_until_a_call_succeeds(worl
 
     world.wait(5000)
     await talk.call()
+    await expect(page.locator("#verdict")).to_have_text("Not every call is answered")
+    await expect(page.locator("#upstreams")).to_contain_text("1 answered of the last 20 calls")
+    for _ in range(17):
+        await talk.ask("More")
     await expect(page.locator("#verdict")).to_have_text("Yes")
     await expect(page.locator("#upstreams")).to_contain_text("Last failure 5 s ago")
     await expect(page.locator("#health .bad, #health .warning, #sessions .bad")).to_have_count(0)
@@ -57,9 +61,23 @@ async def test_hints_that_got_no_answer_are_counted_apart(world, page):
         await world.send(answer=hang_up)
     await expect(page.locator("#verdict")).to_have_text("No, calls are failing")
     await world.send()
-    await expect(page.locator("#health")).to_contain_text("1 delivered, and 3 that got no answer")
+    await expect(page.locator("#health")).to_contain_text("4 sent, 3 on calls that got no answer")
+
+
+async def test_a_frozen_provider_is_not_said_to_answer(world, page):
+    await world.send()
     await expect(page.locator("#verdict")).to_have_text("Yes")
-    await expect(page.locator("#health .bad, #health .warning")).to_have_count(0)
+    world.provider.default = lambda _: streaming(asyncio.Event())
+    async with world.post(), world.post():
+        world.wait(61_000)
+        await expect(page.locator("#verdict")).to_have_text("No, calls are failing")
+        await expect(page.locator("#upstreams")).to_contain_text("2 still hanging")
+
+
+async def test_an_upstream_that_gets_no_hints_says_so(start, provider, visit):
+    world = await start(upstreams={"plain": {"url": provider.url, "enabled": False}})
+    page = await visit(world.url)
+    await expect(page.locator("#upstreams li", has_text="hints off")).to_contain_text(["plain"])
 
 
 async def test_a_websocket_fallback_is_a_dated_note_and_no_alarm(world, page):

@@ -150,11 +150,11 @@ async def test_a_bad_upstream_is_named_without_its_url(config_file, flags, entri
         (streaming(b"data: {}\n\n", "cut"), "it broke off a reply", False),
         (401, "HTTP 401 Unauthorized", True),
         (429, "HTTP 429 Too Many Requests", True),
-        (streaming(b'data: {"error": {"message": "overloaded"}}\n\n'), "the reply reported an error", True),
+        (streaming(b'data: {"error": {"message": "overloaded"}}\n\n'), "the reply reported an error", False),
         (
             streaming(b'data: {"choices": [{"delta": {"content": "Hi"}}]}\n\n'),
             "the reply ended before it was finished",
-            True,
+            False,
         ),
     ],
 )

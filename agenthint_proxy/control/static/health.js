@@ -3,29 +3,37 @@
 import { byId, dot, el, facts, show, toned } from "./dom.js";
 import { ago, counted, counts, number } from "./format.js";
 
-// One refused request is an agent's everyday life. A run of them, as with a wrong key, is not.
-const WORRYING_RUN = 2;
+const CONDITIONS = {
+  unknown: ["soft", "no answer read yet"],
+  answering: ["good", "answering"],
+  degraded: ["warning", "not answering every call"],
+  refusing: ["bad", "refusing calls"],
+  failing: ["bad", "failing"],
+};
 
-function condition(upstream) {
-  if (!upstream.ok) return ["bad", "failing"];
-  if (upstream.failed_in_a_row >= WORRYING_RUN) return ["warning", "refusing calls"];
-  if (upstream.failed_in_a_row) return ["warning", "last call failed"];
-  return upstream.calls ? ["good", "answering"] : ["soft", "not called yet"];
+const isCalled = (upstream) => upstream.calls + upstream.in_flight > 0;
+
+function recentCalls({ calls, answered, hanging }) {
+  const waiting = hanging ? `, and ${number(hanging)} still hanging` : "";
+  return `${number(answered)} answered of the last ${counted(calls, "call")}${waiting}`;
 }
 
 function upstreamRow(upstream, status) {
-  const [tone, name] = condition(upstream);
+  const [tone, name] = isCalled(upstream) ? CONDITIONS[upstream.condition] : ["soft", "not called yet"];
+  const isIll = tone === "warning" || tone === "bad";
   const { calls, failed, failed_in_a_row: run, last_failure: last } = upstream;
   const tally = calls > 0 && ` · ${counted(calls, "call")}${failed ? `, ${number(failed)} failed` : ""}`;
+  const withoutHints = !upstream.enabled && isHinting(status) && " · hints off";
   const label = upstream.name === "default" && status.upstreams.length === 1 ? "Upstream" : upstream.name;
   const lead = run > 1 ? `${number(run)} in a row, the last` : "Last failure";
   return el(
     "li",
     { "data-key": upstream.name },
     el("div", {}, dot(tone), el("b", {}, label), " ", toned(tone, name), toned("soft", tally)),
-    el("div", { class: "id soft" }, upstream.url),
+    el("div", { class: "soft" }, el("span", { class: "id" }, upstream.url), withoutHints),
+    isIll && el("div", { class: tone }, recentCalls(upstream.recent)),
     last &&
-      el("div", { class: run ? tone : "soft" }, `${lead} ${ago(status.now_ms - last.at_ms)}: ${last.cause}`),
+      el("div", { class: isIll ? tone : "soft" }, `${lead} ${ago(status.now_ms - last.at_ms)}: ${last.cause}`),
   );
 }
 
@@ -47,27 +55,25 @@ function problems({ config_error: configuration, store, call_log: log, reporting
 }
 
 const isHinting = (status) => status.upstreams.some((upstream) => upstream.enabled);
-const deliveredHints = (status) => status.injected - status.unanswered;
 
 function verdict(status) {
-  const upstreams = status.upstreams.filter((upstream) => upstream.calls);
-  const down = upstreams.filter((upstream) => !upstream.ok || upstream.failed_in_a_row >= WORRYING_RUN);
+  const upstreams = status.upstreams.filter(isCalled);
+  const within = (...conditions) => upstreams.filter((each) => conditions.includes(each.condition));
+  const down = within("failing", "refusing");
   if (down.length && down.length === upstreams.length) return ["bad", "No, calls are failing"];
   if (down.length) return ["bad", "Some calls are failing"];
+  if (within("degraded").length) return ["warning", "Not every call is answered"];
   if (problems(status).length) return ["warning", "It needs attention"];
   if (!upstreams.length) return ["soft", "Waiting for a call"];
-  if (upstreams.every((upstream) => upstream.failed === upstream.calls))
-    return ["warning", "No call has succeeded"];
-  return isHinting(status) && !deliveredHints(status)
-    ? ["warning", "Yes, but with no hints"]
-    : ["good", "Yes"];
+  if (!within("answering").length) return ["soft", "Waiting for an answer"];
+  return isHinting(status) && !status.injected ? ["warning", "Yes, but with no hints"] : ["good", "Yes"];
 }
 
 function hints(status) {
   if (!isHinting(status)) return "off";
   const unanswered =
-    status.unanswered > 0 && toned("soft", `, and ${number(status.unanswered)} that got no answer`);
-  return [`${number(deliveredHints(status))} delivered`, unanswered];
+    status.unanswered > 0 && toned("soft", `, ${number(status.unanswered)} on calls that got no answer`);
+  return [`${number(status.injected)} sent`, unanswered];
 }
 
 // An upstream's failures are told beside it, so this is what else the proxy has turned away.
