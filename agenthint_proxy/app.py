@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import socket
 from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
 
@@ -13,9 +14,11 @@ from agenthint_proxy.control.dispatch import Dispatcher
 from agenthint_proxy.control.status import Status
 from agenthint_proxy.facts.clock import Clock
 from agenthint_proxy.hint.composer import Composer
+from agenthint_proxy.net.forwarding import Forwarding
 from agenthint_proxy.observe.observer import Observer
 from agenthint_proxy.observe.timekeeper import Timekeeper
 from agenthint_proxy.observe.tracker import Tracker
+from agenthint_proxy.relay.forward_proxy import ForwardProxy
 from agenthint_proxy.relay.listener import Listener
 from agenthint_proxy.relay.relays import Relays
 from agenthint_proxy.store.choice import open_store
@@ -32,15 +35,19 @@ LINGER_S = 0.25
 class Proxy:
     """Raises ConfigError, when made or started, for anything that the user must put right."""
 
-    def __init__(self, settings: Settings, log: Log, clock: Clock | None = None) -> None:
+    def __init__(
+        self, settings: Settings, log: Log, clock: Clock | None = None, forwarding: Forwarding | None = None
+    ) -> None:
         config, clock = settings.config, clock or Clock()
         self.log, self.counters, self.url = log, Counters(), ""
         self.tracker = tracker = Tracker(config, clock)
         composer = Composer(config, tracker.statistics, clock)
-        self.relays = Relays(config, Observer(config, tracker, composer, self.counters, log))
+        self.relays = Relays(config, Observer(config, tracker, composer, self.counters, log), forwarding)
+        self.forward_proxy = ForwardProxy(forwarding, self.relays) if forwarding else None
 
         self._reporter = Reporter(config, clock, log)
         self._releaser = Releaser(config, tracker.sessions.find, log)
+        self.relays.on_appearing = self._releaser.configure
         tracker.registry.listeners += [self._reporter.follow, self._releaser.follow]
         self._timekeeper = Timekeeper(tracker, self._reporter.delivery.wait_for_room, log)
         self._store = open_store(settings, tracker.sessions, tracker.tenants, clock, log)
@@ -57,7 +64,7 @@ class Proxy:
             self._store.health,
             self.calls,
         )
-        self._dispatcher = Dispatcher(self.status)
+        self._dispatcher = Dispatcher(self.status, self.forward_proxy)
         self.control = self._dispatcher.control
 
     @property
@@ -66,10 +73,12 @@ class Proxy:
         return self.status.settings.config
 
     @contextlib.asynccontextmanager
-    async def serving(self) -> AsyncIterator[None]:
+    async def serving(self, bound: socket.socket | None = None) -> AsyncIterator[None]:
         """Serve until the block ends. Open calls may then finish, and all that is pending is flushed."""
         async with contextlib.AsyncExitStack() as stack:  # it stops things in the reverse of this order
             stack.push_async_callback(self.relays.close)
+            if self.forward_proxy:
+                stack.push_async_callback(self.forward_proxy.close)
             stack.push_async_callback(self._store.close)
             stack.push_async_callback(self.calls.flush)
             stack.push_async_callback(self._close_deliveries)
@@ -79,7 +88,7 @@ class Proxy:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._store.ready.wait(), STORE_WAIT_S)
 
-            self._listener = await Listener.open(self._dispatcher.handle, self.config, self.log)
+            self._listener = await Listener.open(self._dispatcher.handle, self.config, self.log, bound)
             stack.push_async_callback(self._stop_listening)
             self.url = self._listener.url
             await self._vet(self.config)

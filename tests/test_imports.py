@@ -12,7 +12,7 @@ LAYERS = [
     {"config", "prediction"},
     {"apis", "net"},
     {"agents", "cache"},
-    {"sessions"},
+    {"launch", "sessions"},
     {"matching", "hint"},
     {"telemetry"},
     {"store"},

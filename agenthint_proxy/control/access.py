@@ -10,7 +10,7 @@ from functools import lru_cache
 from aiohttp import web
 
 from agenthint_proxy.config.environment import CONTROL_TOKEN, control_token
-from agenthint_proxy.net.outbound import is_loopback
+from agenthint_proxy.net.proxies import is_loopback
 from agenthint_proxy.net.refusal import Refusal
 
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]{1,254}))(?::\d*)?", re.ASCII)

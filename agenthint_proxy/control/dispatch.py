@@ -7,19 +7,22 @@ from agenthint_proxy.control.endpoints import Control, is_control
 from agenthint_proxy.control.status import Status
 from agenthint_proxy.net.refusal import Refusal
 from agenthint_proxy.relay.aiohttp_internals import close_after_reply
+from agenthint_proxy.relay.forward_proxy import ROUTINE_FOR_TOOLS, ForwardProxy
 
 
 class Dispatcher:
-    def __init__(self, status: Status) -> None:
+    def __init__(self, status: Status, forward_proxy: ForwardProxy | None) -> None:
         self.access = Access(status.settings.config.allowed_hosts)
         self.control = Control(status, self.access)
-        self._status = status
+        self._status, self._forward_proxy = status, forward_proxy
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         target = request.raw_path
         if self.control.readiness.is_draining:
             close_after_reply(request)
         try:
+            if self._forward_proxy and self._forward_proxy.takes(request):
+                return await self._forward_proxy.handle(request, self.handle)
             if target.startswith("/"):  # any other form names the upstream, which the relay checks
                 self.access.check_host(request)
             if is_control(target):
@@ -27,7 +30,7 @@ class Dispatcher:
             self.access.check_relayed(request)
             return await self._status.relays.choose(request).handle(request)
         except Refusal as refusal:
-            if not is_control(target):
+            if not is_control(target) and refusal.code not in ROUTINE_FOR_TOOLS:
                 self._note(refusal)
             return refusal.response()
 

@@ -1,11 +1,10 @@
-"""Outgoing HTTP, for the relay and the reporter: trust, proxies and keepalive, and the reporter's client."""
+"""Outgoing HTTP, for the relay and the reporter: trust and keepalive, and the reporter's client."""
 
-import ipaddress
+import contextlib
 import os
 import socket
 import ssl
 import sys
-import urllib.request
 from typing import Any
 
 import aiohttp
@@ -13,17 +12,12 @@ from yarl import URL
 
 from agenthint_proxy.config.keys import Limits
 from agenthint_proxy.net import failures
+from agenthint_proxy.net.proxies import OTHER_CA_VARIABLES, proxy_for
 
-BAD_ENVIRONMENT = "SSL_CERT_FILE is not a readable PEM file, or HTTP(S)_PROXY is not a URL"
+BAD_ENVIRONMENT = (
+    "SSL_CERT_FILE is not a readable PEM file, or HTTP(S)_PROXY or ALL_PROXY is not the URL of an HTTP proxy"
+)
 TCP_KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 15, "TCP_KEEPCNT": 4}
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return host == "localhost"
-    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
 def displayed(url: URL) -> str:
@@ -38,28 +32,6 @@ def without_credentials(url: URL) -> tuple[URL, str | None]:
     return url.with_user(None), aiohttp.encode_basic_auth(url.user or "", url.password or "")
 
 
-def proxy_for(url: URL) -> URL | None:
-    """HTTP(S)_PROXY and NO_PROXY, read here because aiohttp's `trust_env` would also read ~/.netrc."""
-    proxies, host = urllib.request.getproxies_environment(), url.host or ""
-    named = proxies.get(url.scheme)
-    if not named or is_loopback(host):
-        return None
-    if urllib.request.proxy_bypass_environment(f"{host}:{url.port}", proxies) or _in_networks(host, proxies):  # type: ignore[attr-defined]
-        return None
-    return URL(named if "://" in named else f"http://{named}")
-
-
-def _in_networks(host: str, proxies: dict[str, str]) -> bool:
-    """NO_PROXY may hold ranges, such as 10.0.0.0/8, which urllib does not know."""
-    for entry in proxies.get("no", "").split(","):
-        try:
-            if ipaddress.ip_address(host) in ipaddress.ip_network(entry.strip(), strict=False):
-                return True
-        except ValueError:
-            continue
-    return False
-
-
 def trust_for(url: URL, proxy: URL | None) -> ssl.SSLContext | None:
     """None when neither of them speaks TLS."""
     if url.scheme != "https" and not (proxy and proxy.scheme == "https"):
@@ -70,6 +42,9 @@ def trust_for(url: URL, proxy: URL | None) -> ssl.SSLContext | None:
     context.set_alpn_protocols(["http/1.1"])
     if bundle := os.environ.get("SSL_CERT_FILE"):
         context.load_verify_locations(bundle)
+    for bundle in filter(None, map(os.environ.get, OTHER_CA_VARIABLES)):
+        with contextlib.suppress(OSError):  # it was set for another program, which is the one to complain
+            context.load_verify_locations(bundle)
     if sys.platform in ("darwin", "win32"):
         return context  # it asks the operating system about each certificate
     # Elsewhere truststore finds the system's bundle, and loads it again for every connection.

@@ -2,9 +2,11 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from typing import Any
 
 from aiohttp import web
+from yarl import URL
 
 from agenthint_proxy.net.refusal import Refusal
 
@@ -14,10 +16,14 @@ NEVER_S = 10**9
 class ClientConnection(web.RequestHandler):
     """Says how long it has waited for a request. aiohttp's own timer would also close it under one."""
 
-    __slots__ = ("head_began", "is_being_stopped", "waiting_since")
+    __slots__ = ("_options", "destination", "head_began", "is_being_stopped", "on_lost", "waiting_since")
 
     def __init__(self, server: web.Server, **options: Any) -> None:
         super().__init__(server, keepalive_timeout=NEVER_S, **options)
+        self._options = options
+        self.destination: tuple[URL, URL | None] | None = None
+        """Inside a tunnel that is read: the origin that it leads to, and the proxy on the way there."""
+        self.on_lost: Callable[[], None] | None = None
         self.waiting_since: float | None = None
         """When it was first seen to wait for its next request. The listener sets it."""
         self.head_began: float | None = time.monotonic()
@@ -38,6 +44,24 @@ class ClientConnection(web.RequestHandler):
             self.waiting_since = self.head_began = None
         elif self._waiter and self.head_began is None and data.strip():
             self.head_began = time.monotonic()
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        super().connection_lost(exc)
+        if self.on_lost:
+            self.on_lost()
+
+    def successor(self) -> "ClientConnection":
+        """A new one of the same server."""
+        assert self._manager
+        return ClientConnection(self._manager, **self._options)
+
+    def give_up_transport(self) -> asyncio.Transport:
+        """The transport stays open. The handler is cancelled, and must leave without writing."""
+        transport, self.transport = self.transport, None
+        if transport is None:
+            raise leave_without_writing()
+        self.connection_lost(None)
+        return transport
 
     def handle_error(
         self,

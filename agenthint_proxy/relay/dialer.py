@@ -1,4 +1,4 @@
-"""Opens connections to one upstream: DNS, TCP, the proxy in HTTP(S)_PROXY, and TLS."""
+"""Opens connections to one upstream: DNS, TCP, any proxy, and TLS."""
 
 import asyncio
 import math
@@ -50,16 +50,17 @@ class Addresses:
         return None
 
 
-class Dialer:
-    """Raises OSError or ValueError, when made, if SSL_CERT_FILE or HTTP(S)_PROXY is unusable."""
+def proxy_headers(proxy: URL | None) -> dict[str, str]:
+    credentials = outbound.without_credentials(proxy)[1] if proxy else None
+    return {"Proxy-Authorization": credentials} if credentials else {}
 
-    def __init__(self, url: URL, limits: Limits) -> None:
+
+class Dialer:
+    """Raises OSError, when made, if SSL_CERT_FILE is unusable."""
+
+    def __init__(self, url: URL, proxy: URL | None, limits: Limits) -> None:
         self._url, self._limits, self._timeout_s = url, limits, limits.connect_timeout_ms / 1000
-        self._proxy = proxy = outbound.proxy_for(url)
-        if proxy and (proxy.scheme not in ("http", "https") or not proxy.host):
-            raise ValueError("not the URL of an HTTP proxy")
-        credentials = outbound.without_credentials(proxy)[1] if proxy else None
-        self.proxy_headers = {"Proxy-Authorization": credentials} if credentials else {}
+        self._proxy, self.proxy_headers = proxy, proxy_headers(proxy)
         self.asks_proxy = proxy is not None and url.scheme == "http"
         """Each request is addressed to the proxy. For https it is only asked for a tunnel."""
         self._addresses = Addresses(proxy or url)
@@ -67,13 +68,19 @@ class Dialer:
 
     async def connect(self, reply: ReplyParser) -> UpstreamConnection:
         """A new connection, which expects `reply`. Raises Failed."""
+        connection = UpstreamConnection(reply)
+        connection.attach(*await self.open(connection))
+        return connection
+
+    async def open(self, protocol: asyncio.Protocol) -> tuple[asyncio.Transport, asyncio.Transport]:
+        """The transport for `protocol`, and the one under any layers of TLS. Raises Failed."""
         try:
             async with asyncio.timeout(self._timeout_s):
-                return await self._connect(UpstreamConnection(reply))
+                return await self._open(protocol)
         except TimeoutError:
             raise Failed(failures.CONNECT_TIMEOUT) from None
 
-    async def _connect(self, connection: UpstreamConnection) -> UpstreamConnection:
+    async def _open(self, connection: asyncio.Protocol) -> tuple[asyncio.Transport, asyncio.Transport]:
         # Only the topmost layer is given `connection`, so nothing said beneath TLS can pass for the reply.
         tcp = transport = await self._open_tcp(asyncio.Protocol() if self._tls else connection)
         try:
@@ -87,8 +94,7 @@ class Dialer:
         except BaseException:
             abort(tcp)
             raise
-        connection.attach(transport, tcp)
-        return connection
+        return transport, tcp
 
     async def _open_tcp(self, protocol: asyncio.Protocol) -> asyncio.Transport:
         try:

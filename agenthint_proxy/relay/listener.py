@@ -2,9 +2,7 @@
 
 import asyncio
 import contextlib
-import errno
 import ipaddress
-import os
 import socket
 import time
 from collections.abc import Awaitable, Callable
@@ -13,15 +11,15 @@ from typing import cast
 from aiohttp import web
 from yarl import URL
 
-from agenthint_proxy.config.environment import reachable
 from agenthint_proxy.config.keys import KIB, Config
 from agenthint_proxy.config.loading import ConfigError
-from agenthint_proxy.net.outbound import BAD_ENVIRONMENT, proxy_for
+from agenthint_proxy.net.binding import BACKLOG, explaining_bind_errors, url_of
+from agenthint_proxy.net.outbound import BAD_ENVIRONMENT
+from agenthint_proxy.net.proxies import proxy_for
 from agenthint_proxy.relay.aiohttp_internals import ClientConnection
 from agenthint_proxy.relay.silent_connections import CHECK_EVERY, SilentConnections, close_unless_in_use
 from agenthint_proxy.telemetry.logs import Log
 
-BACKLOG = 4096
 READ_BUFFER_BYTES = 256 * KIB  # a connection is paused at twice this
 DRAIN_POLL_S = 0.02
 
@@ -35,26 +33,23 @@ class Listener:
         self._silent, self._accepted = SilentConnections(config.limits, log), 0
 
     @classmethod
-    async def open(cls, handler: Handler, config: Config, log: Log) -> "Listener":
+    async def open(
+        cls, handler: Handler, config: Config, log: Log, bound: socket.socket | None
+    ) -> "Listener":
+        """On the configured address, unless it is given a socket that is already `bound`."""
         self = cls(handler, config, log)
-        await self._listen()
+        await self._listen(bound)
         return self
 
-    async def _listen(self) -> None:
-        loop, config, host = asyncio.get_running_loop(), self._config, self._config.host.strip("[]")
-        try:
-            self._sockets = await loop.create_server(self._accept, host, config.port, backlog=BACKLOG)
-        except (OSError, UnicodeError) as error:
-            number = getattr(error, "errno", None) or 0
-            if number == errno.EADDRINUSE:
-                raise ConfigError(
-                    f"port {config.port} is already in use on {host}; choose another with --port"
-                ) from None
-            cause = os.strerror(number).lower() if number in errno.errorcode else "no such address"
-            raise ConfigError(f"cannot listen on {host} port {config.port}: {cause}") from None
+    async def _listen(self, bound: socket.socket | None) -> None:
+        loop, host, port = asyncio.get_running_loop(), self._config.host.strip("[]"), self._config.port
+        with explaining_bind_errors(host, port):
+            if bound:
+                self._sockets = await loop.create_server(self._accept, sock=bound.dup(), backlog=BACKLOG)
+            else:
+                self._sockets = await loop.create_server(self._accept, host, port, backlog=BACKLOG)
         self._bound = [listening.getsockname()[:2] for listening in self._sockets.sockets]
-        address, port = self._bound[0]
-        self.url = str(URL.build(scheme="http", host=reachable(address), port=port))
+        self.url = url_of(*self._bound[0])
         self._sweeping = asyncio.create_task(self._sweep())
 
     @property

@@ -4,8 +4,10 @@ from typing import Any
 
 from aiohttp import web
 from multidict import CIMultiDict
+from yarl import URL
 
 from agenthint_proxy.config.keys import Config
+from agenthint_proxy.net.forwarding import KeyFilter
 from agenthint_proxy.net.refusal import Refusal
 from agenthint_proxy.observe.observer import Observer
 from agenthint_proxy.relay.exchange import Exchange
@@ -17,11 +19,18 @@ from agenthint_proxy.telemetry.health import UpstreamHealth
 
 class Relay:
     def __init__(
-        self, routes: Routes, config: Config, observer: Observer, health: UpstreamHealth, via: str
+        self,
+        routes: Routes,
+        proxy: URL | None,
+        config: Config,
+        observer: Observer,
+        health: UpstreamHealth,
+        via: str,
     ) -> None:
         self.routes, self.config, self.health = routes, config, health
         self._observer, self._via = observer, via
-        self._upstream = Upstream(routes.upstream, config.limits)
+        self._upstream = Upstream(routes.upstream, proxy, config.limits)
+        self.filter_keys: KeyFilter | None = None
         self.open_requests = 0
 
     def describe(self) -> dict[str, Any]:
@@ -39,12 +48,20 @@ class Relay:
     async def close(self) -> None:
         await self._upstream.close()
 
-    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        """Raises Refusal while nothing has been sent to the client."""
-        route = self.routes.route(request.raw_path)
+    async def handle(self, request: web.BaseRequest, addressed_to: URL | None = None) -> web.StreamResponse:
+        """`addressed_to` is the URL that the client chose. Raises Refusal while nothing has been sent."""
+        route = self.routes.absolute(addressed_to) if addressed_to else self.routes.route(request.raw_path)
         if "websocket" in request.headers.get("Upgrade", "").lower():
             raise Refusal(426, "websocket_not_supported", "WebSocket is not relayed; use HTTP")
-        headers = self._upstream_headers(request)
+        headers = end_to_end(decode_headers(request.raw_headers), NOT_UPSTREAM)
+        if addressed_to:
+            headers["Host"] = request.headers.get("Host", self.routes.authority or "")
+        else:
+            self._refuse_loop(request, headers)
+            if self.filter_keys:
+                self.filter_keys(self.health.name, route.path, headers)
+        if self.routes.credentials:
+            headers.setdefault("Authorization", self.routes.credentials)
         exchange = Exchange(request, self.routes, route, self._upstream, self._observer, self.health)
         self.open_requests += 1
         try:
@@ -52,10 +69,7 @@ class Relay:
         finally:
             self.open_requests -= 1
 
-    def _upstream_headers(self, request: web.BaseRequest) -> CIMultiDict[str]:
-        headers = end_to_end(decode_headers(request.raw_headers), NOT_UPSTREAM)
-        if self.routes.credentials:
-            headers.setdefault("Authorization", self.routes.credentials)
+    def _refuse_loop(self, request: web.BaseRequest, headers: CIMultiDict[str]) -> None:
         # A request that was meant for the upstream and came here may be our own, sent round by a
         # forwarded port. It gets a mark, and is refused if it comes again.
         via = headers.getall("Via", ())
@@ -63,4 +77,3 @@ class Relay:
             raise Refusal(502, "upstream_loop", "the upstream leads back to this proxy")
         if request.headers.get("Host") == self.routes.authority and request.raw_path.startswith("/"):
             headers.add("Via", self._via)
-        return headers

@@ -1,16 +1,19 @@
 """A relay for each upstream. The request's URL alone chooses among them."""
 
+import contextlib
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from aiohttp import web
 from yarl import URL
 
-from agenthint_proxy.config.keys import Config
+from agenthint_proxy.config.keys import MAX_UPSTREAMS, Config, NamedUpstream, RouterHeaders
 from agenthint_proxy.config.loading import ConfigError
 from agenthint_proxy.facts.request import UNNAMED_UPSTREAM
+from agenthint_proxy.net.forwarding import Forwarding
 from agenthint_proxy.net.outbound import BAD_ENVIRONMENT
+from agenthint_proxy.net.proxies import proxy_for
 from agenthint_proxy.net.refusal import Refusal
 from agenthint_proxy.observe.observer import Observer
 from agenthint_proxy.relay.relay import Relay
@@ -23,19 +26,65 @@ _NAME = re.compile(r"(?i)/+(?:s/[^/?]+/+)?(?:v1/+)?u/([^/?]*)")
 
 
 class Relays:
-    def __init__(self, config: Config, observer: Observer) -> None:
+    """Under `run`, which passes `forwarding`, upstreams also appear as the command calls them."""
+
+    def __init__(self, config: Config, observer: Observer, forwarding: Forwarding | None = None) -> None:
         self._observer, self._via = observer, f"1.1 agenthint-{secrets.token_hex(4)}"
+        self._forwarding = forwarding
         self._by_name: dict[str, Relay] = {}
+        self._by_destination: dict[tuple[URL, URL | None, bool], Relay] = {}
+        self._appeared: dict[str, Relay] = {}
         self._retired: list[Relay] = []
+        self.on_appearing: Callable[[Config], None] = lambda _: None
+        """Is given the configuration as it would be if it named the upstreams that have appeared."""
         self.configure(config)
 
     def configure(self, config: Config) -> None:
         """New calls get new relays, and open ones end on the old. After a ConfigError nothing has changed."""
-        by_name = {name: self._relay(name, own) for name, own in config.by_upstream().items()}
-        if not by_name:
+        try:
+            by_name = {
+                name: self._relay(name, own, proxy_for(URL(own.upstream or "")))
+                for name, own in config.by_upstream().items()
+            }
+        except (OSError, ValueError):
+            raise ConfigError(BAD_ENVIRONMENT) from None
+        if not by_name and not self._forwarding:
             raise ConfigError("no upstream: give --upstream URL, such as --upstream http://localhost:8000/v1")
-        self._retired += self
-        self._by_name = by_name
+        self._retired += self._by_name.values()
+        self._by_name, self._config, self.limits = by_name, config, config.limits
+
+    async def at(self, url: URL, proxy: URL | None, is_model_call: bool) -> Relay:
+        """For a request that `run`'s command has addressed itself. Only a model call makes an upstream."""
+        if (
+            is_model_call
+            and (configured := self._fitting(url))
+            and configured.routes.is_under_base(url.raw_path)
+        ):
+            return configured
+        key = url.origin(), proxy, is_model_call
+        if key not in self._by_destination:
+            self._by_destination[key] = self._appear(*key)
+        relay = self._by_destination[key]
+        if len(self._by_destination) > MAX_UPSTREAMS:  # as when a tool crawls the web
+            oldest = next((each for each in self._by_destination if not each[2] and each != key), None)
+            if oldest:
+                self._retired.append(self._by_destination.pop(oldest))
+                await self.close_retired()
+        return relay
+
+    def _appear(self, origin: URL, proxy: URL | None, is_model_call: bool) -> Relay:
+        name = re.sub(r"[^A-Za-z0-9.]+", "-", origin.host_port_subcomponent or "").strip("-.")[-64:]
+        if not is_model_call or len(self._appeared) >= MAX_UPSTREAMS:
+            return self._relay(name, Config.model_construct(upstream=str(origin), limits=self.limits), proxy)
+        # A router that the user has named stands before the upstreams that they have named, if there are any.
+        no_router = {"router": None, "routerHeaders": RouterHeaders()} if self._by_name else {}
+        entry = NamedUpstream.model_validate({"url": str(origin), **no_router})
+        self._config = self._config.model_copy(update={"upstreams": {name: entry} | self._config.upstreams})
+        own = self._config.by_upstream()[name].model_copy(update={"upstream": str(origin)})
+        relay = self._relay(name, own, proxy)
+        self._appeared.setdefault(name, relay)
+        self.on_appearing(self._config)
+        return relay
 
     async def close_retired(self) -> None:
         """Those on which no request is open any more."""
@@ -43,30 +92,34 @@ class Relays:
             self._retired.remove(relay)
             await relay.close()
 
-    def _relay(self, name: str, config: Config) -> Relay:
+    def _relay(self, name: str, config: Config, proxy: URL | None) -> Relay:
+        """Every relay is made here, whether its upstream was configured or has appeared."""
         routes = Routes(config.upstream or "", "" if name == UNNAMED_UPSTREAM else f"/u/{name}")
         observer = self._observer.for_upstream(name, config)
-        before = self._by_name.get(name)
+        before = self._by_name.get(name) or self._appeared.get(name)
         is_same = before and before.config.upstream == config.upstream
         health = (
             before.health
             if before and is_same
             else UpstreamHealth(name, observer.tracker.clock, observer.log)
         )
-        try:
-            return Relay(routes, config, observer, health, self._via)
-        except (OSError, ValueError):
-            raise ConfigError(BAD_ENVIRONMENT) from None
+        relay = Relay(routes, proxy, config, observer, health, self._via)
+        relay.filter_keys = self._forwarding.filter_keys if self._forwarding else None
+        return relay
 
     def __iter__(self) -> Iterator[Relay]:
-        return iter(self._by_name.values())
+        """One for each upstream, the configured ones first."""
+        return iter((self._by_name | self._appeared | self._by_name).values())
+
+    def _all(self) -> list[Relay]:
+        return [*self._by_name.values(), *self._by_destination.values(), *self._retired]
 
     @property
     def open_requests(self) -> int:
-        return sum(relay.open_requests for relay in (*self, *self._retired))
+        return sum(relay.open_requests for relay in self._all())
 
     async def close(self) -> None:
-        for relay in (*self, *self._retired):
+        for relay in self._all():
             relay.health.flush_log()
             await relay.close()
 
@@ -93,11 +146,11 @@ class Relays:
 
     def _by_address(self, target: str) -> Relay:
         """For a client that uses us as its HTTP_PROXY."""
-        try:
-            url = URL(target, encoded=True)
-            relay = max(self, key=lambda each: each.routes.fit(url))
-            if relay.routes.fit(url):
+        with contextlib.suppress(ValueError):
+            if relay := self._fitting(URL(target, encoded=True)):
                 return relay
-        except ValueError:
-            pass
         raise not_a_forward_proxy()
+
+    def _fitting(self, url: URL) -> Relay | None:
+        fitting = (relay for relay in self._by_name.values() if relay.routes.fit(url))
+        return max(fitting, key=lambda relay: relay.routes.fit(url), default=None)

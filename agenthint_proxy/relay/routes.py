@@ -1,4 +1,4 @@
-"""Where a request goes. Only the configured upstream decides that, never the request."""
+"""Where a request goes at one upstream. No request can lead it to another origin."""
 
 import re
 from typing import NamedTuple
@@ -63,7 +63,7 @@ class Routes:
     def route(self, target: str) -> Route:
         """`target` is the request line's, still escaped."""
         if not target.startswith("/"):
-            return self._absolute(URL(target, encoded=True))
+            return self.absolute(URL(target, encoded=True))
         return self._relative(target.removeprefix(self.prefix))
 
     def fit(self, url: URL) -> int:
@@ -71,9 +71,9 @@ class Routes:
         ours = self.upstream
         if (url.scheme, url.host, url.port) != (ours.scheme, ours.host, ours.port):
             return 0
-        return 2 + len(self._base) if self._is_under_base(url.raw_path) else 1
+        return 2 + len(self._base) if self.is_under_base(url.raw_path) else 1
 
-    def _is_under_base(self, path: str) -> bool:
+    def is_under_base(self, path: str) -> bool:
         return f"{path}/".startswith(f"{self._base}/")
 
     def _relative(self, target: str) -> Route:
@@ -85,8 +85,8 @@ class Routes:
             path = path[len("/v1") :]
         return Route(self._url(path, query), path, session_id, prefix[0] if prefix else "")
 
-    def _absolute(self, url: URL) -> Route:
-        if not self._is_under_base(url.raw_path):
+    def absolute(self, url: URL) -> Route:
+        if not self.is_under_base(url.raw_path):
             return self._relative(url.raw_path_qs)
         path = url.raw_path.removeprefix(self._base)
         return Route(self._url(path, url.raw_query_string), path)
@@ -104,7 +104,7 @@ class Routes:
         # The configured query may hold a key, and is added again when the client comes back.
         ours = self._query.split("&")
         query = "&".join(pair for pair in target.query.split("&") if pair not in ours)
-        if not self._is_under_base(target.path) or target.path.startswith("//"):
+        if not self.is_under_base(target.path) or target.path.startswith("//"):
             return target._replace(query=query).geturl()  # no path of the proxy leads there
         path = f"/v1{target.path.removeprefix(self._base)}" if self._base else target.path
         prefix = self.prefix + (route.session_prefix if f"{path}/".startswith("/v1/") else "")

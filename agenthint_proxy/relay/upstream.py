@@ -8,8 +8,9 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from agenthint_proxy.config.keys import KIB, LARGE_BYTES, Limits
-from agenthint_proxy.net import failures, outbound
+from agenthint_proxy.net import failures
 from agenthint_proxy.net.failures import Failed, Failure
+from agenthint_proxy.net.proxies import is_loopback
 from agenthint_proxy.net.refusal import Refusal
 from agenthint_proxy.relay.connection import UpstreamConnection
 from agenthint_proxy.relay.dialer import Dialer
@@ -26,9 +27,9 @@ WITH_BODY = frozenset({"POST", "PUT", "PATCH"})
 
 
 class Upstream:
-    def __init__(self, url: URL, limits: Limits) -> None:
+    def __init__(self, url: URL, proxy: URL | None, limits: Limits) -> None:
         self._url, self._limits = url, limits
-        self._dialer, self._pool = Dialer(url, limits), Pool(limits.upstream_keep_alive_ms / 1000)
+        self._dialer, self._pool = Dialer(url, proxy, limits), Pool(limits.upstream_keep_alive_ms / 1000)
         self._origin = str(url.origin()) if self._dialer.asks_proxy else ""
         self._own_headers = {"Host": url.host_port_subcomponent or ""}
         if self._dialer.asks_proxy:
@@ -70,7 +71,10 @@ class Upstream:
         elif upload.length or was_announced or method in WITH_BODY:
             headers["Content-Length"] = str(upload.length)
         first_line = f"{method} {self._origin}{url.raw_path_qs} HTTP/1.1"
-        return encode_head(first_line, [*self._own_headers.items(), *headers.items()])
+        ours = self._own_headers
+        if "Host" in headers:  # kept where the client has chosen the destination
+            ours = ours | {"Host": headers.pop("Host")}
+        return encode_head(first_line, [*ours.items(), *headers.items()])
 
     async def _relay_on(
         self,
@@ -106,7 +110,7 @@ class Upstream:
         code, cause = failure
         if failure == failures.OUT_OF_FILES:
             return Refusal(503, code, cause)
-        if code == "connect_error" and outbound.is_loopback(self._url.host or ""):
+        if code == "connect_error" and is_loopback(self._url.host or ""):
             cause += "; in a container, localhost is the container and the host is host.docker.internal"
         status = 504 if failure in (failures.CONNECT_TIMEOUT, failures.SILENT) else 502
         return Refusal(status, f"upstream_{code}", f"upstream {self._url.origin()}: {cause}")

@@ -9,7 +9,7 @@ import psutil
 import pytest
 from yarl import URL
 
-from agenthint_proxy.net import outbound
+from agenthint_proxy.net import proxies
 from benchmarks.processes import free_port
 from tests.support.provider import Provider, streaming
 
@@ -260,12 +260,20 @@ async def test_an_unreachable_proxy_is_named(start, monkeypatch):
         ("192.0.2.7", False),
         ("198.51.100.7", True),
         ("localhost", False),
+        ("gpu.lab", False),
+        ("gpu.matlab", True),
+        ("one.example", False),
+        ("two.example", True),
+        ("[2001:db8::1]", False),
     ],
 )
-def test_no_proxy_takes_names_and_ranges(monkeypatch, host, proxied):
-    monkeypatch.setenv("HTTP_PROXY", "http://proxy.example:3128")
-    monkeypatch.setenv("NO_PROXY", ".corp.example, 192.0.2.0/24")
-    assert bool(outbound.proxy_for(URL(f"http://{host}:8000"))) == proxied
+@pytest.mark.parametrize("variable", ["HTTP_PROXY", "all_proxy"])
+def test_no_proxy_takes_names_wildcards_ports_and_ranges(monkeypatch, variable, host, proxied):
+    monkeypatch.setenv(variable, "http://proxy.example:3128")
+    monkeypatch.setenv(
+        "NO_PROXY", ".corp.example, 192.0.2.0/24 *.LAB one.example:8000,two.example:1 [2001:db8::1]"
+    )
+    assert bool(proxies.proxy_for(URL(f"http://{host}:8000"))) == proxied
 
 
 async def test_netrc_is_not_read(start, monkeypatch, tmp_path):

@@ -1,0 +1,236 @@
+"""How `run` gets into its command's path: as the HTTP proxy of that command, and of nobody else.
+
+The command names the destination, and each request goes there, by the proxy that it would have used alone.
+"""
+
+import asyncio
+import contextlib
+import socket
+import ssl
+import time
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, NamedTuple, cast
+
+from aiohttp import BasicAuth, web
+from yarl import URL
+
+from agenthint_proxy.agents import codex
+from agenthint_proxy.apis import api_at
+from agenthint_proxy.config.keys import MAX_UPSTREAMS
+from agenthint_proxy.net.failures import Failed
+from agenthint_proxy.net.forwarding import Forwarding
+from agenthint_proxy.net.proxies import is_loopback
+from agenthint_proxy.net.refusal import Refusal
+from agenthint_proxy.relay.aiohttp_internals import ClientConnection, leave_without_writing
+from agenthint_proxy.relay.dialer import Dialer, proxy_headers
+from agenthint_proxy.relay.headers import decode_headers, encode_head
+from agenthint_proxy.relay.relays import Relays
+from agenthint_proxy.relay.tunnel import TunnelEnd, join
+
+ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
+HANGING_UP_S = 1  # Node checks a certificate after the handshake, and refuses it by hanging up
+DISTRUSTED = "a client did not accept the certificate of this run"
+NOT_A_MODEL_HOST = "it is not known as a model host"
+ROUTINE_FOR_TOOLS = ("not_the_command", "no_tunnel")
+"""Refusals that say nothing of model calls. git, for one, gives its password only when it is asked."""
+
+
+class Destination(NamedTuple):
+    origin: URL
+    proxy: URL | None
+
+
+class ForwardProxy:
+    def __init__(self, forwarding: Forwarding, relays: Relays) -> None:
+        self._forwarding, self._relays = forwarding, relays
+        self.unread: dict[str, str] = {}
+        """By host and port, why some of what went there was not read."""
+        self._reachable: dict[Destination, asyncio.Task[bool]] = {}
+        self._left_alone: set[URL] = set()
+        self._heard_for: set[URL] = set()
+        self._answered_by: set[URL] = set()
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def takes(self, request: web.BaseRequest) -> bool:
+        return bool(_connection_of(request).destination) or not request.raw_path.startswith("/")
+
+    async def handle(
+        self, request: web.BaseRequest, serve: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
+    ) -> web.StreamResponse:
+        """`serve` answers what is addressed to this proxy itself. Raises Refusal."""
+        if opened := _connection_of(request).destination:
+            self._heard_for.add(opened[0])
+            if not request.raw_path.startswith("/"):
+                raise Refusal(400, "bad_request", "a request in a tunnel names only a path")
+            return await self._relay(request, Destination(*opened), request.raw_path)
+        user, url = self._user_of(request), _url_of(request)
+        is_for_us = _is_for_us(url, request)
+        destination = Destination(url.origin(), None if is_for_us else self._forwarding.proxy_for(user, url))
+        if request.method == "CONNECT":
+            return await self._connect(request, destination, is_for_us)
+        if is_for_us:
+            return await serve(request.clone(rel_url=URL(url.raw_path_qs, encoded=True)))
+        if url.scheme == "https" and not await self._can_read(destination):
+            # Only our hook in Node asks so. It then makes the call by itself.
+            return web.Response(status=421, headers={"X-Agenthint-Declined": "1"})
+        return await self._relay(request, destination, url.raw_path_qs)
+
+    def _user_of(self, request: web.BaseRequest) -> str:
+        with contextlib.suppress(ValueError):
+            given = BasicAuth.decode(request.headers.get("Proxy-Authorization", ""))
+            if self._forwarding.admits(given.login, given.password):
+                return str(given.login)
+        challenge = {"Proxy-Authenticate": 'Basic realm="agenthint-proxy run"'}
+        raise Refusal(407, "not_the_command", "only the command that `run` started is served", challenge)
+
+    async def _relay(self, request: web.BaseRequest, to: Destination, path: str) -> web.StreamResponse:
+        is_model_path = api_at(path.partition("?")[0]) is not None
+        if "websocket" in request.headers.get("Upgrade", "").lower():
+            # Codex takes the relay's 426 as a cue to use HTTP. Any other client would fail on it.
+            falls_back = request.headers.get("User-Agent", "").lower().startswith(codex.AGENT.user_agents)
+            if not (is_model_path and falls_back):
+                if is_model_path:
+                    self._note_unread(to.origin, "the calls went over a WebSocket")
+                return await self._upgrade(request, to, path)
+        url = URL(f"{to.origin}{path}", encoded=True)
+        is_model_call = is_model_path and request.method == "POST"
+        relay = await self._relays.at(url, to.proxy, is_model_call)
+        try:
+            response = await relay.handle(request, url)
+        except Refusal as refusal:
+            if not refusal.is_upstreams_fault:
+                raise
+            # Under TLS 1.3, a server that wants a client certificate shows it only by hanging up.
+            hung_up = refusal.code == "upstream_disconnected" and url.scheme == "https"
+            if hung_up and to.origin not in self._answered_by:
+                self._leave_alone(to.origin, "it hung up on us, as if it wanted a client certificate")
+            elif is_model_call:
+                raise
+            _connection_of(request).force_close()  # a tool must not take our answer for the server's
+            raise leave_without_writing() from None
+        if url.scheme == "https":
+            self._answered_by.add(to.origin)
+        return response
+
+    async def _connect(
+        self, request: web.BaseRequest, to: Destination, is_for_us: bool
+    ) -> web.StreamResponse:
+        origin = None if is_for_us else self._forwarding.model_origin(to.origin)
+        if origin and (origin.scheme == "http" or await self._can_read(Destination(origin, to.proxy))):
+            self._open(request, Destination(origin, to.proxy))
+            raise leave_without_writing()
+        if not origin and not is_for_us:
+            self._note_unread(to.origin, NOT_A_MODEL_HOST)
+        far = await self._dial(Destination(to.proxy or to.origin, None))
+        near = TunnelEnd().take(_connection_of(request).give_up_transport())
+        if to.proxy:  # its answer is the client's answer
+            far.writer.write(_head(request, request.raw_path, proxy_headers(to.proxy)))
+        else:
+            near.writer.write(ESTABLISHED)
+        self._start(join(near, far))
+        raise leave_without_writing()
+
+    async def _upgrade(self, request: web.BaseRequest, to: Destination, path: str) -> web.StreamResponse:
+        far = await self._dial(to)
+        if to.proxy and to.origin.scheme == "http":
+            far.writer.write(_head(request, f"{to.origin}{path}", proxy_headers(to.proxy)))
+        else:
+            far.writer.write(_head(request, path, {}))
+        self._start(join(TunnelEnd().take(_connection_of(request).give_up_transport()), far))
+        raise leave_without_writing()
+
+    async def _dial(self, to: Destination) -> TunnelEnd:
+        end = TunnelEnd()
+        try:
+            transport, _ = await Dialer(to.origin, to.proxy, self._relays.limits).open(end)
+        except Failed as failed:
+            raise Refusal(502, "no_tunnel", f"{to.origin.host}: {failed.failure.cause}") from None
+        return end.take(transport)
+
+    async def _can_read(self, to: Destination) -> bool:
+        """Only where our own handshake succeeds. Elsewhere the command may know of a CA that we do not."""
+        if to.origin in self._left_alone:
+            return False
+        if to not in self._reachable:
+            self._reachable[to] = self._start(self._shake_hands(to))
+        return await asyncio.shield(self._reachable[to])
+
+    async def _shake_hands(self, to: Destination) -> bool:
+        try:
+            _, tcp = await Dialer(to.origin, to.proxy, self._relays.limits).open(asyncio.Protocol())
+        except Failed as failed:
+            self._note_unread(to.origin, failed.failure.cause)
+            if failed.failure.code != "tls_error":  # the network may come back
+                del self._reachable[to]
+            return False
+        tcp.close()
+        return True
+
+    def _open(self, request: web.BaseRequest, to: Destination) -> None:
+        """The socket becomes a new connection, whose requests are all for `to`."""
+        outer = _connection_of(request)
+        inner, transport = outer.successor(), outer.give_up_transport()
+        inner.destination, plain = to, transport.get_extra_info("socket").dup()
+        transport.close()
+        self._start(self._accept(plain, inner, to.origin))
+
+    async def _accept(self, plain: socket.socket, connection: ClientConnection, origin: URL) -> None:
+        loop, certify, began = asyncio.get_running_loop(), self._forwarding.certify, time.monotonic()
+        tls = certify(origin.raw_host or "") if certify and origin.scheme == "https" else None
+
+        def ended() -> None:
+            if tls and origin not in self._heard_for and time.monotonic() - began < HANGING_UP_S:
+                self._leave_alone(origin, DISTRUSTED)
+
+        connection.on_lost = ended
+        try:
+            plain.send(ESTABLISHED)
+            await loop.connect_accepted_socket(lambda: connection, plain, ssl=tls)
+        except ssl.SSLError:
+            self._leave_alone(origin, DISTRUSTED)
+        except OSError:
+            ended()
+
+    def _leave_alone(self, origin: URL, reason: str) -> None:
+        """From now on it is tunnelled, so that the client's next try succeeds."""
+        self._left_alone.add(origin)
+        self._note_unread(origin, reason)
+
+    def _note_unread(self, origin: URL, reason: str) -> None:
+        if reason != NOT_A_MODEL_HOST or len(self.unread) < MAX_UPSTREAMS:
+            self.unread[f"{origin.host_subcomponent}:{origin.port}"] = reason
+
+    def _start(self, job: Coroutine[Any, Any, Any]) -> "asyncio.Task[Any]":
+        self._tasks.add(task := asyncio.create_task(job))
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+
+def _connection_of(request: web.BaseRequest) -> ClientConnection:
+    return cast(ClientConnection, request.protocol)
+
+
+def _url_of(request: web.BaseRequest) -> URL:
+    with contextlib.suppress(ValueError):
+        url = URL(
+            f"http://{request.raw_path}" if request.method == "CONNECT" else request.raw_path, encoded=True
+        )
+        if url.scheme in ("http", "https") and url.host and url.port:
+            return url
+    raise Refusal(400, "bad_request", "the request names no http or https address")
+
+
+def _is_for_us(url: URL, request: web.BaseRequest) -> bool:
+    address, port = request.get_extra_info("sockname", ("", 0))[:2]
+    return url.port == port and (url.host == address or is_loopback(url.host or ""))
+
+
+def _head(request: web.BaseRequest, target: str, added: dict[str, str]) -> bytes:
+    headers = decode_headers(request.raw_headers)
+    headers.popall("Proxy-Authorization", None)
+    return encode_head(f"{request.method} {target} HTTP/1.1", [*headers.items(), *added.items()])
