@@ -75,7 +75,7 @@ class Status:
                 "cached": counters.cached_tokens,
                 "cached_share": share(counters.cached_tokens, counters.input_tokens_with_cache_report),
             },
-            "strict_priority": upstreams[0]["strict_priority"],
+            "strict_priority": upstreams[0]["strict_priority"] if upstreams else None,
             "reporting": self.reporting(),
             "releases": self.releases(),
             "store": self.store(),

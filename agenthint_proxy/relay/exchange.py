@@ -15,7 +15,7 @@ from agenthint_proxy.relay.aiohttp_internals import leave_without_writing, was_c
 from agenthint_proxy.relay.download import Download
 from agenthint_proxy.relay.routes import Route, Routes
 from agenthint_proxy.relay.upload import Upload
-from agenthint_proxy.relay.upstream import SMALL_BODY_BYTES, Upstream
+from agenthint_proxy.relay.upstream import SMALL_BODY_BYTES, UpstreamClient
 from agenthint_proxy.telemetry.health import UpstreamHealth
 
 
@@ -33,7 +33,7 @@ class Exchange:
         request: web.BaseRequest,
         routes: Routes,
         route: Route,
-        upstream: Upstream,
+        upstream: UpstreamClient,
         observer: Observer,
         health: UpstreamHealth,
     ) -> None:

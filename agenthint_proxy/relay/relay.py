@@ -13,7 +13,7 @@ from agenthint_proxy.observe.observer import Observer
 from agenthint_proxy.relay.exchange import Exchange
 from agenthint_proxy.relay.headers import NOT_UPSTREAM, decode_headers, end_to_end
 from agenthint_proxy.relay.routes import Routes
-from agenthint_proxy.relay.upstream import Upstream
+from agenthint_proxy.relay.upstream import UpstreamClient
 from agenthint_proxy.telemetry.health import UpstreamHealth
 
 
@@ -29,7 +29,7 @@ class Relay:
     ) -> None:
         self.routes, self.config, self.health = routes, config, health
         self._observer, self._via = observer, via
-        self._upstream = Upstream(routes.upstream, proxy, config.limits)
+        self._upstream = UpstreamClient(routes.upstream, proxy, config.limits)
         self.filter_keys: KeyFilter | None = None
         self.open_requests = 0
 

@@ -26,7 +26,7 @@ IDEMPOTENT = frozenset({"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"})
 WITH_BODY = frozenset({"POST", "PUT", "PATCH"})
 
 
-class Upstream:
+class UpstreamClient:
     def __init__(self, url: URL, proxy: URL | None, limits: Limits) -> None:
         self._url, self._limits = url, limits
         self._dialer, self._pool = Dialer(url, proxy, limits), Pool(limits.upstream_keep_alive_ms / 1000)
