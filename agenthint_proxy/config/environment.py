@@ -6,11 +6,17 @@ from pathlib import Path
 DEFAULT_PORT = 8787
 CONTROL_URL = "AGENTHINT_URL"
 CONTROL_TOKEN = "AGENTHINT_CONTROL_TOKEN"
+EVENTS_TOKEN, READ_TOKEN = "AGENTHINT_EVENTS_TOKEN", "AGENTHINT_READ_TOKEN"
 TENANT, TENANT_HEADER = "AGENTHINT_TENANT", "X-Agent-Tenant"
 
 
 def control_token() -> str:
     return os.environ.get(CONTROL_TOKEN, "").strip()
+
+
+def token_for(job: str) -> str:
+    """What a client sends: the token in the job's own variable, else the control token."""
+    return os.environ.get(job, "").strip() or control_token()
 
 
 def default_state_dir() -> Path:

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from aiohttp import web
 
-from agenthint_proxy.config.environment import CONTROL_TOKEN, control_token
+from agenthint_proxy.config.environment import CONTROL_TOKEN, EVENTS_TOKEN, READ_TOKEN
 from agenthint_proxy.net.proxies import is_loopback
 from agenthint_proxy.net.refusal import Refusal
 
@@ -23,7 +23,8 @@ _PRIVATE_NAME = re.compile(
 )
 # A reverse proxy or a service mesh connects from loopback, on behalf of someone else.
 _FORWARDING_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto", "X-Real-IP")
-_CHALLENGE = {"WWW-Authenticate": 'Basic realm="any name, and the control token as password"'}
+_SCHEMES = ("bearer", "basic")
+CHALLENGE = {"WWW-Authenticate": 'Basic realm="any name, and the read or control token as password"'}
 
 
 @lru_cache(maxsize=64)
@@ -40,15 +41,16 @@ def _host_is_safe(header: str, allowed: frozenset[str]) -> bool:
 
 class Access:
     def __init__(self, allowed_hosts: list[str]) -> None:
-        self._token = os.fsencode(control_token())
+        given = {name: os.environ.get(name, "").strip() for name in (CONTROL_TOKEN, EVENTS_TOKEN, READ_TOKEN)}
+        self._tokens = {name: os.fsencode(token) for name, token in given.items() if token}
         self.allow(allowed_hosts)
 
     def allow(self, hosts: list[str]) -> None:
         self._allowed = frozenset(host.lower().removesuffix(".") for host in hosts)
 
     @property
-    def is_guarded(self) -> bool:
-        return bool(self._token)
+    def guards_events(self) -> bool:
+        return CONTROL_TOKEN in self._tokens or EVENTS_TOKEN in self._tokens
 
     def check_host(self, request: web.BaseRequest) -> None:
         """DNS rebinding needs a name that the attacker's own DNS answers for."""
@@ -59,37 +61,56 @@ class Access:
                 "the Host header names a domain; add it to allowedHosts if it is yours",
             )
 
-    def check_control(self, request: web.BaseRequest) -> None:
+    def check_control(self, request: web.BaseRequest, job: str) -> None:
+        """`job` is the variable of the token that is enough for this request."""
         origin, host = request.headers.get("Origin"), request.headers.get("Host")
         if origin is not None and origin not in (f"http://{host}", f"https://{host}"):
             raise Refusal(403, "foreign_origin", "requests from another origin are refused")
-        if self._token:
-            if not self._carries_token(request, "bearer", "basic"):
-                message = f"set {CONTROL_TOKEN} to the proxy's token, or send it as Authorization: Bearer"
-                raise Refusal(401, "token_required", message, _CHALLENGE)
-        elif not is_loopback(request.remote or "") or any(
+        carried, needed = (
+            self._carried(request),
+            [name for name in (job, CONTROL_TOKEN) if name in self._tokens],
+        )
+        if carried & set(needed):
+            return
+        if carried:
+            message = f"this is the token in {min(carried)}, and this request needs {job} or {CONTROL_TOKEN}"
+            raise Refusal(403, "token_not_allowed", message)
+        if needed:
+            problem = "the token is wrong" if _offered(request) else "a token is needed"
+            message = (
+                f"{problem}; set {' or '.join(needed)} to the proxy's, or send it as Authorization: Bearer"
+            )
+            raise Refusal(401, "token_required", message, CHALLENGE)
+        if not is_loopback(request.remote or "") or any(
             name in request.headers for name in _FORWARDING_HEADERS
         ):
             message = (
-                "a request from another machine or container, or through another proxy, needs"
-                f" {CONTROL_TOKEN}; this proxy was started without that variable"
+                f"a request from another machine or container, or through another proxy, needs {job}"
+                f" or {CONTROL_TOKEN}; this proxy was started with neither"
             )
-            raise Refusal(401, "token_required", message, _CHALLENGE)
+            raise Refusal(401, "token_required", message, CHALLENGE)
+
+    def may_only_send_events(self, request: web.BaseRequest) -> bool:
+        return self._carried(request) == {EVENTS_TOKEN}
 
     def check_relayed(self, request: web.BaseRequest) -> None:
-        """A browser that was given the token sends it with every request to us, even for /favicon.ico."""
-        if self._token and self._carries_token(request, "basic"):
-            raise Refusal(403, "control_token_not_relayed", "the control token is not sent to the upstream")
+        """A browser that was given a token sends it with every request to us, even for /favicon.ico."""
+        if self._tokens and self._carried(request, ("basic",)):
+            raise Refusal(403, "control_token_not_relayed", "the proxy's token is not sent to the upstream")
 
-    def _carries_token(self, request: web.BaseRequest, *schemes: str) -> bool:
-        """A browser cannot send a bearer token, so the token is also taken as a Basic password."""
-        scheme, _, credentials = request.headers.get("Authorization", "").partition(" ")
-        if scheme.lower() not in schemes:
-            return False
-        offered = os.fsencode(credentials.strip())
-        if scheme.lower() == "basic":
-            try:
-                offered = base64.b64decode(offered).partition(b":")[2]
-            except ValueError:
-                return False
-        return hmac.compare_digest(offered, self._token)
+    def _carried(self, request: web.BaseRequest, schemes: tuple[str, ...] = _SCHEMES) -> set[str]:
+        """The variables whose token it carries."""
+        offered = _offered(request, schemes)
+        return {name for name, token in self._tokens.items() if hmac.compare_digest(offered, token)}
+
+
+def _offered(request: web.BaseRequest, schemes: tuple[str, ...] = _SCHEMES) -> bytes:
+    """A browser cannot send a bearer token, so a token is also taken as a Basic password."""
+    scheme, _, credentials = request.headers.get("Authorization", "").partition(" ")
+    if scheme.lower() not in schemes:
+        return b""
+    offered = os.fsencode(credentials.strip())
+    try:
+        return base64.b64decode(offered).partition(b":")[2] if scheme.lower() == "basic" else offered
+    except ValueError:
+        return b""

@@ -9,11 +9,11 @@ from urllib.parse import unquote
 import orjson
 from aiohttp import web
 
-from agenthint_proxy.config.environment import TENANT_HEADER
+from agenthint_proxy.config.environment import EVENTS_TOKEN, READ_TOKEN, TENANT_HEADER
 from agenthint_proxy.control import page
 from agenthint_proxy.control.access import Access
 from agenthint_proxy.control.bodies import Bodies
-from agenthint_proxy.control.events import declare, read_event
+from agenthint_proxy.control.events import declare, declare_blindly, read_event
 from agenthint_proxy.control.hooks import Hooks
 from agenthint_proxy.control.status import SESSIONS_SHOWN, Status
 from agenthint_proxy.control.tenants import Sender
@@ -82,10 +82,12 @@ class Control:
         name, slash, argument = path.partition("/")
         if path not in ("healthz", "readyz"):
             try:
-                self._access.check_control(request)
+                self._access.check_control(
+                    request, EVENTS_TOKEN if name in ("events", "hooks") else READ_TOKEN
+                )
             except Refusal as refusal:
-                if refusal.status == 401 and page.is_opened_in_browser(request):
-                    return page.locked(refusal)
+                if refusal.code.startswith("token_") and page.is_opened_in_browser(request):
+                    return page.locked(request)
                 raise
         if name + slash not in self._endpoints:
             raise Refusal(404, "not_found", f"no such endpoint; GET {PREFIX} gives the status")
@@ -153,13 +155,18 @@ class Control:
         name = self._tracker.tenants.header
         if name is None or TENANT_HEADER in request.headers:
             return request.headers.get(TENANT_HEADER) or None
-        # Where the control token is in use, it takes that header.
+        # Where a token of ours is in use, it takes that header.
         return (
-            None if name.lower() == "authorization" and self._access.is_guarded else request.headers.get(name)
+            None
+            if name.lower() == "authorization" and self._access.guards_events
+            else request.headers.get(name)
         )
 
     async def _event(self, request: web.BaseRequest, _: str) -> web.Response:
         async with self._bodies.read(request, self._status.limits.max_control_bytes) as body:
+            if self._access.may_only_send_events(request):
+                await declare_blindly(read_event(body), self._sender(request), self._tracker)
+                return _json({"status": "accepted"})
             return _json(await self.declare(body, self._sender(request)))
 
     async def declare(self, body: bytes, sender: Sender = None) -> dict[str, str]:

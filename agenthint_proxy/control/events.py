@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from agenthint_proxy.control.tenants import Sender, scope
 from agenthint_proxy.facts.event import MAX_DURATION_MS, Event
 from agenthint_proxy.facts.ids import DIGEST_PREFIX, session_id_from, tool_call_id_from, tool_name_from
-from agenthint_proxy.facts.tenants import id_prefix
+from agenthint_proxy.facts.tenants import Tenant, id_prefix
 from agenthint_proxy.net.refusal import Refusal
 from agenthint_proxy.observe.tracker import Tracker
 from agenthint_proxy.sessions.session import Session
@@ -59,12 +59,23 @@ def read_event(body: bytes) -> Event:
     )
 
 
-async def declare(event: Event, sender: Sender, tracker: Tracker) -> Session:
-    tenant = await scope(event, sender, tracker)
+async def declare_blindly(event: Event, sender: Sender, tracker: Tracker) -> None:
+    """For a sender that may not learn which sessions there are, nor reach one that it cannot name."""
+    if not (event.session_id or event.call_id):
+        raise Refusal(400, "malformed_event", "with the events token, give a session_id or a call_id")
+    await _declare_to_named(event, await scope(event, sender, tracker), tracker)
+
+
+async def _declare_to_named(event: Event, tenant: Tenant, tracker: Tracker) -> list[Session]:
     if event.session_id and event.session_id.startswith(DIGEST_PREFIX):
         session = await tracker.sessions.find(event.session_id)
         event.session_id = session.id if session else event.session_id
-    found = await tracker.declare(event, tenant) if event.session_id or event.call_id else []
+    return await tracker.declare(event, tenant) if event.session_id or event.call_id else []
+
+
+async def declare(event: Event, sender: Sender, tracker: Tracker) -> Session:
+    tenant = await scope(event, sender, tracker)
+    found = await _declare_to_named(event, tenant, tracker)
     if not found and not event.session_id:
         found = await tracker.sessions.live(id_prefix(tenant))
         if len(found) == 1:

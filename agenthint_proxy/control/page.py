@@ -5,8 +5,10 @@ from pathlib import Path
 
 from aiohttp import web
 
+from agenthint_proxy.control.access import CHALLENGE
 from agenthint_proxy.net.refusal import Refusal
 
+_TOLD = "agenthint-token-refused"
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 _HEADERS = {
     # Only our own files run, nothing is fetched from outside, and no string can become markup.
@@ -40,9 +42,19 @@ def file(name: str) -> web.Response:
     return web.Response(body=_files()[name], content_type=content_type, charset="utf-8", headers=_HEADERS)
 
 
-def locked(refusal: Refusal) -> web.Response:
-    """What a person reads after cancelling the browser's question for the token."""
-    response = file("locked.html")
-    response.set_status(refusal.status)
-    response.headers.update(refusal.headers or {})
+def locked(request: web.BaseRequest) -> web.Response:
+    """What a person reads who has not given a token that opens the page.
+
+    A browser that is challenged asks again without a word. One that is not keeps sending the wrong token.
+    So a wrong one gets the word first, and the challenge on reloading, and a cookie says which is due.
+    """
+    is_wrong = "Authorization" in request.headers
+    response = file("refused.html" if is_wrong else "locked.html")
+    if is_wrong and _TOLD not in request.cookies:
+        response.set_status(403)
+        response.set_cookie(_TOLD, "1", path="/agenthint", httponly=True, samesite="Strict")
+    else:
+        response.set_status(401)
+        response.headers.update(CHALLENGE)
+        response.del_cookie(_TOLD, path="/agenthint")
     return response

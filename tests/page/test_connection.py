@@ -7,12 +7,33 @@ from playwright.async_api import expect
 TOKEN = "AGENTHINT_CONTROL_TOKEN"
 
 
-async def test_a_wrong_token_gets_advice_and_not_json(start, visit, monkeypatch):
-    monkeypatch.setenv(TOKEN, "right")
+async def test_a_wrong_token_is_said_to_be_wrong_each_time_and_another_can_be_given(
+    start, visit, monkeypatch
+):
+    monkeypatch.setenv("AGENTHINT_READ_TOKEN", "right")
+    monkeypatch.setenv("AGENTHINT_EVENTS_TOKEN", "for events")
     world = await start()
-    page = await visit(world.url, http_credentials={"username": "", "password": "wrong"})
-    await expect(page.locator("h1")).to_have_text("This page needs the control token")
-    await expect(page.locator("body")).to_contain_text(TOKEN)
+    page = await visit(world.url, "/healthz")
+    typed, browser = ["wrong", "for events", "right"], await page.context.new_cdp_session(page)
+
+    async def answer_prompt(event):
+        answer = {"response": "ProvideCredentials", "username": "", "password": typed.pop(0)}
+        await browser.send(
+            "Fetch.continueWithAuth", {"requestId": event["requestId"], "authChallengeResponse": answer}
+        )
+
+    browser.on("Fetch.authRequired", answer_prompt)
+    browser.on(
+        "Fetch.requestPaused", lambda e: browser.send("Fetch.continueRequest", {"requestId": e["requestId"]})
+    )
+    await browser.send("Fetch.enable", {"handleAuthRequests": True, "patterns": [{"urlPattern": "*/ui"}]})
+    await page.goto(f"{world.url}/agenthint/ui")
+    for left in (2, 1):
+        await expect(page.locator("h1")).to_have_text("That token is wrong")
+        assert len(typed) == left
+        async with page.expect_navigation():
+            await page.get_by_text("Try again").click()
+    await expect(page.locator("#verdict")).to_have_text("Waiting for a call")
 
 
 async def test_a_rotated_token_is_named_as_the_trouble(start, visit, link_to, monkeypatch):
