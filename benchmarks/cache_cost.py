@@ -30,7 +30,9 @@ CONVERSATIONS, WARM_UP, CALLS = 40, 4, 16
 def proxy(explains):
     direct = Direct()
     # Empty digests leave a prompt without an outline, and so without an explanation.
-    direct.exact_digest = exact.digest if explains else lambda *_: (bytes(HASH_SIZE), 0)
+    direct.exact_digest = (
+        exact.digest if explains else lambda *_: (bytes(HASH_SIZE), 0, bytes(exact.LAYOUT_SIZE))
+    )
     return direct
 
 

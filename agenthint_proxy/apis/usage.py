@@ -1,4 +1,4 @@
-"""Token counts, under the names that providers give them."""
+"""Token counts, under the names that providers give them, and checked against each other."""
 
 from typing import Any
 
@@ -11,6 +11,8 @@ _CACHED = (
     "prompt_cache_hit_tokens",  # DeepSeek
     "cache_read_input_tokens",  # gateways in front of Anthropic
 )
+_ANTHROPIC_INPUTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+_NOTHING: dict[str, Any] = {}
 
 
 def token_count(value: Any) -> int | None:
@@ -24,65 +26,101 @@ def _first_count(*values: Any) -> int | None:
     return None
 
 
-def _reported(input_tokens: int | None, output: int | None, cached: int | None) -> Usage:
-    """No prompt is empty, so zeros throughout are a gateway's way of not knowing."""
-    if input_tokens == 0 and not cached:
-        return Usage(None, output, None)
-    return Usage(input_tokens, output, cached)
+def _object(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else _NOTHING
+
+
+def _for_an_hour(usage: dict[str, Any]) -> int:
+    return token_count(_object(usage.get("cache_creation")).get("ephemeral_1h_input_tokens")) or 0
 
 
 def openai_usage(usage: dict[str, Any], timings: Any = None) -> Usage:
     """Chat and Responses name the counts differently, and gateways mix the two."""
-    details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details")
-    cached = details.get("cached_tokens") if isinstance(details, dict) else None
-    timed = _from_timings(timings) if isinstance(timings, dict) else Usage()
-    return _reported(
-        _first_count(usage.get("prompt_tokens"), usage.get("input_tokens"), timed.input),
-        _first_count(usage.get("completion_tokens"), usage.get("output_tokens"), timed.output),
-        _first_count(cached, *map(usage.get, _CACHED), timed.cached),
+    details = _object(usage.get("prompt_tokens_details") or usage.get("input_tokens_details"))
+    counts = Usage(
+        _first_count(usage.get("prompt_tokens"), usage.get("input_tokens")),
+        _first_count(usage.get("completion_tokens"), usage.get("output_tokens")),
+        _first_count(details.get("cached_tokens"), *map(usage.get, _CACHED)),
+        _first_count(details.get("cache_write_tokens"), usage.get("cache_creation_input_tokens")),
     )
+    if isinstance(timings, dict):
+        _add_timings(counts, timings)
+    if counts.cache_written:
+        counts.written_for_an_hour = _for_an_hour(usage)
+    return _checked(counts, usage, cache_apart=False)
 
 
-def _from_timings(timings: dict[str, Any]) -> Usage:
+def _add_timings(counts: Usage, timings: dict[str, Any]) -> None:
     """llama.cpp's `prompt_n` leaves out the cached tokens, which its older builds do not report."""
     fresh, cached = token_count(timings.get("prompt_n")), token_count(timings.get("cache_n"))
-    total = None if fresh is None or cached is None else fresh + cached
-    return Usage(total, token_count(timings.get("predicted_n")), cached)
+    counts.input = _first_count(counts.input, None if fresh is None or cached is None else fresh + cached)
+    counts.output = _first_count(counts.output, timings.get("predicted_n"))
+    counts.cached = _first_count(counts.cached, cached)
+
+
+def _checked(counts: Usage, usage: dict[str, Any], cache_apart: bool) -> Usage:
+    """`cache_apart` is the API's own way of counting, which holds unless the figures rule it out."""
+    given, in_cache = counts.input, counts.read_or_written
+    if given is None:
+        return counts
+    if not (given or in_cache):  # no prompt is empty, so these zeros are a gateway's way of not knowing
+        return Usage(output=counts.output)
+    total = token_count(usage.get("total_tokens"))
+    if total is not None and counts.output is not None:
+        if (surplus := total - given - counts.output) > 0:
+            details = _object(usage.get("completion_tokens_details") or usage.get("output_tokens_details"))
+            reasoning = token_count(details.get("reasoning_tokens")) or 0
+            if reasoning and surplus - reasoning in (0, in_cache):  # xAI leaves them out of the output
+                counts.output, surplus = counts.output + reasoning, surplus - reasoning
+            counts.surplus = surplus
+        if in_cache and surplus in (0, in_cache):
+            cache_apart = surplus > 0 or (cache_apart and in_cache > given)
+    if cache_apart or max(counts.cached or 0, counts.cache_written or 0) > given:
+        counts.input, counts.cache_apart = given + in_cache, True
+    return counts
+
+
+def _anthropic_usage(usage: dict[str, Any]) -> Usage:
+    given, cached, written = map(token_count, map(usage.get, _ANTHROPIC_INPUTS))
+    counts = Usage(given, token_count(usage.get("output_tokens")), cached, written, _for_an_hour(usage))
+    return _checked(counts, usage, cache_apart=True)
 
 
 class AnthropicUsage:
     """Gathers the counts that a stream spreads over its first and last events."""
 
-    _NAMES = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "output_tokens")
-
     def __init__(self) -> None:
-        self._counts: dict[str, int] = {}
+        self._opening = self._usage = _NOTHING
 
     def add(self, usage: dict[str, Any] | None, opening: bool = False) -> None:
         if not usage:
             return
-        counts = self._counts
+        if opening:  # its output is a placeholder
+            self._opening = self._usage = usage | {"output_tokens": None, "total_tokens": None}
+            return
         # A reply that is only a summary has its counts among the iterations.
-        steps = usage.get("iterations")
-        if not usage.get("output_tokens") and isinstance(steps, list) and steps:
-            usage = steps[-1] if isinstance(steps[-1], dict) else usage
-        # Some gateways fill the last event's input counts with zeros.
-        has_input = not counts or any(map(usage.get, self._NAMES[:-1]))
-        for name in self._NAMES if has_input else self._NAMES[-1:]:
-            if (count := token_count(usage.get(name))) is not None:
-                counts[name] = count
-        if opening:  # a placeholder until the last event
-            counts.pop("output_tokens", None)
+        if not usage.get("output_tokens") and (steps := _steps(usage)):
+            usage = steps[-1]
+        if self._usage and not any(map(usage.get, _ANTHROPIC_INPUTS)):  # some gateways end with zeros
+            usage = {"output_tokens": usage.get("output_tokens")}
+        self._usage = self._usage | {name: value for name, value in usage.items() if value is not None}
 
     @property
     def declined_to_cache(self) -> bool:
         return (
-            self._counts.get("cache_creation_input_tokens")
-            == self._counts.get("cache_read_input_tokens")
-            == 0
+            self._usage.get("cache_creation_input_tokens") == self._usage.get("cache_read_input_tokens") == 0
         )
 
     def total(self) -> Usage:
-        fresh, written, cached, output = map(self._counts.get, self._NAMES)
-        # The input count leaves out what was read from the cache or written to it.
-        return _reported(None if fresh is None else fresh + (written or 0) + (cached or 0), output, cached)
+        usage = _anthropic_usage(self._usage)
+        steps = [step for step in _steps(self._usage) if step.get("type") == "message"]
+        if len(steps) > 1:
+            usage.first_step = _anthropic_usage(steps[0])
+        elif any(map(token_count, _object(self._usage.get("server_tool_use")).values())):
+            usage.first_step = _anthropic_usage(self._opening)
+        return usage
+
+
+def _steps(usage: dict[str, Any]) -> list[dict[str, Any]]:
+    steps = usage.get("iterations")
+    return [step for step in steps if isinstance(step, dict)] if isinstance(steps, list) else []

@@ -3,55 +3,88 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
+from agenthint_proxy.cache.counting import Growth, settle
 from agenthint_proxy.cache.difference import first_change, summary_replaces_history
 from agenthint_proxy.cache.explanation import Cause, Explanation
-from agenthint_proxy.cache.granularity import Granularity
-from agenthint_proxy.facts.outline import Outline, SentPrompt
-from agenthint_proxy.facts.recent import Recent
-from agenthint_proxy.facts.reply import Usage
+from agenthint_proxy.cache.provider import Provider
+from agenthint_proxy.facts.history import CALL, DIGEST_SIZE, UNIQUE_CALL
+from agenthint_proxy.facts.outline import Outline, Readings, SentPrompt
+from agenthint_proxy.facts.reply import Reply, Usage
 
-REMEMBERED_MODELS = 256
 LARGEST_MINIMUM = 4096  # Anthropic's, for some models
 
 # Most calls have one of these, so their records share them.
 _PLAIN = {(cause, lost): Explanation(cause, lost) for cause in Cause for lost in (0, None)}
+_UNKNOWN = Usage()
 
 
 class EndedCall(Struct, gc=False):
     outline: Outline
     upstream: str
-    needs_markers: bool
-    """It is of the Messages API, which caches only on request, and counts a lifetime from a call's start."""
-    started: float
+    provider: Provider
+    sent: float
     ended: float
-    usage: Usage
-    declined_to_cache: bool = False
-
-    def as_sent(self) -> SentPrompt:
-        cached_at = self.started if self.needs_markers else self.ended
-        return SentPrompt(self.outline, self.upstream, cached_at, self.usage.input, self.declined_to_cache)
+    reply: Reply
 
 
-class Explainer:
-    def __init__(self) -> None:
-        self._granularities: Recent[Granularity] = Recent(REMEMBERED_MODELS)
+def explain(earlier: SentPrompt | None, call: EndedCall) -> tuple[Explanation, SentPrompt]:
+    """Also corrects the reply's usage, and gives what the session's next prompt is to be compared with."""
+    change = _change(earlier, call) if earlier else None
+    usage, readings, earlier_tokens = _count(earlier, call, change)
+    call.provider.granularity.learn(usage.cached or 0)
+    sent = SentPrompt(
+        call.outline,
+        call.upstream,
+        call.sent if call.provider.on_messages else call.ended,  # Anthropic counts from a call's start
+        usage.input,
+        usage.cached == usage.cache_written == 0,
+        readings=readings if readings and readings.included != readings.apart else None,
+        reported_cached=call.provider.reports_cached,
+    )
+    if earlier is None:
+        return _PLAIN[Cause.FIRST_CALL, None if usage.cached is None else 0], sent
+    lost = _lost_tokens(earlier, earlier_tokens, call, usage, only_grew=change is None)
+    # A short summary loses next to nothing, and still the earlier prompt was not served.
+    is_compacted = change and change.cause is Cause.COMPACTION and (usage.input or 0) < (earlier_tokens or 0)
+    if change and (lost != 0 or is_compacted or not usage.cached):
+        return replace(change, lost_tokens=lost), sent
+    return Explanation(_cause_of_miss(earlier, call), lost) if lost else _PLAIN[Cause.NONE, lost], sent
 
-    def explain(self, earlier: SentPrompt | None, call: EndedCall) -> Explanation:
-        granularity = self._granularity_of(call)
-        granularity.learn(call.usage.cached or 0)
-        if earlier is None:
-            return _PLAIN[Cause.FIRST_CALL, None if call.usage.cached is None else 0]
-        change = _change(earlier, call)
-        lost = _lost_tokens(earlier, call, granularity, only_grew=change is None)
-        if change and (lost != 0 or _is_compacted_away(change, earlier, call)):
-            return replace(change, lost_tokens=lost)
-        return Explanation(_cause_of_miss(earlier, call), lost) if lost else _PLAIN[Cause.NONE, lost]
 
-    def _granularity_of(self, call: EndedCall) -> Granularity:
-        key = call.upstream, call.outline.model
-        if (granularity := self._granularities.get(key)) is None:
-            self._granularities.put(key, granularity := Granularity())
-        return granularity
+def _count(
+    earlier: SentPrompt | None, call: EndedCall, change: Explanation | None
+) -> tuple[Usage, Readings | None, int | None]:
+    """The counts of this request's own prompt, their readings, and the earlier prompt's tokens."""
+    usage, provider, growth = call.reply.usage, call.provider, None
+    if earlier and (earlier.upstream, earlier.outline.model) == (call.upstream, call.outline.model):
+        provider.reports_cached |= earlier.reported_cached  # before a restart, or at another replica
+        growth = _growth(earlier, call.outline, change)
+    if usage.first_step or _ran_hosted_tools(call.reply):
+        settle(usage, provider)
+        usage, usage.first_step = usage.first_step or _UNKNOWN, None
+    readings = settle(usage, provider, call.outline.size, growth)
+    if not (growth and readings):
+        return usage, readings, earlier.tokens if earlier else None
+    if growth.is_too_large(usage):
+        return _UNKNOWN, None, None
+    return usage, readings, None if growth.is_too_small(usage) else growth.earlier[usage.cache_apart]
+
+
+def _ran_hosted_tools(reply: Reply) -> bool:
+    kinds = reply.digests[::DIGEST_SIZE]
+    return kinds.count(CALL) + kinds.count(UNIQUE_CALL) > len(reply.tool_calls)
+
+
+def _growth(earlier: SentPrompt, new: Outline, change: Explanation | None) -> Growth | None:
+    """None when the requests' sizes say nothing of their tokens."""
+    old = earlier.outline
+    if not (earlier.tokens and old.size and old.is_whole and new.is_whole):
+        return None
+    if change and (change.cause is Cause.COMPACTION or earlier.tokens > old.size):
+        return None
+    return Growth(
+        earlier.readings or Readings(earlier.tokens, earlier.tokens), new.size - old.size, not change
+    )
 
 
 def _change(earlier: SentPrompt, call: EndedCall) -> Explanation | None:
@@ -68,31 +101,28 @@ def _change(earlier: SentPrompt, call: EndedCall) -> Explanation | None:
     return change
 
 
-def _is_compacted_away(change: Explanation, earlier: SentPrompt, call: EndedCall) -> bool:
-    """A short summary loses next to nothing, and still the earlier prompt was not served."""
-    return change.cause is Cause.COMPACTION and (call.usage.input or 0) < (earlier.tokens or 0)
-
-
 def _lost_tokens(
-    earlier: SentPrompt, call: EndedCall, granularity: Granularity, only_grew: bool
+    earlier: SentPrompt, earlier_tokens: int | None, call: EndedCall, usage: Usage, only_grew: bool
 ) -> int | None:
-    cached = call.usage.cached
-    if cached is None or call.usage.input is None or earlier.tokens is None:
+    cached, granularity = usage.cached, call.provider.granularity
+    if cached is None or usage.input is None or earlier_tokens is None:
         return None
-    reusable = min(earlier.tokens, call.usage.input)
+    reusable = min(earlier_tokens, usage.input)
     if only_grew and not cached:
-        was_declined = earlier.declined and earlier.outline.lifetime_s
+        was_declined = earlier.declined and earlier.outline.markers
         if reusable < (LARGEST_MINIMUM if was_declined else granularity.minimum):
             return 0
-    lost = reusable - cached
-    return lost if lost > granularity.slack(cached, only_grew) else 0
+    if (lost := reusable - cached) <= granularity.slack(cached, only_grew):
+        return 0
+    caches_blocks = only_grew and not call.outline.markers
+    return None if caches_blocks and granularity.may_be_rounding(lost) else lost
 
 
 def _cause_of_miss(earlier: SentPrompt, call: EndedCall) -> Cause:
     asked = earlier.outline.lifetime_s
-    on_request = call.needs_markers or call.outline.explicit_mode
+    on_request = call.provider.on_messages or call.outline.explicit_mode
     if on_request and not (asked or call.outline.lifetime_s):
         return Cause.NO_CACHE_MARKER
-    if asked and call.started - earlier.cached_at > 1000 * asked:
+    if asked and call.sent - earlier.cached_at > 1000 * asked:
         return Cause.EXPIRED
     return Cause.PROVIDER_MISSED

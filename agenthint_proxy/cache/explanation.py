@@ -22,6 +22,16 @@ class Cause(enum.StrEnum):
     PROVIDER_MISSED = "provider_missed"
 
 
+BREAKS = (
+    Cause.TOOLS_REORDERED,
+    Cause.TOOLS_CHANGED,
+    Cause.SYSTEM_CHANGED,
+    Cause.PARAMETER_CHANGED,
+    Cause.HISTORY_EDITED,
+)
+"""The agent has changed its prompt, and need not have."""
+
+
 class Where(Struct, frozen=True, gc=False):
     part: Literal["tools", "system", "message"]
     index: int | None = None

@@ -35,3 +35,8 @@ class Granularity(Struct, gc=False):
         if is_block and len(self.counts) == COUNTS_NEEDED:
             block = max(block, self.divisor)
         return block + TEMPLATE_TOKENS
+
+    def may_be_rounding(self, lost: int) -> bool:
+        """Too few counts have come to tell the block's size, and they allow for a block larger than this."""
+        is_block = self.divisor % BLOCK_UNIT == 0 and len(self.counts) < COUNTS_NEEDED
+        return is_block and lost < self.divisor <= LARGEST_BLOCK

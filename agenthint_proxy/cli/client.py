@@ -58,7 +58,7 @@ def find_proxy(url: str | None, port: int | None, quiet: bool = False) -> str:
     return usual if is_given else running.choose("url", usual, "--url", quiet)
 
 
-def ask(origin: str, path: str, body: object = None) -> Any:
+def ask(origin: str, path: str, body: object = None, timeout_s: float = TIMEOUT_S) -> Any:
     headers = {"Content-Type": b"application/json"}
     if token := control_token():
         headers["Authorization"] = os.fsencode(f"Bearer {token}")
@@ -68,12 +68,12 @@ def ask(origin: str, path: str, body: object = None) -> Any:
     try:
         url = urlsplit(origin)
         kind = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
-        connection = kind(url.hostname or "", url.port, timeout=TIMEOUT_S)
+        connection = kind(url.hostname or "", url.port, timeout=timeout_s)
         data = None if body is None else json.dumps(body).encode()
         connection.request("GET" if body is None else "POST", f"{url.path}/agenthint{path}", data, headers)
         with connection.getresponse() as response:
             answer = json.load(response)
-        if not any(name in answer for name in ("sessions", "session_id", "status", "error")):
+        if not any(name in answer for name in ("sessions", "session_id", "status", "calls", "error")):
             raise ValueError("some other server")
         if response.status != 200:
             raise click.ClickException(str(answer["error"]["message"]).removeprefix("agenthint-proxy: "))

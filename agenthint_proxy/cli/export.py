@@ -6,8 +6,7 @@ from typing import Any
 import click
 
 from agenthint_proxy.cli import Problem
-from agenthint_proxy.cli.log_reading import log_options, read_log
-from agenthint_proxy.telemetry.call_storage import CallStorage, Selection, pages
+from agenthint_proxy.cli.log_reading import log_options, read_calls
 from agenthint_proxy.telemetry.export import FORMATS
 
 READER_LEFT = (errno.EPIPE, errno.EINVAL)  # the second is how Windows says it
@@ -25,14 +24,17 @@ Examples:
 @log_options
 def command(name: str, **options: Any) -> None:
     """Print the call log, oldest call first. No proxy needs to be running."""
+    head, lines_of = FORMATS[name]
 
-    async def write(storage: CallStorage, selection: Selection) -> None:
-        async for lines in FORMATS[name](pages(storage, selection)):
-            sys.stdout.buffer.write(lines)
+    def write(calls: list[dict[str, Any]]) -> None:
+        nonlocal head
+        sys.stdout.buffer.write(head + lines_of(calls))
         sys.stdout.buffer.flush()
+        head = b""
 
     try:
-        read_log(write, **options)
+        read_calls(write, **options)
+        write([])  # an empty log has its head too
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the exit would try to flush again
         if error.errno not in READER_LEFT:

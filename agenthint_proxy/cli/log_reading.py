@@ -6,11 +6,13 @@ import os
 import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
+from urllib.parse import urlencode
 
 import click
 
 from agenthint_proxy.cli import Problem, running
+from agenthint_proxy.cli.client import ask, proxy_url
 from agenthint_proxy.cli.options import (
     config_option,
     exit_on_config_error,
@@ -19,12 +21,16 @@ from agenthint_proxy.cli.options import (
     state_url_option,
 )
 from agenthint_proxy.config.environment import CONTROL_URL
-from agenthint_proxy.config.loading import Settings
 from agenthint_proxy.facts.ids import session_id_from
 from agenthint_proxy.store.calls import SqliteCalls
 from agenthint_proxy.store.choice import require_valkey_client
 from agenthint_proxy.store.database import FILE_NAME
-from agenthint_proxy.telemetry.call_storage import CallStorage, Selection, Unavailable, duration_ms
+from agenthint_proxy.telemetry.call_log import WRITE_DELAY_S
+from agenthint_proxy.telemetry.call_storage import CallStorage, Selection, Unavailable, duration_ms, pages
+from agenthint_proxy.telemetry.calls import document
+from agenthint_proxy.telemetry.report import Document, report_from
+
+ANSWER_S = 60
 
 Result = TypeVar("Result")
 Read = Callable[[CallStorage], Awaitable[Result]]
@@ -36,16 +42,19 @@ def _session(_: click.Context, __: click.Parameter, text: str | None) -> str | N
     return text and session_id_from(text)
 
 
-def _since(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
+def _since(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
     try:
-        return None if text is None else time.time() * 1000 - duration_ms(text)
+        if text is not None:
+            duration_ms(text)
     except ValueError as error:
         raise click.BadParameter(str(error)) from None
+    return text
 
 
 _OPTIONS = (
     click.option("--session", metavar="ID", callback=_session, help="Only this session's calls."),
     click.option("--since", metavar="AGE", callback=_since, help="Only calls this recent: 30m, 2h, 7d."),
+    click.option("--url", metavar="URL", help="Ask the proxy at this address."),
     state_dir_option,
     state_url_option,
     config_option,
@@ -58,35 +67,83 @@ def log_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return command
 
 
-def _folder(settings: Settings, config: str | None) -> Path:
-    """As given, else that of the proxy that this user is running, else the default."""
-    if config or settings.config.state_dir:
-        return settings.state_dir
-    for entry in running.proxies():
-        if entry.url == os.getenv(CONTROL_URL):
-            return Path(entry.state_dir)
-    return Path(running.choose("state_dir", str(settings.state_dir), "--state-dir"))
+class _Place(NamedTuple):
+    """Where the calls are read from. A running proxy is asked, as it knows where its store is."""
+
+    origin: str | None = None
+    state_url: str | None = None
+    folder: Path = Path()
 
 
-def read_log(
-    read: Callable[[CallStorage, Selection], Awaitable[Result]],
-    session: str | None,
-    since: float | None,
-    config: str | None,
-    state_dir: str | None,
-    state_url: str | None,
-    needs_folder: bool = False,
-) -> Result:
-    if state_dir and state_url:
-        raise click.UsageError("give --state-dir or --state-url, not both")
+def _place(url: str | None, config: str | None, state_dir: str | None, state_url: str | None) -> _Place:
+    """As given, else the proxy that this user is running, else the default folder."""
+    if len(list(filter(None, (url, state_dir, state_url)))) > 1:
+        raise click.UsageError("give only one of --url, --state-dir and --state-url")
+    if url:
+        return _Place(proxy_url(url, None))
     settings = load_settings(config, state_dir=state_dir, state_url=state_url)
-
-    def read_chosen(storage: CallStorage) -> Awaitable[Result]:
-        return read(storage, Selection(session, since))
-
     if settings.config.state_url and not state_dir:
-        return _from_valkey(read_chosen, settings.config.state_url)
-    return _from_folder(read_chosen, _folder(settings, config), needs_folder)
+        return _Place(state_url=settings.config.state_url)
+    if config or settings.config.state_dir:
+        return _Place(folder=settings.state_dir)
+    proxies = running.proxies()
+    if not (meant := [entry for entry in proxies if entry.url == os.getenv(CONTROL_URL)]):
+        folder = running.choose("state_dir", str(settings.state_dir), "--state-dir")
+        meant = [entry for entry in proxies if entry.state_dir == folder]
+    if len(meant) == 1:
+        with contextlib.suppress(click.ClickException):  # such as for want of its token
+            ask(meant[0].url, "/calls?limit=1")
+            return _Place(meant[0].url)
+    return _Place(folder=Path(meant[0].state_dir) if meant else settings.state_dir)
+
+
+def read_report(is_gate: bool, session: str | None, since: str | None, **options: str | None) -> Document:
+    place = _place(**options)
+    if place.origin:
+        return _ask(place.origin, "report", session=session, since=since)
+    if is_gate:  # which must not pass because a running proxy has yet to write the last calls
+        time.sleep(WRITE_DELAY_S)
+    return report_from(_read(place, lambda storage: storage.totals(_selection(session, since)), is_gate))
+
+
+def read_calls(
+    take: Callable[[list[Document]], None], session: str | None, since: str | None, **options: str | None
+) -> None:
+    """`take` gets them a page at a time, oldest first."""
+
+    async def read(storage: CallStorage) -> None:
+        async for calls in pages(storage, _selection(session, since)):
+            take(list(map(document, calls)))
+
+    place = _place(**options)
+    if not place.origin:
+        return _read(place, read, needs_folder=False)
+    page = _ask(place.origin, "calls", session=session, since=since)
+    while page["calls"]:
+        take(page["calls"])
+        page = _ask(place.origin, "calls", session=session, since=since, after=page["next"])
+    return None
+
+
+def _selection(session: str | None, since: str | None) -> Selection:
+    return Selection(session, time.time() * 1000 - duration_ms(since) if since else None)
+
+
+def _ask(origin: str, endpoint: str, **query: str | None) -> Document:
+    path = f"/{endpoint}?{urlencode({name: value for name, value in query.items() if value})}"
+    try:
+        answer: Document = ask(origin, path, timeout_s=ANSWER_S)
+    except click.ClickException as error:
+        raise Problem(error.message) from None  # exit code 1 is a gate's
+    if "calls" not in answer or (endpoint == "report" and "main_calls" not in answer):
+        raise Problem("the proxy that answers is of an older release; give its --state-dir or --state-url")
+    return answer
+
+
+def _read(place: _Place, read: Read[Result], needs_folder: bool) -> Result:
+    if place.state_url:
+        return _from_valkey(read, place.state_url)
+    return _from_folder(read, place.folder, needs_folder)
 
 
 def _from_valkey(read: Read[Result], url: str) -> Result:

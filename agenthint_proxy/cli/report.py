@@ -1,60 +1,38 @@
 import json
-import re
 import shutil
 import sys
 import textwrap
-import time
 from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
 import click
 
-from agenthint_proxy.cli.log_reading import log_options, read_log
+from agenthint_proxy.cli.gates import Gates, gate_options
+from agenthint_proxy.cli.log_reading import log_options, read_report
 from agenthint_proxy.cli.wording import counted, inert
-from agenthint_proxy.telemetry.call_log import WRITE_DELAY_S
-from agenthint_proxy.telemetry.report import Document, report_from
+from agenthint_proxy.telemetry.report import Document
 
 GROUPS_SHOWN = 5
 MAX_WIDTH = 100
-
-
-def _percent(_: click.Context, __: click.Parameter, text: str | None) -> Decimal | None:
-    if text is None:
-        return None
-    number = re.fullmatch(r"\s*([0-9]+\.?[0-9]*|\.[0-9]+)\s*%?\s*", text)
-    if not number or float(number[1]) > 100:
-        raise click.BadParameter("must be a percentage from 0 to 100, such as 5 or 0.5")
-    return Decimal(number[1])  # exact, so that a loss right at the limit passes
 
 
 @click.command(
     epilog="""\b
 Examples:
   agenthint-proxy report --since 2h
+  agenthint-proxy report --url http://proxy.internal:8787
   agenthint-proxy report --state-dir ./state --max-lost 5"""
 )
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-@click.option(
-    "--max-lost", metavar="PERCENT", callback=_percent, help="Exit 1 if more of the input tokens were lost."
-)
+@gate_options
 @log_options
-def command(as_json: bool, max_lost: Decimal | None, **options: Any) -> None:
-    """Rank the causes of prompt cache misses by the tokens they cost. No proxy needs to be running."""
-    is_gate = max_lost is not None  # which must not pass because a path is mistyped
-    if is_gate:  # or because a running proxy has yet to write the last calls
-        time.sleep(WRITE_DELAY_S)
-    totals = read_log(lambda storage, chosen: storage.totals(chosen), needs_folder=is_gate, **options)
-    report = report_from(totals)
+def command(as_json: bool, max_lost: Decimal | None, max_breaks: int | None, **options: Any) -> None:
+    """Say what the calls cost, and what cache misses wasted. No proxy needs to be running."""
+    gates = Gates(max_lost, max_breaks)
+    report = read_report(gates.are_set, **options)
     click.echo(json.dumps(report, indent=2) if as_json else "\n".join(_lines(report)))
-    if max_lost is None:
-        return
-    lost, tokens = report["lost_tokens"], report["input_tokens"]
-    if lost is None:
-        click.echo("--max-lost has nothing to judge: no call reports its cached tokens.", err=True)
-    elif 100 * lost > max_lost * tokens:
-        click.echo(f"{lost:,} of {tokens:,} input tokens were lost, more than {max_lost:g}%.", err=True)
-        raise click.exceptions.Exit(1)
+    raise click.exceptions.Exit(gates.judge(report))
 
 
 def _lines(report: Document) -> Iterator[str]:

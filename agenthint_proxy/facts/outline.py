@@ -112,6 +112,13 @@ class Outline(Struct, frozen=True, gc=False, omit_defaults=True):
         return len(kinds) - len(kinds.lstrip(INSTRUCTS)) if self.is_whole else 0
 
 
+class Readings(NamedTuple):
+    """A prompt's tokens, if its provider's input count has the cached ones included or leaves them apart."""
+
+    included: int
+    apart: int
+
+
 class SentPrompt(Struct, frozen=True, gc=False, omit_defaults=True):
     """A prompt that a provider has answered, and so may have in its cache."""
 
@@ -124,3 +131,6 @@ class SentPrompt(Struct, frozen=True, gc=False, omit_defaults=True):
     """The provider said that it neither read from its cache nor wrote to it."""
     summarised: bool = False
     """Its history has been compacted since."""
+    readings: Readings | None = None
+    """Where they differ, as a later call may show that `tokens` was the wrong one."""
+    reported_cached: bool = False

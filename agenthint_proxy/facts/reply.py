@@ -11,12 +11,27 @@ class ToolCall(Struct, gc=False):
     arguments: str
 
 
-class Usage(Struct, gc=False):
+class Usage(Struct, gc=False, omit_defaults=True):
     """Token counts; None is "not reported", which is not zero."""
 
     input: int | None = None
+    """With those that were read from the cache or written to it."""
     output: int | None = None
     cached: int | None = None
+    cache_written: int | None = None
+    written_for_an_hour: int = 0
+    """The part of `cache_written` that has the higher price."""
+    first_step: "Usage | None" = None
+    """Where these counts sum up several steps of a hosted tool's loop, those of the request's own prompt."""
+    # What `cache/counting.py` needs in order to find the right reading.
+    cache_apart: bool = False
+    """The provider's own input count is taken to leave out `read_or_written`."""
+    surplus: int = 0
+    """What its total has beyond its own input and output counts."""
+
+    @property
+    def read_or_written(self) -> int:
+        return (self.cached or 0) + (self.cache_written or 0)
 
 
 class Outcome(enum.StrEnum):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from msgspec import Struct, to_builtins
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from agenthint_proxy.cache.explanation import Explanation
 from agenthint_proxy.facts.reply import Outcome, Usage
@@ -86,9 +86,18 @@ def _rounded(ms: float | None, since: float = 0) -> int | None:
     return None if ms is None else max(0, round(ms - since))
 
 
+def _tokens(usage: Usage) -> dict[str, float | None]:
+    return {
+        "input": usage.input,
+        "output": usage.output,
+        "cached": usage.cached,
+        "cache_written": usage.cache_written,
+        "cached_share": share(usage.cached, usage.input),
+    }
+
+
 def document(call: CallRecord) -> dict[str, Any]:
     """A call, in Unix time, as the endpoints and `export` give it."""
-    usage = call.usage
     return {
         "id": call.id,
         "session_id": call.session_id,
@@ -114,7 +123,7 @@ def document(call: CallRecord) -> dict[str, Any]:
         "gap_ms": _rounded(call.gap),
         "human_wait_ms": _rounded(call.human_wait),
         "tools": call.tools,
-        "tokens": usage and asdict(usage) | {"cached_share": share(usage.cached, usage.input)},
+        "tokens": call.usage and _tokens(call.usage),
         "cache": to_builtins(call.cache),
         "hint": call.hint and encoding.decode(call.hint),
     }

@@ -3,20 +3,17 @@
 import csv
 import io
 import re
-from collections.abc import AsyncIterator
 from datetime import UTC, datetime
 from typing import Any
 
 import orjson
-
-from agenthint_proxy.telemetry.calls import CallRecord, document
 
 COLUMNS = (
     *("id", "session_id", "agent_type", "call_index", "epoch", "kind", "evidence", "priority", "attended"),
     *("upstream", "api", "model", "outcome", "status", "failure", "request_id", "trace_id"),
     *("started_utc", "started_ms", "held_ms", "first_token_ms", "latency_ms"),
     *("gap_ms", "human_wait_ms", "tools"),
-    *("input_tokens", "output_tokens", "cached_tokens", "cached_share"),
+    *("input_tokens", "output_tokens", "cached_tokens", "cache_written_tokens", "cached_share"),
     *("cause", "lost_tokens", "where_part", "where_index", "where_offset"),
     *("added", "removed", "edited", "parameter", "volatile", "hint"),
 )
@@ -38,21 +35,20 @@ _NOT_READ_AS_TEXT = re.compile(
 )
 
 
-async def json_lines(pages: AsyncIterator[list[CallRecord]]) -> AsyncIterator[bytes]:
-    async for calls in pages:
-        yield b"".join([orjson.dumps(document(call), option=orjson.OPT_APPEND_NEWLINE) for call in calls])
+def json_lines(calls: list[dict[str, Any]]) -> bytes:
+    return b"".join([orjson.dumps(call, option=orjson.OPT_APPEND_NEWLINE) for call in calls])
 
 
-async def csv_lines(pages: AsyncIterator[list[CallRecord]]) -> AsyncIterator[bytes]:
-    yield f"{','.join(COLUMNS)}\r\n".encode("utf-8-sig")  # without the mark, Excel guesses the encoding
-    async for calls in pages:
-        text = io.StringIO()
-        # All text is quoted, because some spreadsheets also split at a bare semicolon or tab.
-        csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(map(_row, calls))
-        yield text.getvalue().encode()
+def csv_lines(calls: list[dict[str, Any]]) -> bytes:
+    text = io.StringIO()
+    # All text is quoted, because some spreadsheets also split at a bare semicolon or tab.
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(map(_row, calls))
+    return text.getvalue().encode()
 
 
-FORMATS = {"jsonl": json_lines, "csv": csv_lines}
+_CSV_HEAD = f"{','.join(COLUMNS)}\r\n".encode("utf-8-sig")  # without the mark, Excel guesses the encoding
+FORMATS = {"jsonl": (b"", json_lines), "csv": (_CSV_HEAD, csv_lines)}
+"""Each with its first line, and what writes a page of calls as `calls.document` gives them."""
 
 
 def as_text(value: str) -> str:
@@ -61,15 +57,15 @@ def as_text(value: str) -> str:
     return f"'{value}" if _NOT_READ_AS_TEXT.match(value) else value
 
 
-def _row(call: CallRecord) -> list[Any]:
-    cells = document(call)
-    cells |= cells["cache"] or {}
+def _row(call: dict[str, Any]) -> list[Any]:
+    cells = call | (call["cache"] or {})
     tokens, where = cells["tokens"] or {}, cells.get("where") or {}
     cells |= {
-        "started_utc": datetime.fromtimestamp(call.arrived // 1000, UTC).isoformat(" ")[:19],
+        "started_utc": datetime.fromtimestamp(call["started_ms"] // 1000, UTC).isoformat(" ")[:19],
         "input_tokens": tokens.get("input"),
         "output_tokens": tokens.get("output"),
         "cached_tokens": tokens.get("cached"),
+        "cache_written_tokens": tokens.get("cache_written"),
         "cached_share": tokens.get("cached_share"),
         "where_part": where.get("part"),
         "where_index": where.get("index"),

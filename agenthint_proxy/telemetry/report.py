@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from msgspec import to_builtins
 
-from agenthint_proxy.cache.explanation import Cause, Explanation
+from agenthint_proxy.cache.explanation import BREAKS, Cause, Explanation
 from agenthint_proxy.cache.remedies import how_to_get_usage, remedy
 from agenthint_proxy.telemetry.call_storage import NOT_MISSES, Group, Totals
 
@@ -18,6 +18,7 @@ Key = TypeVar("Key")
 
 def report_from(totals: Totals) -> Document:
     groups, series = totals
+    main = [group for group in groups if group.cause]
     misses = [group for group in groups if group.cause and group.cause not in NOT_MISSES]
     by_cause = {cause: _cause(alike) for cause, alike in _grouped(misses, lambda group: group.cause).items()}
     compaction = by_cause.pop(Cause.COMPACTION, None)
@@ -27,6 +28,9 @@ def report_from(totals: Totals) -> Document:
     return {
         "calls": sum(group.calls for group in groups),
         "failed": sum(bucket.failed for bucket in series),
+        "main_calls": sum(group.calls for group in main),
+        "measured_calls": sum(g.calls - g.unreported for g in main if g.lost_tokens is not None),
+        "breaks": sum(group.calls for group in groups if group.cause in BREAKS),
         "input_tokens": sum(group.input_tokens for group in groups),
         "cached_tokens": cached,
         "cache_reported_tokens": sum(bucket.cache_reported_tokens for bucket in series),

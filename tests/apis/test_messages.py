@@ -178,10 +178,12 @@ def test_zeros_in_the_last_event_do_not_undo_the_input_counts():
     events = streamed([ANSWER])
     events[0]["message"]["usage"] = {"input_tokens": 40, "cache_read_input_tokens": 60, "output_tokens": 1}
     events[-2]["usage"] = {"input_tokens": 0, "cache_read_input_tokens": 0, "output_tokens": 7}
-    assert reply_of("messages", events).usage == Usage(100, 7, 60)
+    assert reply_of("messages", events).usage == Usage(100, 7, 60, cache_apart=True)
 
 
 def test_a_summarys_tokens_are_read_from_its_iteration():
     step = {"type": "compaction", "input_tokens": 40, "cache_read_input_tokens": 60, "output_tokens": 7}
     usage = {"input_tokens": 0, "output_tokens": 0, "iterations": [step]}
-    assert reply_of("messages", whole([SUMMARY], "compaction") | {"usage": usage}).usage == Usage(100, 7, 60)
+    assert reply_of("messages", whole([SUMMARY], "compaction") | {"usage": usage}).usage == Usage(
+        100, 7, 60, cache_apart=True
+    )

@@ -14,6 +14,8 @@ CANARY = "canary7f3a"
 
 
 def usage_of(api, tokens, cached, written):
+    if tokens is None:
+        return None
     if api == "messages":
         written = tokens - (cached or 0) if written is None else written
         counts = {"cache_read_input_tokens": cached, "cache_creation_input_tokens": written}
@@ -58,8 +60,8 @@ async def test_the_counts_have_the_last_word(world, api):
     talk.system += " Be kind."
     assert verdict(await send(talk, 9_000, 500)) == ("system_changed", 8_500)
     talk.system += " Be quick."
-    assert verdict(await send(talk, cached=None)) == ("system_changed", None)
-    assert verdict(await send(talk, cached=None)) == ("none", None)
+    assert verdict(await send(talk, None)) == ("system_changed", None)
+    assert verdict(await send(talk, None)) == ("none", None)
 
 
 async def test_counts_that_are_all_zero_are_no_report(world, api):
@@ -74,7 +76,7 @@ async def test_a_call_is_compared_with_the_last_one_that_was_answered(world):
     await send(talk)
     await talk.copy(tools=("bash", "read")).call(500)
     assert (await last_record(world))["cache"]["added"] == ["read"]
-    assert verdict(await send(talk, cached=None)) == ("none", None)
+    assert verdict(await send(talk, None)) == ("none", None)
 
 
 async def test_a_retry_is_explained_as_its_first_try_would_have_been(world):
@@ -165,7 +167,7 @@ async def test_a_partial_block_is_no_loss_once_the_block_size_shows(world):
     for _ in range(6):
         lost.append((await send(talk, tokens + 1700, tokens // block * block))["lost_tokens"])
         tokens += 1700
-    assert lost == [808, 412, 0, 0, 0, 0]
+    assert lost == [None, None, 0, 0, 0, 0]
     assert verdict(await send(talk, tokens, 2 * block)) == ("provider_missed", tokens - 2 * block)
 
 
@@ -197,7 +199,7 @@ async def test_a_history_that_the_provider_holds_is_not_compared(world):
 
     async def follow_up():
         talk.history = talk.history[-1:]
-        return await send(talk, cached=None, previous_response_id=talk.response_id)
+        return await send(talk, None, previous_response_id=talk.response_id)
 
     assert [(await follow_up())["cause"] for _ in range(2)] == ["none", "none"]
     talk.system = "Other instructions"
@@ -210,7 +212,7 @@ async def test_a_prefill_that_comes_back_completed_is_no_edit(world):
     talk = talk_of(world, api="messages", history=[User("List the files"), Said("Here they")])
     await send(talk)
     talk.history = [User("List the files"), Said("Here they are: a, b."), User("Thanks")]
-    assert verdict(await send(talk, cached=None)) == ("none", None)
+    assert verdict(await send(talk, None)) == ("none", None)
 
 
 async def test_only_what_is_shaped_like_a_name_is_kept(start):

@@ -100,6 +100,30 @@ async def test_max_lost_is_a_gate(mixed_log, allowed, code):
     assert (await run_command("report", "--max-lost", allowed)).returncode == code
 
 
+@pytest.mark.parametrize("gate", ["--max-lost", "--max-breaks"])
+async def test_a_gate_does_not_pass_an_empty_log(folder, gate):
+    write_log(folder, [])
+    done = await run_command("report", gate, "5")
+    assert (done.returncode, done.stderr) == (2, f"{gate} has nothing to judge: no call was found.\n")
+
+
+async def test_a_few_calls_with_counts_do_not_vouch_for_the_rest(folder):
+    write_log(folder, [record(), *[record(Cause.NONE, None, usage=Usage()) for _ in range(3)]])
+    assert (await run_command("report", "--max-lost", "5")).returncode == 2
+
+
+async def test_a_proxy_can_be_asked_by_its_address(world, tmp_path):
+    await world.talk().work(2)
+    elsewhere = {"AGENTHINT_STATE_DIR": str(tmp_path / "elsewhere")}
+    shown = await run_command("report", "--json", "--url", f"{world.url}/v1", "--since", "1h", env=elsewhere)
+    assert json.loads(shown.stdout) == await world.get("/report")
+    assert await printed("export", "--format", "csv", "--url", world.url) == await printed(
+        "export", "--format", "csv"
+    )
+    await world.stop()
+    assert (await run_command("report", "--url", world.url, "--max-breaks", "0")).returncode == 2
+
+
 async def test_a_loss_right_at_the_limit_passes(folder):
     write_log(folder, [record(Cause.SYSTEM_CHANGED, 57)])
     assert (await run_command("report", "--max-lost", "0.57")).returncode == 0
@@ -127,7 +151,8 @@ async def test_a_provider_that_reports_no_usage_is_named(folder):
     shown = await report()
     assert (shown["lost_tokens"], shown["causes"][0]["lost_tokens"]) == (None, None)
     gate = await run_command("report", "--max-lost", "0")
-    assert (gate.returncode, "nothing to judge" in gate.stderr) == (0, True)
+    assert (gate.returncode, "3 of 3 main calls lack" in gate.stderr) == (2, True)
+    assert [(await run_command("report", "--max-breaks", n)).returncode for n in "23"] == [1, 0]
     assert "stream_options.include_usage" in gate.stdout
 
     # This engine leaves the count out only when it is zero.

@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 
 from agenthint_proxy.apis import APIS
 from agenthint_proxy.apis.prompts import PromptReader
-from agenthint_proxy.cache.explainer import EndedCall, Explainer
+from agenthint_proxy.cache.explainer import EndedCall, explain
 from agenthint_proxy.cache.explanation import Cause
-from agenthint_proxy.facts.reply import Usage
+from agenthint_proxy.cache.provider import Provider
+from agenthint_proxy.facts.reply import Outcome, Reply, Usage
 
 TEXTS = ("content", "text", "output", "arguments", "input", "thinking", "reasoning_content", "summary")
 SCHEMAS = ("parameters", "input_schema", "output_schema")
@@ -419,7 +420,9 @@ class Judge:
             self._readers[pair.api].read(json.dumps(body, **layout).encode()).outline
             for body, layout in ((pair.old, {}), (pair.new, pair.layout))
         )
-        markers, now = pair.api == "messages", pair.gap_s * 1000
-        earlier = EndedCall(old, "default", markers, 0, 0, Usage(self.TOKENS)).as_sent()
+        provider, now = Provider(pair.api == "messages", cache_apart=False), pair.gap_s * 1000
+        reply = Reply(Outcome.COMPLETE, usage=Usage(self.TOKENS))
+        _, earlier = explain(None, EndedCall(old, "default", provider, 0, 0, reply))
         usage = Usage(self.TOKENS + 100, cached=pair.cached and min(pair.cached, self.TOKENS))
-        return Explainer().explain(earlier, EndedCall(new, pair.upstream, markers, now, now, usage))
+        reply = Reply(Outcome.COMPLETE, usage=usage)
+        return explain(earlier, EndedCall(new, pair.upstream, provider, now, now, reply))[0]

@@ -1,0 +1,83 @@
+"""Finds the reading of a reply's counts under which they add up.
+
+Some providers' input count includes the tokens that were read from the cache or written to it, and some
+leave them apart. Gateways use either way on any API, so only the traffic can tell.
+"""
+
+from msgspec import Struct
+
+from agenthint_proxy.cache.granularity import TEMPLATE_TOKENS, USUAL_BLOCK
+from agenthint_proxy.cache.provider import Provider
+from agenthint_proxy.facts.outline import Readings
+from agenthint_proxy.facts.reply import Usage
+
+BYTES_PER_TOKEN = 4
+ROUNDING = USUAL_BLOCK + TEMPLATE_TOKENS
+CLOSER = 3  # the other reading must fit so many times better
+MOST_DROPPED = 1 / 3  # of a prompt that only grew, as when a template leaves out old reasoning
+
+
+class Growth(Struct, gc=False):
+    """From a session's earlier prompt to this one, at the same provider."""
+
+    earlier: Readings
+    size: int
+    """The bytes that the request has gained."""
+    only_added: bool
+
+    def is_too_large(self, usage: Usage) -> bool:
+        """A count that sums up several steps is twice the prompt or more. No token is shorter than a byte."""
+        earlier = self.earlier[usage.cache_apart]
+        is_one_hit = abs((usage.cached or 0) - earlier) <= ROUNDING
+        return self.only_added and (usage.input or 0) > 2 * earlier + max(self.size, 0) and not is_one_hit
+
+    def is_too_small(self, usage: Usage) -> bool:
+        return self.only_added and (usage.input or 0) < (1 - MOST_DROPPED) * self.earlier[usage.cache_apart]
+
+
+def settle(usage: Usage, provider: Provider, size: int = 0, growth: Growth | None = None) -> Readings | None:
+    """Correct `usage` in place. `size` is the request's in bytes. Returns the possible readings."""
+    if usage.input is None:
+        return None
+    if usage.cached is not None:
+        provider.reports_cached = True
+    elif provider.reports_cached:  # vLLM leaves out a count of zero
+        usage.cached = 0
+    in_cache, surplus = usage.read_or_written, usage.surplus
+    given = usage.input - in_cache if usage.cache_apart else usage.input
+    readings = Readings(given, given + max(in_cache, surplus))
+    is_proven = usage.cache_apart and (in_cache > given or not provider.on_messages)
+    if is_proven or (surplus and _is_a_sliver(readings, size)):
+        readings, provider.cache_apart = Readings(readings.apart, readings.apart), True
+    apart = usage.cache_apart if provider.cache_apart is None else provider.cache_apart
+    is_sure = readings.included == readings.apart or (provider.on_messages and provider.cache_apart)
+    if growth and not is_sure and _fits_the_other_way(readings, apart, usage.cached or 0, growth):
+        apart = provider.cache_apart = not apart
+    usage.input, usage.cache_apart, usage.surplus = readings[apart], apart, 0
+    if apart and surplus > in_cache:
+        usage.cache_written = usage.input - given - (usage.cached or 0)
+    elif surplus and not apart and usage.output is not None:  # Gemini's thoughts are only in the total
+        usage.output += surplus
+    if usage.cache_written:  # some count what was read as written too
+        usage.cache_written = min(usage.cache_written, usage.input - (usage.cached or 0))
+    return readings
+
+
+def _is_a_sliver(readings: Readings, size: int) -> bool:
+    """The input count is far too small for the request, and the rest of the total would be about right."""
+    expected = size / BYTES_PER_TOKEN
+    return 4 * readings.included < expected < 2 * readings.apart < 4 * expected
+
+
+def _fits_the_other_way(now: Readings, apart: bool, cached: int, growth: Growth) -> bool:
+    before, expected = growth.earlier, growth.size / BYTES_PER_TOKEN
+    believed, other = now[apart] - before[apart], now[not apart] - before[not apart]
+    if growth.only_added:
+        if other < -TEMPLATE_TOKENS:
+            return False
+        # A hit shows how large the earlier prompt was.
+        if abs(cached - before[not apart]) <= ROUNDING < abs(cached - before[apart]) / CLOSER:
+            return abs(other - expected) <= abs(believed - expected) + ROUNDING
+    # Adding the cached tokens can only mend a count that is too low, and leaving them out one too high.
+    excess = believed - expected if apart else expected - believed
+    return excess > max(abs(expected), ROUNDING, CLOSER * abs(other - expected))

@@ -1,0 +1,86 @@
+"""Limits on what a run may waste, for CI. A gate that has nothing to judge does not pass."""
+
+import re
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+import click
+
+from agenthint_proxy.cli.wording import counted
+from agenthint_proxy.telemetry.report import Document
+
+EXCEEDED, UNMEASURED = 1, 2
+
+
+def _percent(_: click.Context, __: click.Parameter, text: str | None) -> Decimal | None:
+    if text is None:
+        return None
+    number = re.fullmatch(r"\s*([0-9]+\.?[0-9]*|\.[0-9]+)\s*%?\s*", text)
+    if not number or float(number[1]) > 100:
+        raise click.BadParameter("must be a percentage from 0 to 100, such as 5 or 0.5")
+    return Decimal(number[1])  # exact, so that a loss right at the limit passes
+
+
+def gate_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    command = click.option(
+        "--max-breaks",
+        metavar="N",
+        type=click.IntRange(0),
+        help="Exit 1 if more calls changed their prompt needlessly. It needs no token counts.",
+    )(command)
+    return click.option(
+        "--max-lost",
+        metavar="PERCENT",
+        callback=_percent,
+        help="Exit 1 if more of the input tokens were lost, and 2 if that is not known.",
+    )(command)
+
+
+class Gates(NamedTuple):
+    max_lost: Decimal | None
+    max_breaks: int | None
+
+    @property
+    def are_set(self) -> bool:
+        return self.max_lost is not None or self.max_breaks is not None
+
+    def judge(self, report: Document) -> int:
+        """Says on stderr why a gate fails, and returns the exit code."""
+        failures = [
+            None if self.max_lost is None else _judge_losses(report, self.max_lost),
+            None if self.max_breaks is None else _judge_breaks(report, self.max_breaks),
+        ]
+        for _, reason in filter(None, failures):
+            click.echo(reason, err=True)
+        return min([code for code, _ in filter(None, failures)], default=0)
+
+
+def _nothing_compared(report: Document) -> str:
+    if report["calls"]:
+        return f"of {counted(report['calls'], 'call')}, none was a main call whose prompt could be read"
+    return "no call was found"
+
+
+def _judge_losses(report: Document, allowed: Decimal) -> tuple[int, str] | None:
+    lost, tokens = report["lost_tokens"] or 0, report["input_tokens"]
+    if 100 * lost > allowed * tokens:
+        return EXCEEDED, f"{lost:,} of {tokens:,} input tokens were lost, more than {allowed:g}%."
+    calls, measured = report["main_calls"], report["measured_calls"]
+    if not calls:
+        return UNMEASURED, f"--max-lost has nothing to judge: {_nothing_compared(report)}."
+    if 2 * measured < calls:
+        advice = "".join(f" To get them, {silent['advice']}." for silent in report["no_usage"][:1])
+        return UNMEASURED, (
+            f"--max-lost has nothing to judge: {calls - measured:,} of {counted(calls, 'main call')} lack "
+            f"usable counts of cached tokens.{advice} --max-breaks needs none."
+        )
+    return None
+
+
+def _judge_breaks(report: Document, allowed: int) -> tuple[int, str] | None:
+    if (breaks := report["breaks"]) > allowed:
+        return EXCEEDED, f"{counted(breaks, 'call')} changed the prompt needlessly, more than {allowed:,}."
+    if not (report["main_calls"] or breaks):
+        return UNMEASURED, f"--max-breaks has nothing to judge: {_nothing_compared(report)}."
+    return None
