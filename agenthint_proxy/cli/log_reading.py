@@ -84,11 +84,13 @@ def _place(url: str | None, config: str | None, state_dir: str | None, state_url
     settings = load_settings(config, state_dir=state_dir, state_url=state_url)
     if settings.config.state_url and not state_dir:
         return _Place(state_url=settings.config.state_url)
-    if config or settings.config.state_dir:
+    if state_dir:
         return _Place(folder=settings.state_dir)
-    proxies = running.proxies()
-    if not (meant := [entry for entry in proxies if entry.url == os.getenv(CONTROL_URL)]):
-        folder = running.choose("state_dir", str(settings.state_dir), "--state-dir")
+    proxies, folder = running.proxies(), os.path.abspath(settings.state_dir)
+    if config or settings.config.state_dir:
+        meant = [entry for entry in proxies if entry.state_dir == folder]
+    elif not (meant := [entry for entry in proxies if entry.url == os.getenv(CONTROL_URL)]):
+        folder = running.choose("state_dir", folder, "--state-dir")
         meant = [entry for entry in proxies if entry.state_dir == folder]
     if len(meant) == 1:
         with contextlib.suppress(click.ClickException):  # such as for want of its token

@@ -26,7 +26,13 @@ async def test_a_conversation_keeps_its_id_and_counts_its_calls(served, api, str
         "reply_returned",
         "reply_returned",
     ]
-    assert shown["calls"][0]["tokens"] == {"input": 100, "output": 7, "cached": 60, "cached_share": 0.6}
+    assert shown["calls"][0]["tokens"] == {
+        "input": 100,
+        "output": 7,
+        "cached": 60,
+        "cache_written": None,
+        "cached_share": 0.6,
+    }
 
 
 async def test_inferred_ids_are_not_derived_from_content(start, tmp_path, monkeypatch):

@@ -251,7 +251,7 @@ async def test_usage_is_taken_from_any_chunk_and_never_asked_for(world):
     call = await relayed(world, b'data: {"id":"","choices":[],"prompt_filter_results":[]}\n\n', *TEXT)
     assert (call["tokens"]["output"], b"include_usage" in world.provider.received[0].body) == (7, False)
     assert (await relayed(world, *TEXT[:-2], TEXT[-1]))["tokens"] == dict.fromkeys(
-        ["input", "output", "cached", "cached_share"]
+        ["input", "output", "cached", "cache_written", "cached_share"]
     )
 
 
