@@ -13,7 +13,6 @@ from unittest import mock
 from multidict import CIMultiDict
 
 from agenthint_proxy.apis import api_at, exact
-from agenthint_proxy.facts.outline import HASH_SIZE
 from benchmarks.traffic import Conversation, reply_events, said
 from tests.support import wire
 from tests.support.direct import Direct
@@ -30,9 +29,7 @@ CONVERSATIONS, WARM_UP, CALLS = 40, 4, 16
 def proxy(explains):
     direct = Direct()
     # Empty digests leave a prompt without an outline, and so without an explanation.
-    direct.exact_digest = (
-        exact.digest if explains else lambda *_: (bytes(HASH_SIZE), 0, bytes(exact.LAYOUT_SIZE))
-    )
+    direct.exact_digest = exact.describe if explains else lambda *_: bytes(exact.DESCRIPTION_SIZE)
     return direct
 
 
@@ -40,7 +37,7 @@ async def call(direct, conversation, body):
     """Nanoseconds of CPU, from the request's reading to the end of its reply."""
     api = api_at(wire.PATHS[conversation.api])
     [reply] = reply_events(conversation.api, 0, conversation._call_id)  # noqa: SLF001
-    with mock.patch.object(exact, "digest", direct.exact_digest):
+    with mock.patch.object(exact, "describe", direct.exact_digest):
         began = time.thread_time_ns()
         _, observation = await direct.observer.observe(api, CIMultiDict(), body, None)
         observation.reply_started(200, {})

@@ -3,9 +3,11 @@
 import gzip
 import json
 
+from agenthint_proxy.apis.sizes import MAX_TEXT_BYTES, QUICK_BYTES, QUICK_COMMAS
 from tests.support import wire
 
 MB = 1_000_000
+TEXT = MAX_TEXT_BYTES - 10_000  # nearly the most that is read
 EMOJI = "😀".encode()
 
 
@@ -60,54 +62,67 @@ def requests(api):
         "300 images": lambda: of(
             user(array(b'{"text":"%b"},{"source":%b}' % (EMOJI, text(b"QUJD", 200_000)), 300))
         ),
-        "one text": lambda: of(user(text(b"x", 24 * MB))),
-        "one text with escapes": lambda: of(user(text(b"a line of some length <b>\\n", 24 * MB))),
-        "one text of emoji": lambda: of(user(text(b"x" * 99 + EMOJI, 6 * MB))),
-        "ten such": lambda: of(*[user(text(b"x" * 99 + EMOJI, 6 * MB))] * 10),
-        "escaped Chinese": lambda: of(user(text(b"\\u4e2d", 23 * MB))),
-        "one text with dashes": lambda: of(user(text("a line of some length —\\n".encode(), 12 * MB))),
-        "only escapes": lambda: of(user(text(b"\\n", 60 * MB))),
-        "lone surrogates": lambda: of(user(text(b"\\ud83d", 6 * MB))),
+        "one text": lambda: of(user(text(b"x", TEXT))),
+        "one text with escapes": lambda: of(user(text(b"a line of some length <b>\\n", TEXT))),
+        "one text of emoji": lambda: of(user(text(b"x" * 99 + EMOJI, TEXT))),
+        "ten such": lambda: of(*[user(text(b"x" * 99 + EMOJI, TEXT // 10))] * 10),
+        "escaped Chinese": lambda: of(user(text(b"\\u4e2d", TEXT))),
+        "one text with dashes": lambda: of(user(text("a line of some length —\\n".encode(), TEXT))),
+        "too much text": lambda: of(user(text(b"x", 24 * MB))),
+        "text that looks like an image": lambda: of(user(b'"data:;base64,%b"' % (b"QUJD" * 15 * MB))),
+        "tool arguments that look like one": lambda: of(
+            hello, _tool_call(api, b'{"data":%b}' % text(b"QUJD", 60 * MB))
+        ),
+        "an image of escapes": lambda: of(user(b'[{"source":%b}]' % text(b"\\n", 60 * MB))),
+        "only escapes": lambda: of(user(text(b"\\n", TEXT))),
+        "lone surrogates": lambda: of(user(text(b"\\ud83d", TEXT))),
         "stray bytes": lambda: of(user(text(b"\xff", 4 * MB))),
-        "reminders": lambda: of(user(text(b"a<system-reminder>", 24 * MB))),
-        "a table in a text": lambda: of(user(text(b"12,3.5,ab\\n", 10 * MB))),
+        "reminders": lambda: of(user(text(b"a<system-reminder>", TEXT))),
+        "a table in a text": lambda: of(user(text(b"12,3.5,ab\\n", TEXT))),
         "9,000 parts about memory": lambda: of(
-            user(array(b'{"type":"text","text":%b}' % text(b"memory chat ", 2400), 9000))
+            user(array(b'{"type":"text","text":%b}' % text(b"memory chat ", 2200), 9000))
         ),
         "80,000 short parts": lambda: of(*[user(array(b'"a"', 10_000))] * 8, *[hello] * 20),
-        "16 messages of 1,000 paragraphs": lambda: of(*[user(array(text(b"Some words: ", 3600), 1000))] * 16),
+        "16 messages of 1,000 paragraphs": lambda: of(*[user(array(text(b"Some words: ", 1200), 1000))] * 16),
         "a million parts": lambda: of(user(array(b"{}", MB))),
+        "nearly too many parts": lambda: of(user(array(b"{}", 249_000))),
+        "nearly too many short parts": lambda: of(user(array(b'"ab"', 999_000))),
+        "the most parts on the event loop": lambda: of(user(array(b"{}", QUICK_COMMAS - 5))),
+        "the most system text on the event loop": lambda: of(
+            b'{"role":"system","content":%b}' % text(b"1a 2:M", QUICK_BYTES - 100), hello
+        ),
         "nested parts": lambda: of(
             user(array(b'{"type":"tool_result","content":%b}' % array(b"{}", 100), 800))
         ),
         "99,000 messages": lambda: of(*(user(b'"Message %d"' % number) for number in range(99_000))),
         "99,000 long messages": lambda: of(
-            *(user(b'"%d%b"' % (number, b"x" * 600)) for number in range(99_000))
+            *(user(b'"%d%b"' % (number, b"x" * 170)) for number in range(99_000))
         ),
-        "a million messages": lambda: of(b"0," * 1_040_000 + b"0"),
+        "a million messages": lambda: of(b"0," * 999_000 + b"0"),
         "tool arguments": lambda: of(hello, _tool_call(api, array(b"[]", 2 * MB))),
         "1 MB of tool arguments": lambda: of(hello, *[_tool_call(api, array(b"[]", 330_000))] * 3),
         "many tools": lambda: of(hello, more=b',"tools":%b' % array(b"{}", 2 * MB)),
         "a deep tool": lambda: of(hello, more=b',"tools":[{"x":%b}]' % array(b"[[]]", 200_000)),
         "a system text of numbers": lambda: of(
-            b'{"role":"system","content":%b}' % text(b"1a 2:M", 24 * MB), hello
+            b'{"role":"system","content":%b}' % text(b"1a 2:M", TEXT), hello
         ),
         "99,000 system messages": lambda: of(
-            *(b'{"role":"system","content":"%d%b"}' % (number, b"x" * 500) for number in range(99_000)), hello
+            *(b'{"role":"system","content":"%d%b"}' % (number, b"x" * 170) for number in range(99_000)), hello
         ),
         "a large parameter": lambda: of(hello, more=b',"thinking":%b' % array(b'{"b":1,"a":[]}', 65_000)),
         "many instructions": lambda: of(
             hello, more=b',"system":%b,"instructions":%b' % ((array(b"{}", 600_000),) * 2)
         ),
         "an untyped member": lambda: of(hello, more=b',"tool_choice":%b' % array(b"[[[[]]]]", 400_000)),
+        "a smaller one": lambda: of(hello, more=b',"tool_choice":%b' % array(b"[[[[]]]]", 62_000)),
         "nested values and a NaN, in gzip": lambda: gzip.compress(
             of(hello, more=b',"x":%b,"y":NaN' % array(b"[" * 10 + b"]" * 10, MB))
         ),
         "fewer of them": lambda: gzip.compress(
-            of(hello, more=b',"x":%b,"y":NaN' % array(b"[" * 10 + b"]" * 10, 360_000))
+            of(hello, more=b',"x":%b,"y":NaN' % array(b"[" * 10 + b"]" * 10, 99_000))
         ),
-        "only NaN": lambda: of(hello, more=b',"x":%b' % array(b"NaN", 3_900_000)),
-        "white space, in gzip": lambda: gzip.compress(of(hello, more=b" " * 62 * MB)),
+        "only NaN": lambda: of(hello, more=b',"x":%b' % array(b"NaN", 999_000)),
+        "white space, in gzip": lambda: gzip.compress(of(hello, more=b" " * TEXT)),
     }
 
 
@@ -122,7 +137,7 @@ def replies(api):
         return b"".join([*events[: at + 1], middle(events[at]), *events[at + 1 :]])
 
     def with_logprobs():
-        logprobs = array(b'{"token":"word","logprob":-Infinity,"bytes":[119,111,114,100]}', 400_000)
+        logprobs = array(b'{"token":"word","logprob":-Infinity,"bytes":[119,111,114,100]}', 120_000)
         return whole(b'"Hello.","logprobs":%b' % logprobs)
 
     def tool_fragments(_):
@@ -131,17 +146,18 @@ def replies(api):
         return event % calls + event % array(b'{"index":0}', 5000)[1:-1] * 50
 
     return {
-        "one text": lambda: whole(text(b"a line of some length <b>\\n", 24 * MB)),
-        "one text, in gzip": lambda: gzip.compress(whole(text(b"x", 24 * MB))),
-        "one text of emoji": lambda: whole(text(b"x" * 99 + EMOJI, 6 * MB)),
+        "one text": lambda: whole(text(b"a line of some length <b>\\n", TEXT)),
+        "one text, in gzip": lambda: gzip.compress(whole(text(b"x", TEXT))),
+        "one text of emoji": lambda: whole(text(b"x" * 99 + EMOJI, TEXT)),
         "log probabilities with -Infinity": with_logprobs,
         "an untyped member": lambda: whole(more=b',"error":%b' % array(b"[]", 2 * MB)),
+        "a smaller one": lambda: whole(more=b',"error":%b' % array(b"[]", 249_000)),
         "a long stream": lambda: stream(lambda event: event * 100_000),
         "a long stream, in gzip": lambda: gzip.compress(stream(lambda event: event * 100_000)),
         "a stream of long texts": lambda: stream(
             lambda event: event.replace(b'"word "', text(b"x" * 999 + EMOJI, 50_000)) * 1200
         ),
-        "one long event": lambda: stream(lambda event: event.replace(b'"word "', text(b"x", 24 * MB))),
+        "one long event": lambda: stream(lambda event: event.replace(b'"word "', text(b"x", TEXT))),
         "an event of many lines": lambda: stream(lambda _: b"data:\n" * 5 * MB + b"\n"),
         "events that are not JSON": lambda: stream(lambda _: b"data:}\n\n" * 200_000),
         "events with NaN": lambda: stream(lambda _: b'data:{"":NaN}\n\n' * 100_000),

@@ -1,12 +1,11 @@
 """The model APIs: bytes in, plain facts out."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 from agenthint_proxy.apis import chat, completions, messages, responses
 from agenthint_proxy.apis.base import Api, Endpoint
-from agenthint_proxy.apis.digests import new_records
-from agenthint_proxy.apis.prompts import PromptReader
+from agenthint_proxy.apis.memos import RememberingReader, new_message_memo
 from agenthint_proxy.facts.request import Prompt
 
 APIS: tuple[Api[Any], ...] = (chat.API, responses.API, responses.COMPACT_API, messages.API)
@@ -21,10 +20,18 @@ def api_at(path: str) -> Endpoint | None:
     return None
 
 
-def prompt_readers(
-    max_messages: int, outline_failed: Callable[[Exception], None]
-) -> dict[str, Callable[[bytes], Prompt]]:
+class Reader(Protocol):
+    """Both methods raise Unreadable."""
+
+    def read_if_quick(self, body: bytes) -> Prompt | None:
+        """For the event loop. None when it would take long."""
+
+    def read(self, body: bytes) -> Prompt:
+        """For the worker."""
+
+
+def prompt_readers(max_messages: int, outline_failed: Callable[[Exception], None]) -> dict[str, Reader]:
     """By the name of their API. Each remembers what it has read, so as not to read it twice."""
-    records = new_records()
-    readers = {api.name: PromptReader(api, max_messages, outline_failed, records).read for api in APIS}
-    return {**readers, completions.API.name: completions.CompletionReader().read}
+    known = new_message_memo()
+    readers = {api.name: RememberingReader(api, max_messages, outline_failed, known) for api in APIS}
+    return {**readers, completions.API.name: completions.CompletionReader()}

@@ -3,12 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import ClassVar, Generic, TypeVar
 
 from msgspec import Raw, Struct, field
 
-from agenthint_proxy.apis.decoding import Decoder
-from agenthint_proxy.apis.parameters import Parameters
+from agenthint_proxy.apis.decoding import Decoder, untyped
+from agenthint_proxy.apis.parameters import Body
 from agenthint_proxy.facts.history import Piece
 from agenthint_proxy.facts.reply import Ending, ToolCall, Usage
 from agenthint_proxy.facts.request import ReplyForm
@@ -28,8 +28,6 @@ _FAILURES = (
 
 Message = TypeVar("Message")
 
-_any: Decoder[Any] = Decoder(Any)
-
 
 class Envelope(Struct, gc=False):
     """A request with its messages still unparsed."""
@@ -44,7 +42,7 @@ class Envelope(Struct, gc=False):
     in_thread: bool = False
     asks_for_compaction: bool = False
     limits_tool_choice: bool = False
-    parameters: Parameters = field(default_factory=Parameters)
+    parameters: Body = field(default_factory=Body)
 
 
 class Output(Struct):
@@ -75,6 +73,7 @@ class Assembler(ABC):
         self.failed = False
         self.form = ReplyForm()
         self.response_id: str | None = None
+        self.kept_bytes = 0  # of a stream, most of which is framing
         self.host = b""  # see `Reply.host`
 
     @abstractmethod
@@ -85,6 +84,10 @@ class Assembler(ABC):
 
     @abstractmethod
     def result(self) -> Output: ...
+
+    def tool_calls(self) -> list[ToolCall]:
+        """Those that the agent is to run, as far as they have come."""
+        return []
 
 
 class DoneAssembler(Assembler):
@@ -113,11 +116,15 @@ class Api(Endpoint, Generic[Message]):
 
     open: Callable[[bytes], Envelope]
     message: Decoder[Message]
-    pieces: Callable[[list[Message]], list[Piece]]
+    pieces: Callable[[Message], list[Piece]]
     rendered: Callable[[Message, list[Raw]], object]
     """All that a provider renders of a message; see `exact.py`. Its blocks' markers go into the list."""
     tool_calls: Callable[[list[Message]], list[ToolCall]]
     """Those that the agent is to run, as the assembler gives them."""
+
+
+def token_limit(max_tokens: float | None) -> int | None:
+    return None if max_tokens is None else int(min(max(max_tokens, -1), 2**31))
 
 
 def is_failure(finish_reason: str) -> bool:
@@ -126,7 +133,7 @@ def is_failure(finish_reason: str) -> bool:
 
 def limits_tools(raw: Raw) -> bool:
     """Whether a `tool_choice` of any API forbids tools, or demands one of those that it names."""
-    tool_choice = _any(raw) if raw else None
+    tool_choice = untyped(raw)
     if not isinstance(tool_choice, dict):
         return bool(tool_choice == "none")
     if tool_choice.get("type") == "allowed_tools":

@@ -4,37 +4,33 @@ from msgspec import Raw, Struct
 from xxhash import xxh3_64_intdigest
 
 from agenthint_proxy.apis.digests import Digested
-from agenthint_proxy.apis.pacing import pace
+from agenthint_proxy.apis.request_text import OPENING
+from agenthint_proxy.apis.sizes import is_quick
 from agenthint_proxy.facts.recent import Recent
 
 STRIDE, WINDOW = 8192, 256
 WORTH_SKIPPING = 2 * STRIDE
 MAX_START = 4 << 20  # the messages are looked for only this far into a body
 BLOCK = 8  # a bookmark moves by so many messages at a time
-LATEST = 3  # and stays at least so far from the end, where clients still change them
 OVERHEAD_BYTES = 500
 
 
-def count_settled(messages: list[Raw]) -> int:
-    """How many of them a bookmark may pass. The others are the latest."""
-    return max(0, len(messages) - LATEST) // BLOCK * BLOCK
-
-
 class Bookmark(Struct, gc=False):
-    """A body's bytes from `start` to `end`, whose hash is `digest`, were its first `count` messages."""
+    """A body's bytes from `start` to `end`, whose hash is `digest`, were the messages that are `digested`."""
 
     start: int
     end: int
-    count: int
     digested: Digested
     digest: int
-    opens_slowly: bool
-    """The first few of them take too long to parse on the event loop."""
+    opens_quickly: bool
+    """The first few of them may be parsed on the event loop."""
 
     def size(self) -> int:
-        return (
-            OVERHEAD_BYTES + len(self.digested.history) + len(self.digested.exact) + len(self.digested.sizes)
-        )
+        digested = self.digested
+        return sum(map(len, (digested.history, digested.exact, digested.sizes, digested.layouts)))
+
+
+AT_START = Bookmark(0, 0, Digested(), 0, True)
 
 
 def _key(body: bytes, offset: int) -> int:
@@ -47,34 +43,40 @@ def _digest(body: bytes, start: int, end: int) -> int:
 
 
 class Bookmarks:
-    """Filed under a window of bytes shortly before their end, so a body finds its own with no parsing."""
+    """Kept under a window of bytes shortly before their end, so a body finds its own with no parsing."""
 
     def __init__(self, capacity_bytes: int) -> None:
-        self._by_window: Recent[Bookmark] = Recent(capacity_bytes, Bookmark.size)
+        self._by_window: Recent[Bookmark] = Recent(capacity_bytes, Bookmark.size, OVERHEAD_BYTES)
 
-    def find(self, body: bytes) -> Bookmark | None:
+    def find(self, body: bytes) -> Bookmark:
         for offset in range(len(body), STRIDE, -STRIDE):
             if bookmark := self._by_window.get(_key(body, offset)):
-                return bookmark if _digest(body, bookmark.start, bookmark.end) == bookmark.digest else None
-        return None
+                return (
+                    bookmark if _digest(body, bookmark.start, bookmark.end) == bookmark.digest else AT_START
+                )
+        return AT_START
 
-    def advance(
-        self, body: bytes, bookmark: Bookmark, messages: list[Raw], digested: Digested, opens_slowly: bool
-    ) -> None:
-        """Move it past these next messages, which may be the first. `digested` covers all up to there."""
-        first = memoryview(messages[0])[:WINDOW]
-        start = bookmark.start if bookmark.count else body.find(first, 0, MAX_START)
-        end = bookmark.end if bookmark.count else start
+    def advance(self, body: bytes, bookmark: Bookmark, later: list[Raw], digested: Digested) -> None:
+        """Move it on through the `later` messages, until it covers all that are `digested`."""
+        if (leading := digested.leading) == digested.count:  # the system text may go on
+            return
+        skipped = bookmark.digested.count
+        messages, opening = (
+            later[: digested.count - skipped],
+            later[: max(0, max(OPENING, leading) - skipped)],
+        )
+        start, end = bookmark.start, bookmark.end
+        if bookmark is AT_START:
+            start = end = body.find(memoryview(messages[0])[:WINDOW], 0, MAX_START)
         for message in messages:
             at = body.find(b"{", end)
             # They do not line up if they came from a repaired copy, or if the first occurs twice.
             if start < 0 or body[end:at].strip() != b"," * (end > start) or not body.startswith(message, at):
                 return
             end = at + len(message)
-        pace()
-        if bookmark.count:
+        if bookmark is not AT_START:
             self._by_window.drop(_key(body, bookmark.end))
         if end - start > WORTH_SKIPPING:
-            count = bookmark.count + len(messages)
-            moved = Bookmark(start, end, count, digested, _digest(body, start, end), opens_slowly)
+            opens_quickly = bookmark.opens_quickly and is_quick(*opening)
+            moved = Bookmark(start, end, digested, _digest(body, start, end), opens_quickly)
             self._by_window.put(_key(body, end), moved)

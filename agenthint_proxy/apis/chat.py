@@ -11,7 +11,7 @@ from agenthint_proxy.apis.base import Api, DoneAssembler, Envelope, Output, is_f
 from agenthint_proxy.apis.chat_calls import ToolCalls
 from agenthint_proxy.apis.content import Content
 from agenthint_proxy.apis.decoding import Decoder
-from agenthint_proxy.apis.parameters import Parameters
+from agenthint_proxy.apis.parameters import Body
 from agenthint_proxy.apis.usage import openai_usage
 from agenthint_proxy.facts.history import Piece
 from agenthint_proxy.facts.reply import ToolCall
@@ -51,7 +51,7 @@ class Message(Struct, gc=False):
         return self.tool_calls or ([Call(function=self.function_call)] if self.function_call else [])
 
 
-class Request(Parameters, gc=False):
+class ChatBody(Body, gc=False):
     messages: list[Raw]
     model: Raw = Raw()
     tools: Raw = Raw()
@@ -82,7 +82,8 @@ class Completion(Struct, gc=False):
     error: Any = None
 
 
-_request, _completion = Decoder(Request, is_shallow=True), Decoder(Completion)
+_request, _completion = Decoder(ChatBody, of_request=True, is_shallow=True), Decoder(Completion)
+_message = Decoder(Message, of_request=True)
 _NO_FUNCTION, _NO_EXTRAS = Function(), GroqExtras()
 _other_members = attrgetter("reasoning_content", "reasoning", "reasoning_details", "tools")
 _EMPTY = (b"", b'""', b"null")
@@ -101,23 +102,16 @@ def _open(body: bytes) -> Envelope:
     )
 
 
-def _pieces(messages: list[Message]) -> list[Piece]:
-    pieces: list[Piece] = []
-    for message in messages:
-        role = message.role
-        if role == "assistant":
-            pieces += content.model_pieces(message.content)
-            for call in message.calls():
-                function = call.function or call.custom or _NO_FUNCTION
-                pieces.append(
-                    content.call_piece(call.id, function.name, function.arguments or function.input)
-                )
-        elif role == "tool" or role == "function":
-            pieces.append(content.result_piece(message.content))
-        elif role in content.SYSTEM_ROLES:
-            pieces += content.system_pieces(message.content)
-        elif role:
-            pieces += content.user_pieces(message.content)
+def _pieces(message: Message) -> list[Piece]:
+    role = message.role
+    if role == "tool" or role == "function":
+        return [content.result_piece(message.content)]
+    if role != "assistant":
+        return content.pieces_by_role(role, message.content)
+    pieces = content.model_pieces(message.content)
+    for call in message.calls():
+        function = call.function or call.custom or _NO_FUNCTION
+        pieces.append(content.call_piece(call.id, function.name, function.arguments or function.input))
     return pieces
 
 
@@ -150,18 +144,21 @@ class _OpenChoice:
     """One of a reply's `n` choices, as far as it has come."""
 
     def __init__(self) -> None:
-        self.text: list[str] = []
+        self.text = bytearray()
         self.calls = ToolCalls()
 
-    def add_calls(self, calls: list[Call], whole: bool) -> None:
+    def add_calls(self, calls: list[Call], whole: bool) -> int:
+        """Returns how many more bytes it keeps."""
+        kept = 0
         for call in calls:
             function = call.function or call.custom or _NO_FUNCTION
             raw = function.arguments or function.input
             arguments = "" if bytes(raw) in _EMPTY else content.arguments_text(raw)
-            self.calls.add(call.index, call.id or "", function.name or "", arguments, whole)
+            kept += self.calls.add(call.index, call.id or "", function.name or "", arguments, whole)
+        return kept
 
     def result(self) -> tuple[list[Piece], list[ToolCall]]:
-        pieces, calls = content.model_pieces("".join(self.text)), self.calls.joined()
+        pieces, calls = content.model_pieces(self.text.decode()), self.calls.joined()
         return pieces + [content.call_piece(call.call_id, call.name, call.arguments) for call in calls], calls
 
 
@@ -191,10 +188,11 @@ class ChatAssembler(DoneAssembler):
                     continue
                 if message := choice.delta or choice.message:
                     if said := message.content:
-                        so_far.text.append(said if isinstance(said, str) else content.text_of(said))
+                        so_far.text += (text := content.text_of(said).encode())
+                        self.kept_bytes += len(text)
                         self.speaking = True
                     if message.tool_calls or message.function_call:
-                        so_far.add_calls(message.calls(), whole=choice.delta is None)
+                        self.kept_bytes += so_far.add_calls(message.calls(), whole=choice.delta is None)
                         self.speaking = True
                     elif not self.speaking:
                         self.speaking = bytes(message.reasoning_content or message.reasoning) not in _EMPTY
@@ -217,11 +215,12 @@ class ChatAssembler(DoneAssembler):
         self.host = exact.value(completion.provider) or self.host
         self.failed |= bool(completion.error or extras.error)
 
+    def tool_calls(self) -> list[ToolCall]:
+        return self._first.calls.joined()
+
     def result(self) -> Output:
         others = [self._others[index].result()[0] for index in sorted(self._others)]
         return Output(*self._first.result(), openai_usage(self._usage, self._timings), other_choices=others)
 
 
-API = Api(
-    "chat", "/chat/completions", ChatAssembler, _open, Decoder(Message), _pieces, _rendered, _tool_calls
-)
+API = Api("chat", "/chat/completions", ChatAssembler, _open, _message, _pieces, _rendered, _tool_calls)

@@ -9,14 +9,14 @@ from typing import Protocol
 import brotli
 
 from agenthint_proxy.apis.errors import TooLarge, Unreadable
-from agenthint_proxy.apis.pacing import SLICE_BYTES, leave_loop, pace
-from agenthint_proxy.config.keys import LARGE_BYTES
+from agenthint_proxy.config.keys import KIB
 
 if sys.version_info >= (3, 14):
     from compression import zstd
 else:
     from backports import zstd
 
+STEP_BYTES = 256 * KIB  # inflated at a time
 MAX_FRAMES_PER_FEED = 4096  # each new frame copies the bytes after it
 
 
@@ -65,8 +65,8 @@ class Inflater:
     def feed(self, data: bytes) -> Iterator[bytes]:
         """What the next bytes inflate to, a slice at a time."""
         frames = 0
-        for at in range(0, len(data), SLICE_BYTES):
-            rest = data[at : at + SLICE_BYTES]
+        for at in range(0, len(data), STEP_BYTES):
+            rest = data[at : at + STEP_BYTES]
             while rest:
                 if self._frame is None or self._frame.eof:
                     self._frame, frames = self._new_frame(rest[0]), frames + 1
@@ -78,25 +78,24 @@ class Inflater:
     def _inflate(self, frame: _Frame, data: bytes) -> Iterator[bytes]:
         while True:
             try:
-                inflated = frame.decompress(data, SLICE_BYTES)
+                inflated = frame.decompress(data, STEP_BYTES)
             except (zlib.error, brotli.error, zstd.ZstdError):
                 raise Unreadable("unreadable") from None
             self._room -= len(inflated)
             if self._room < 0:
                 raise TooLarge
             yield inflated
-            if frame.eof or len(inflated) < SLICE_BYTES:
+            if frame.eof or len(inflated) < STEP_BYTES:
                 return
             data = getattr(frame, "unconsumed_tail", b"")  # zlib hands back what the others keep
 
-    def whole(self, data: bytes) -> bytes:
-        result = io.BytesIO()
-        for inflated in self.feed(data):
-            result.write(inflated)
-            if result.tell() > LARGE_BYTES:
-                leave_loop()
-            pace()
-        return result.getvalue()
+
+def inflated(body: bytes, content_encoding: str, limit: int) -> bytes:
+    if not (inflater := inflater_for(content_encoding, limit)):
+        return body
+    result = io.BytesIO()  # it grows in place, where a join needs twice the memory
+    result.writelines(inflater.feed(body))
+    return result.getvalue()
 
 
 def inflater_for(content_encoding: str, limit: int) -> Inflater | None:

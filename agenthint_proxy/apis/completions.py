@@ -15,11 +15,11 @@ from msgspec import Raw, Struct
 from xxhash import xxh3_64_intdigest
 
 from agenthint_proxy.apis import parameters
-from agenthint_proxy.apis.base import DoneAssembler, Endpoint, Output, is_failure
+from agenthint_proxy.apis.base import DoneAssembler, Endpoint, Output, is_failure, token_limit
 from agenthint_proxy.apis.chat import MAX_CHOICES
 from agenthint_proxy.apis.decoding import Decoder
 from agenthint_proxy.apis.errors import Unreadable
-from agenthint_proxy.apis.pacing import pace
+from agenthint_proxy.apis.sizes import check_text_size, is_quick
 from agenthint_proxy.apis.usage import openai_usage
 from agenthint_proxy.config.keys import KIB
 from agenthint_proxy.facts.flat_text import JOINT, FlatText, extend_chain, without_joint
@@ -29,7 +29,7 @@ from agenthint_proxy.facts.outline import Outline
 from agenthint_proxy.facts.recent import Recent
 from agenthint_proxy.facts.request import Prompt, ReplyForm
 
-SLICE = 32 * KIB
+IDS_SLICE_BYTES = 32 * KIB
 REMEMBERED_SLICES = 10_000  # about 7 MiB; forgetting only costs time
 JOINT_BYTES = 128
 
@@ -40,7 +40,7 @@ _JOINT_AT_END = re.compile(JOINT + rb"\Z")
 _NAMED_ID = "token_id:"  # vLLM's `return_tokens_as_token_ids`
 
 
-class Request(parameters.Parameters, gc=False):
+class CompletionsBody(parameters.Body, gc=False):
     prompt: str | list[Raw] | None = None
     model: str | None = None
     max_tokens: float | None = None
@@ -71,7 +71,7 @@ class Completion(Struct, gc=False):
 
 
 _request, _raw_prompt, _text, _completion = (
-    Decoder(Request),
+    Decoder(CompletionsBody),
     Decoder(RawPrompt),
     Decoder(str),
     Decoder(Completion),
@@ -134,7 +134,7 @@ class _Source:
         return xxh3_64_intdigest(self._model.encode())
 
 
-def _without_ids(body: bytes, at: int) -> tuple[Request, memoryview] | None:
+def _without_ids(body: bytes, at: int) -> tuple[CompletionsBody, memoryview] | None:
     """The request and its token ids, if their array is the value that follows `at`."""
     if not (before := _BEFORE_IDS.match(body, at)) or (end := body.find(b"]", before.end())) < 0:
         return None
@@ -147,7 +147,7 @@ def _without_ids(body: bytes, at: int) -> tuple[Request, memoryview] | None:
     return None
 
 
-def _open(body: bytes) -> tuple[Request, memoryview | None]:
+def _open(body: bytes) -> tuple[CompletionsBody, memoryview | None]:
     if found := _without_ids(body, body.find(b'"prompt"') + len(b'"prompt"')):
         return found
     request = _request(body)
@@ -165,14 +165,18 @@ class CompletionReader:
         self._slices: Recent[tuple[int, list[int]]] = Recent(REMEMBERED_SLICES)
         """By a hash of an array up to a slice's end: the slice's length, and what it adds to the chain."""
 
+    def read_if_quick(self, body: bytes) -> Prompt | None:
+        return self.read(body) if is_quick(body) else None
+
     def read(self, body: bytes) -> Prompt:
+        check_text_size(body)
         request, ids = _open(body)
         if isinstance(request.prompt, list) and len(request.prompt) > 1:
             raise Unreadable("several_prompts")
         text = _read_text(request.prompt) if ids is None else self._read_ids(ids)
         if not text.length:
             raise Unreadable("no_messages")
-        whole, limit = text.whole(), request.max_tokens
+        whole = text.whole()
         return Prompt(
             history=history_of([(HUMAN, str(whole.exact))]),
             last_two=[],
@@ -181,7 +185,7 @@ class CompletionReader:
             has_instructions=False,
             system=0,
             tools=0,
-            max_tokens=None if limit is None else int(min(max(limit, -1), 2**31)),
+            max_tokens=token_limit(request.max_tokens),
             model=model_name_from(request.model or ""),
             outline=Outline(
                 xxh3_64_intdigest((request.model or "").encode()),
@@ -190,14 +194,15 @@ class CompletionReader:
                 flat=whole,
             ),
             flat=text,
+            asks_for_stream=request.asks_for_stream,
             flat_reply=ReplyForm(in_token_ids=ids is not None, echo=whole if request.echo else None),
         )
 
     def _read_ids(self, array: memoryview) -> FlatText:
         ids, chain, key = _TokenIds(), [0], 0
-        whole_slices = len(array) - len(array) % SLICE
-        for at in range(0, whole_slices, SLICE):
-            key = xxh3_64_intdigest(spaced := array[at : at + SLICE], key)
+        whole_slices = len(array) - len(array) % IDS_SLICE_BYTES
+        for at in range(0, whole_slices, IDS_SLICE_BYTES):
+            key = xxh3_64_intdigest(spaced := array[at : at + IDS_SLICE_BYTES], key)
             if known := self._slices.get(key):
                 ids.append(spaced, known[0])
                 chain += known[1]
@@ -205,14 +210,12 @@ class CompletionReader:
                 length, links = ids.append(spaced), len(chain)
                 extend_chain(chain, ids)
                 self._slices.put(key, (length, chain[links:]))
-                pace()
         ids.append(memoryview(bytes(array[whole_slices:]) + b","))
         return FlatText(ids, chain)
 
 
 def _read_text(prompt: str | list[Raw] | None) -> FlatText:
     data = (_text(prompt[0]) if prompt and isinstance(prompt, list) else str(prompt or "")).encode()
-    pace()
     joint = _JOINT_AT_END.search(data, max(0, len(data) - JOINT_BYTES))
     return FlatText(data[: joint.start()] if joint else data)
 
@@ -220,7 +223,7 @@ def _read_text(prompt: str | list[Raw] | None) -> FlatText:
 class CompletionAssembler(DoneAssembler):
     def __init__(self) -> None:
         super().__init__()
-        self._choices: defaultdict[int, list[str]] = defaultdict(list)
+        self._choices: defaultdict[int, bytearray] = defaultdict(bytearray)
         self._usage: dict[str, Any] = {}
         self._timings: Any = None
 
@@ -237,7 +240,8 @@ class CompletionAssembler(DoneAssembler):
             index, said = choice.index or 0, self._ids_of(choice) if self.form.in_token_ids else choice.text
             self.speaking |= bool(said or choice.text)
             if said and 0 <= index < MAX_CHOICES:
-                self._choices[index].append(said)
+                self._choices[index] += (more := said.encode())
+                self.kept_bytes += len(more)
             if choice.finish_reason and not index:
                 self.finished, self.failed = True, self.failed or is_failure(choice.finish_reason)
         self._usage, self._timings = completion.usage or self._usage, completion.timings or self._timings
@@ -259,7 +263,7 @@ class CompletionAssembler(DoneAssembler):
         return [without_joint(form).rstrip() for form in (said, said.rpartition(b"</think>")[2])]
 
     def result(self) -> Output:
-        forms = [form for said in self._choices.values() for form in self._forms_of("".join(said).encode())]
+        forms = [form for said in self._choices.values() for form in self._forms_of(bytes(said))]
         usage = openai_usage(self._usage, self._timings)
         return Output([], [], usage, flat=tuple(dict.fromkeys(filter(None, forms))))
 

@@ -8,8 +8,8 @@ import orjson
 from msgspec import Raw, Struct
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
+from agenthint_proxy.apis.decoding import as_text
 from agenthint_proxy.apis.errors import TooLarge
-from agenthint_proxy.apis.pacing import SLICE_BYTES, pace
 from agenthint_proxy.apis.user_text import kind_of_user_text
 from agenthint_proxy.facts.history import (
     CALL,
@@ -80,8 +80,6 @@ def text_of(content: Content) -> str:
 
 
 def _without(text: str, opening: str, closing: str) -> str:
-    if len(text) > SLICE_BYTES:
-        pace()
     if "<" not in text or opening not in text:  # the first test is far quicker, and usually enough
         return text.strip()
     first, *rest = text.split(opening, MAX_REMINDERS)
@@ -96,6 +94,13 @@ def _without_reminders(text: str) -> str:
 
 def system_pieces(content: Content) -> list[Piece]:
     return [(SYSTEM, text_of(content))]
+
+
+def pieces_by_role(role: str | None, content: Content) -> list[Piece]:
+    """For any role but the model's and a tool's."""
+    if role in SYSTEM_ROLES:
+        return system_pieces(content)
+    return user_pieces(content) if role else []
 
 
 def user_pieces(content: Content) -> list[Piece]:
@@ -156,7 +161,7 @@ def arguments_text(arguments: str | Raw) -> str:
     """Tool arguments as JSON text, whether they were sent as a string or as an object."""
     if isinstance(arguments, str):
         return arguments
-    text = str(arguments, "utf-8", "replace")
+    text = as_text(arguments)
     try:
         return str(orjson.loads(text)) if text.startswith('"') else text
     except orjson.JSONDecodeError:  # the model's own output, which need not be JSON
@@ -164,12 +169,10 @@ def arguments_text(arguments: str | Raw) -> str:
 
 
 def _canonical(arguments: str) -> str:
-    pace()
     if len(arguments) > MAX_COMPARED_CHARACTERS:
         return arguments
     try:
         value = orjson.loads(arguments)
-        pace()
         return orjson.dumps(value or {}, option=orjson.OPT_SORT_KEYS).decode()
     except (orjson.JSONDecodeError, orjson.JSONEncodeError):
         return arguments.strip() or "{}"

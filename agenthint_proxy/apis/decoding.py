@@ -1,17 +1,13 @@
 """Typed JSON decoding, of documents that may be very large or not quite JSON."""
 
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
 from msgspec import Raw
 
 from agenthint_proxy.apis.errors import TooLarge, Unreadable
-from agenthint_proxy.apis.pacing import SLICE_BYTES, pace
 from agenthint_proxy.apis.repairs import repaired
-from agenthint_proxy.apis.stepwise import SPLIT_AT_ONCE_BYTES, StepwiseDecoding, check_size, count_marks
-from agenthint_proxy.config.keys import KIB, MIB
-
-QUICK_BYTES, QUICK_VALUES = 32 * KIB, 4000  # values within either are parsed in a few milliseconds
+from agenthint_proxy.apis.sizes import MAX_CONTAINERS, MAX_TEXT_BYTES, MAX_VALUES, QUICK_BYTES, check_values
 
 Shape = TypeVar("Shape")
 
@@ -24,32 +20,40 @@ def is_present(value: Raw) -> bool:
     return len(value) > len(b"null") or bytes(value) not in (b"", b"null", b'""', b"[]", b"[ ]")
 
 
-def is_slow(values: list[Raw]) -> bool:
-    """Whether they may take too long to parse on the event loop."""
-    size = sum(map(len, values))
-    return size > QUICK_BYTES and (
-        size > MIB or sum(count_marks(each, b",") for each in values) > QUICK_VALUES
-    )
+def as_text(value: Raw) -> str:
+    """Its JSON."""
+    if len(value) > MAX_TEXT_BYTES:
+        raise TooLarge
+    return str(value, "utf-8", "replace")
+
+
+def encoded_size(value: msgspec.Struct) -> int:
+    return len(msgspec.msgpack.encode(value))
 
 
 class Decoder(Generic[Shape]):
-    def __init__(self, shape: type[Shape], is_shallow: bool = False) -> None:
-        """A shallow shape leaves raw whatever may be nested, so far more of it is decoded in one step."""
-        self._shape, self._decode, self._is_shallow = shape, msgspec.json.Decoder(shape).decode, is_shallow
+    def __init__(self, shape: type[Shape], *, of_request: bool = False, is_shallow: bool = False) -> None:
+        """A shape `of_request` leaves media raw, and the request's text has been measured as a whole.
+
+        A shallow shape also leaves raw whatever may be nested, so it builds no container.
+        """
+        self._decode, self._of_request = msgspec.json.Decoder(shape).decode, of_request
+        self._max_containers = MAX_VALUES if is_shallow else MAX_CONTAINERS
+        self._too_short_to_count = 2 * self._max_containers
 
     def __call__(self, data: bytes | Raw) -> Shape:
         """Raises Unreadable."""
+        if len(data) > self._too_short_to_count:
+            if len(data) > MAX_TEXT_BYTES and not self._of_request:
+                raise TooLarge
+            check_values(data, self._max_containers)
         for _ in range(3):  # as it came, and after each kind of repair
             try:
-                if len(data) <= (SPLIT_AT_ONCE_BYTES if self._is_shallow else SLICE_BYTES):
-                    return self._decode(data)
-                check_size(data)
-                stepwise: Shape = StepwiseDecoding().decode(data, self._shape)
-                return stepwise
+                return self._decode(data)
             except (msgspec.ValidationError, RecursionError):
                 break
             except ValueError:
-                pace()
+                pass
             if (mended := repaired(bytes(data))) is None:
                 break
             data = mended
@@ -57,7 +61,7 @@ class Decoder(Generic[Shape]):
 
     def each(self, payloads: list[bytes]) -> list[Shape]:
         """Every payload that fits the shape. Keep-alives and foreign events are passed over."""
-        if sum(map(len, payloads)) <= SLICE_BYTES:
+        if sum(map(len, payloads)) <= QUICK_BYTES:
             try:
                 return list(map(self._decode, payloads))
             except (ValueError, RecursionError):
@@ -71,3 +75,11 @@ class Decoder(Generic[Shape]):
             raise
         except Unreadable:
             return []
+
+
+_untyped: Decoder[Any] = Decoder(Any)
+
+
+def untyped(value: Raw) -> Any:
+    """None for a member that is absent."""
+    return _untyped(value) if value else None

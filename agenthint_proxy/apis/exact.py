@@ -5,6 +5,7 @@ and members that it does not know.
 """
 
 import re
+import struct
 from codecs import utf_16_le_encode
 from collections.abc import Callable, Iterable
 from operator import attrgetter
@@ -13,21 +14,22 @@ from typing import Any
 import msgspec
 import orjson
 from msgspec import Raw, Struct
-from xxhash import xxh3_64, xxh3_64_digest
+from xxhash import xxh3_64_digest
 
 from agenthint_proxy.apis.content import MAX_COMPARED_CHARACTERS, Content, parts_of
-from agenthint_proxy.apis.decoding import QUICK_BYTES, Decoder, first_byte
-from agenthint_proxy.apis.pacing import SLICE_BYTES, pace
-from agenthint_proxy.apis.stepwise import count_marks
+from agenthint_proxy.apis.decoding import Decoder, first_byte
+from agenthint_proxy.config.keys import KIB
 from agenthint_proxy.facts.history import FROM_MODEL, HUMAN, SYSTEM, TEXT, Piece
 from agenthint_proxy.facts.outline import BY_MODEL, HASH_SIZE, INSTRUCTS, OTHER, SUMMARISES
 
 MARKER_LIFETIME_S, BREAKPOINT_LIFETIME_S = 300, 1800  # Anthropic's and OpenAI's, where no `ttl` is given
-LAYOUT_SIZE, MAX_BLOCKS = 3, 255
+DESCRIPTION_SIZE, LAYOUT_SIZE, MAX_BLOCKS = 11, 3, 255
 NO_MARKER = Raw()
 MAX_MARKER_BYTES = 256
 SUMMARY_LABEL = 300  # a summary says what it is within this many characters
 MAX_RESPELLED_VALUES = 50_000
+SHORT_VALUE_BYTES = 32 * KIB
+MAX_UTF16_CHARACTERS = 256 * KIB
 
 FaultHandler = Callable[[Exception], None]
 
@@ -37,6 +39,7 @@ _TTL = re.compile(rb'"([1-9][0-9]{0,4})([smh])"')
 _SECONDS = {b"s": 1, b"m": 60, b"h": 3600}
 _values = attrgetter("input", "thinking", "signature", "is_error", "tool_name")
 _media = attrgetter("image_url", "source", "file", "file_data", "file_id", "file_url", "input_audio", "data")
+_pack = struct.Struct(">4sI3B").pack
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -46,19 +49,19 @@ class _Attachment(Struct):
     file_data: Raw = Raw()
 
 
-_attachment = Decoder(_Attachment)
+_attachment = Decoder(_Attachment, of_request=True)
 
 
 def is_too_large_to_respell(raw: Raw) -> bool:
     """Parsing it would be one long step, so it is compared byte for byte."""
-    return len(raw) > MAX_COMPARED_CHARACTERS or count_marks(raw, b",[{") > MAX_RESPELLED_VALUES
+    return len(raw) > MAX_COMPARED_CHARACTERS or sum(map(bytes(raw).count, b",[{")) > MAX_RESPELLED_VALUES
 
 
 def value(raw: Raw) -> bytes | None:
     """A digest of any JSON value. None for one that says no more than its absence would."""
     if not raw:
         return None
-    if len(raw) > QUICK_BYTES and is_too_large_to_respell(raw):
+    if len(raw) > SHORT_VALUE_BYTES and is_too_large_to_respell(raw):
         return xxh3_64_digest(raw)
     try:
         spelled = orjson.dumps(orjson.loads(memoryview(raw)), option=orjson.OPT_SORT_KEYS)
@@ -73,7 +76,7 @@ def values(members: Iterable[Raw]) -> list[Any]:
 
 def _attached(raw: Raw) -> bytes | None:
     """A large image or file is hashed as it came, and never decoded."""
-    if len(raw) <= QUICK_BYTES:
+    if len(raw) <= SHORT_VALUE_BYTES:
         return value(raw)
     if first_byte(raw) == b"{":
         attachment = _attachment(raw)
@@ -82,13 +85,8 @@ def _attached(raw: Raw) -> bytes | None:
 
 
 def text_digest(text: str) -> bytes:
-    if len(text) <= SLICE_BYTES:
-        return xxh3_64_digest(text.encode() if text.isascii() else utf_16_le_encode(text)[0])  # the quickest
-    hashed = xxh3_64()
-    for at in range(0, len(text), SLICE_BYTES):
-        hashed.update(text[at : at + SLICE_BYTES].encode())
-        pace()
-    return hashed.digest()
+    is_narrow = text.isascii() or len(text) > MAX_UTF16_CHARACTERS
+    return xxh3_64_digest(text.encode() if is_narrow else utf_16_le_encode(text)[0])  # whichever is quicker
 
 
 def content(said: Content, markers: list[Raw]) -> list[Any]:
@@ -100,7 +98,6 @@ def content(said: Content, markers: list[Raw]) -> list[Any]:
     for part in parts_of(said):
         markers.append(part.cache_control or part.prompt_cache_breakpoint)
         if part.text is None:
-            pace()
             members = values(_values(part)) + [
                 hashed for raw in _media(part) if raw and (hashed := _attached(raw))
             ]
@@ -113,19 +110,19 @@ def content(said: Content, markers: list[Raw]) -> list[Any]:
     return rendered
 
 
-def digest(
-    rendered: Callable[[Any, list[Raw]], object], message: object, pieces: list[Piece]
-) -> tuple[bytes, int, bytes]:
-    """A message's digest, the lifetime that it asks for, and its layout. `rendered` is its API's.
+def describe(rendered: Callable[[Any, list[Raw]], object], message: object, pieces: list[Piece]) -> bytes:
+    """A message's digest, four bytes for the lifetime that it asks for, and its layout.
 
     A layout is three bytes: how many blocks it has, and the first and last with a marker, from 1 or else 0.
+    `rendered` is the message's API's.
     """
     markers: list[Raw] = []
-    hashed = xxh3_64_digest(_encode(rendered(message, markers)))
-    asked = lifetime(markers) if any(markers) else 0
-    marked = [min(at, MAX_BLOCKS) for at, each in enumerate(markers, 1) if lifetime([each])] if asked else [0]
-    layout = bytes((min(len(markers), MAX_BLOCKS), marked[0], marked[-1]))
-    return _kind(pieces) + hashed[1:HASH_SIZE], asked, layout
+    digest = _kind(pieces) + xxh3_64_digest(_encode(rendered(message, markers)))[1:HASH_SIZE]
+    blocks = len(markers) if len(markers) < MAX_BLOCKS else MAX_BLOCKS
+    if not (any(markers) and (asked := lifetime(markers))):
+        return _pack(digest, 0, blocks, 0, 0)
+    marked = [min(at, MAX_BLOCKS) for at, each in enumerate(markers, 1) if lifetime([each])]
+    return _pack(digest, asked, blocks, marked[0], marked[-1])
 
 
 def _kind(pieces: list[Piece]) -> bytes:
@@ -141,7 +138,6 @@ def lifetime(markers: Iterable[Raw | bytes]) -> int:
 
 
 def seconds(marker: Raw | bytes, otherwise: int = MARKER_LIFETIME_S) -> int:
-    pace()
     spelled = bytes(memoryview(marker)[:MAX_MARKER_BYTES])
     if ttl := _TTL.search(spelled):
         return int(ttl[1]) * _SECONDS[ttl[2]]

@@ -3,6 +3,7 @@
 from typing import Any
 
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from agenthint_proxy.apis import content, exact
 from agenthint_proxy.apis.base import (
@@ -15,9 +16,9 @@ from agenthint_proxy.apis.base import (
     limits_tools,
 )
 from agenthint_proxy.apis.content import Content, Part
-from agenthint_proxy.apis.decoding import Decoder
+from agenthint_proxy.apis.decoding import Decoder, encoded_size, untyped
 from agenthint_proxy.apis.errors import TooLarge
-from agenthint_proxy.apis.parameters import Parameters
+from agenthint_proxy.apis.parameters import Body
 from agenthint_proxy.apis.usage import AnthropicUsage
 from agenthint_proxy.facts.history import Piece
 from agenthint_proxy.facts.reply import Ending, ToolCall
@@ -44,11 +45,7 @@ class Thread(Struct, gc=False):
     previous_message_id: str | None = None
 
 
-class Compaction(Struct, gc=False):
-    type: str | None = None
-
-
-class Request(Parameters, gc=False):
+class MessagesBody(Body, gc=False):
     messages: list[Raw]
     system: Raw = Raw()
     model: Raw = Raw()
@@ -77,13 +74,8 @@ class Event(Struct, gc=False):
     error: Any = None
 
 
-_request, _message, _event = Decoder(Request, is_shallow=True), Decoder(ReplyMessage), Decoder(Event)
-_compaction = Decoder(Compaction)
-
-
-def _asks_for_compaction(member: Raw) -> bool:
-    """Gateways have members of that name too, with other values."""
-    return bool(member) and any(each.type == "summarize" for each in _compaction.each([bytes(member)]))
+_request = Decoder(MessagesBody, of_request=True, is_shallow=True)
+_message, _reply, _event = Decoder(Message, of_request=True), Decoder(ReplyMessage), Decoder(Event)
 
 
 def _open(body: bytes) -> Envelope:
@@ -96,10 +88,15 @@ def _open(body: bytes) -> Envelope:
         request.system,
         request.thread.previous_message_id if request.thread else None,
         in_thread=request.thread is not None,
-        asks_for_compaction=_asks_for_compaction(request.compaction),
+        asks_for_compaction=_asks_for_summary(untyped(request.compaction)),
         limits_tool_choice=limits_tools(request.tool_choice),
         parameters=request,
     )
+
+
+def _asks_for_summary(compaction: Any) -> bool:
+    """Gateways and engines have settings of their own under the same name."""
+    return isinstance(compaction, dict) and compaction.get("type") == "summarize"
 
 
 def _model_pieces(said: Content) -> list[Piece]:
@@ -118,16 +115,10 @@ def _model_pieces(said: Content) -> list[Piece]:
     return hosted + content.model_pieces(said) + calls
 
 
-def _pieces(messages: list[Message]) -> list[Piece]:
-    pieces: list[Piece] = []
-    for message in messages:
-        if message.role == "assistant":
-            pieces += _model_pieces(message.content)
-        elif message.role in content.SYSTEM_ROLES:
-            pieces += content.system_pieces(message.content)
-        elif message.role:
-            pieces += content.user_pieces(message.content)
-    return pieces
+def _pieces(message: Message) -> list[Piece]:
+    if message.role == "assistant":
+        return _model_pieces(message.content)
+    return content.pieces_by_role(message.role, message.content)
 
 
 def _rendered(message: Message, markers: list[Raw]) -> object:
@@ -151,13 +142,19 @@ def _is_paused(stop: ReplyMessage | Delta) -> bool:
     return stop.stop_reason in PAUSES
 
 
+def _with_deltas(block: Part, deltas: bytearray) -> Part:
+    if block.type == "text":
+        return replace(block, text=(block.text or "") + deltas.decode())
+    return replace(block, input=Raw(bytes(deltas))) if deltas else block
+
+
 class MessagesAssembler(Assembler):
     last_event = b"message_stop"
 
     def __init__(self) -> None:
         super().__init__()
         self._blocks: dict[int, Part] = {}
-        self._deltas: dict[int, list[str]] = {}
+        self._deltas: dict[int, bytearray] = {}
         self._usage = AnthropicUsage()
         self._ending = Ending.HANDS_BACK
 
@@ -169,9 +166,11 @@ class MessagesAssembler(Assembler):
                 if event.index not in self._deltas:
                     self._start(event.index, Part("text"))
                 if fragment := delta.text or delta.partial_json:
-                    self._deltas[event.index].append(fragment)
+                    self._deltas[event.index] += (more := fragment.encode())
+                    self.kept_bytes += len(more)
                 elif delta.content:  # a summary comes whole
                     self._blocks[event.index].content = delta.content
+                    self.kept_bytes += encoded_size(delta)
             elif kind == "content_block_start" and event.content_block:
                 self._start(event.index, event.content_block)
             elif kind == "content_block_stop":
@@ -193,7 +192,7 @@ class MessagesAssembler(Assembler):
                 self.failed = True
 
     def add_body(self, body: bytes) -> None:
-        message = _message(body)
+        message = _reply(body)
         self._begin(message)
         self._usage.add(message.usage)
         self._stop(message)
@@ -216,24 +215,25 @@ class MessagesAssembler(Assembler):
     def _start(self, index: int, block: Part) -> None:
         if len(self._blocks) >= MAX_TOOL_CALLS:
             raise TooLarge
-        self._blocks[index], self._deltas[index] = block, []
+        self._blocks[index], self._deltas[index] = block, bytearray()
+        self.kept_bytes += encoded_size(block)
 
-    def result(self) -> Output:
-        blocks = self._blocks.values()
-        for block, deltas in zip(blocks, self._deltas.values(), strict=True):
-            if block.type == "text":
-                block.text = (block.text or "") + "".join(deltas)
-            elif deltas:
-                block.input = Raw("".join(deltas).encode())
-        calls = [
+    def tool_calls(self) -> list[ToolCall]:
+        return [
             ToolCall(block.id or "", block.name or "", content.arguments_text(block.input))
-            for block in blocks
+            for block in self._whole_blocks()
             if block.type == "tool_use"
         ]
+
+    def _whole_blocks(self) -> list[Part]:
+        return list(map(_with_deltas, self._blocks.values(), self._deltas.values()))
+
+    def result(self) -> Output:
+        blocks = self._whole_blocks()
         compacts = any(block.type == "compaction" and content.summary_pieces(block) for block in blocks)
         return Output(
             _model_pieces(list(blocks)),
-            calls,
+            self.tool_calls(),
             self._usage.total(),
             self._ending,
             compacts=compacts,
@@ -241,6 +241,4 @@ class MessagesAssembler(Assembler):
         )
 
 
-API = Api(
-    "messages", "/messages", MessagesAssembler, _open, Decoder(Message), _pieces, _rendered, _tool_calls
-)
+API = Api("messages", "/messages", MessagesAssembler, _open, _message, _pieces, _rendered, _tool_calls)

@@ -1,28 +1,21 @@
-"""Makes a request's outline. Its tools and system text are parsed only when they are new."""
+"""Makes a request's outline."""
 
 import contextlib
-from collections.abc import Callable
+from itertools import starmap
 from typing import Any, cast
 
 import orjson
 from msgspec import Raw, Struct
-from msgspec.structs import replace
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
-from agenthint_proxy.apis import content, exact, parameters
-from agenthint_proxy.apis.base import Envelope
+from agenthint_proxy.apis import content, exact, parameters, spans
 from agenthint_proxy.apis.content import Content
-from agenthint_proxy.apis.decoding import Decoder, first_byte, is_present, is_slow
-from agenthint_proxy.apis.digests import Digested
-from agenthint_proxy.apis.pacing import leave_loop, pace
-from agenthint_proxy.apis.spans import Spans
+from agenthint_proxy.apis.decoding import Decoder, first_byte, is_present
+from agenthint_proxy.apis.request_text import RequestText
 from agenthint_proxy.config.keys import KIB, MIB
 from agenthint_proxy.facts.ids import model_name_from, tool_name_from
 from agenthint_proxy.facts.outline import HASH_SIZE, Markers, Opening, Outline, Tools
-from agenthint_proxy.facts.recent import Recent
 
-REMEMBERED_BYTES = MIB // 2
-ENTRY_BYTES = 400  # what a remembered entry takes beside its contents
 MAX_NAMED_TOOLS, MAX_NAMED_BYTES = 2048, MIB
 MAX_MODEL_BYTES = KIB
 MAX_MARKERS = 4  # providers take no more
@@ -37,96 +30,77 @@ class _SystemMessage(Struct):
     tools: Raw = Raw()
 
 
-_system_message, _list, _name = Decoder(_SystemMessage), Decoder(list[Raw]), Decoder(str)
+_system_message, _list, _name = Decoder(_SystemMessage, of_request=True), Decoder(list[Raw]), Decoder(str)
 _content: Decoder[Content] = Decoder(cast(type[Content], Content))
 
 
 class Outliner:
-    def __init__(self) -> None:
-        # Sessions share these objects. Each comes with the lifetime that its markers ask for.
-        self._tools: Recent[tuple[Tools, int]] = Recent(
-            REMEMBERED_BYTES, lambda known: ENTRY_BYTES + len(known[0].digests) + len(known[0].names)
+    """Its steps are methods so that `memos.py` can remember what each gives."""
+
+    def outline(self, text: RequestText, model: int) -> Outline:
+        envelope, read = text.envelope, text.digested
+        tools, tools_lifetime = self.tools(envelope.tools)
+        previous = envelope.previous_response_id
+        opening, opening_lifetime = self.opening(
+            text, 0 if previous or envelope.conversation else read.leading
         )
-        self._openings: Recent[tuple[Opening, int]] = Recent(
-            REMEMBERED_BYTES, lambda known: ENTRY_BYTES + len(known[0].spans)
+        explicit_mode = parameters.caches_only_at_breakpoints(envelope.parameters)
+        asked = 0 if explicit_mode else parameters.lifetime(envelope.parameters)
+        marked = exact.shortest([tools_lifetime, opening_lifetime, read.lifetime_s])
+        ends_in_marker = bool((asked or marked) and exact.lifetime([envelope.parameters.cache_control]))
+        return Outline(
+            model,
+            tools,
+            opening,
+            messages=read.exact,
+            parameters=parameters.digests(envelope.parameters),
+            lifetime_s=exact.shortest([marked, asked]),
+            held=xxh3_64_intdigest(previous.encode()) if previous else 0,
+            in_conversation=bool(envelope.conversation),
+            size=len(text.body),
+            markers=_markers(read.layouts, ends_in_marker) if marked or ends_in_marker else None,
+            explicit_mode=explicit_mode,
         )
-        self._models: Recent[tuple[str | None, int]] = Recent(REMEMBERED_BYTES // ENTRY_BYTES)
-        self._spans = Spans()
 
     def model(self, raw: Raw) -> tuple[str | None, int]:
         """Its name, if it looks like one, and its digest."""
-        key = xxh3_64_intdigest(raw)
-        if (known := self._models.get(key)) is None:
-            known = None, key
-            if len(raw) <= MAX_MODEL_BYTES and first_byte(raw) == b'"':
-                name = _name(raw)
-                known = model_name_from(name), xxh3_64_intdigest(name.encode())
-            self._models.put(key, known)
-        return known
+        if len(raw) > MAX_MODEL_BYTES or first_byte(raw) != b'"':
+            return None, xxh3_64_intdigest(raw)
+        name = _name(raw)
+        return model_name_from(name), xxh3_64_intdigest(name.encode())
 
-    def outline(
-        self, envelope: Envelope, model: int, read: Digested, messages: Callable[[], list[Raw]], size: int
-    ) -> Outline:
-        """`read` covers all of the request's `messages`, which are asked for only if need be."""
-        tools, tools_lifetime = self._tools_of(envelope.tools)
-        previous = envelope.previous_response_id
-        outline = Outline(
-            model,
-            tools,
-            messages=read.exact,
-            parameters=parameters.digests(envelope.parameters),
-            held=xxh3_64_intdigest(previous.encode()) if previous else 0,
-            in_conversation=bool(envelope.conversation),
-            size=size,
-            explicit_mode=parameters.caches_only_at_breakpoints(envelope.parameters),
+    def tools(self, raw: Raw) -> tuple[Tools, int]:
+        """With the lifetime that their markers ask for."""
+        return _read_tools(raw)
+
+    def opening(self, request: RequestText, leading: int) -> tuple[Opening, int]:
+        """Of the instructions and that many messages. With the lifetime that the former ask for."""
+        instructions, messages = (
+            request.envelope.instructions,
+            request.messages()[:leading] if leading else [],
         )
-        opening, opening_lifetime = self._opening_of(envelope.instructions, outline, messages)
-        asked = 0 if outline.explicit_mode else parameters.lifetime(envelope.parameters)
-        marked = exact.shortest([tools_lifetime, opening_lifetime, read.lifetime_s])
-        if not (asked or marked):
-            return replace(outline, opening=opening)
-        marks_end = bool(exact.lifetime([envelope.parameters.cache_control]))
-        markers = _markers(read.layouts, marks_end) if marked or marks_end else None
-        return replace(outline, opening=opening, lifetime_s=exact.shortest([marked, asked]), markers=markers)
-
-    def _tools_of(self, raw: Raw) -> tuple[Tools, int]:
-        key = xxh3_64_intdigest(raw)
-        if (known := self._tools.get(key)) is None:
-            known = _read_tools(raw)
-            self._tools.put(key, known)
-        return known
-
-    def _opening_of(
-        self, instructions: Raw, outline: Outline, messages: Callable[[], list[Raw]]
-    ) -> tuple[Opening, int]:
-        leading = outline.leading
-        key = xxh3_64_intdigest(outline.messages[: leading * HASH_SIZE], xxh3_64_intdigest(instructions))
-        if (known := self._openings.get(key)) is None:
-            known = self._read_opening(instructions, messages()[:leading] if leading else [])
-            self._openings.put(key, known)
-        return known
-
-    def _read_opening(self, instructions: Raw, leading: list[Raw]) -> tuple[Opening, int]:
-        if is_slow([instructions, *leading]):
-            leave_loop()
         text, digest, lifetime = _read_instructions(instructions)
         texts, room, tools = [text], MAX_SPANNED_CHARACTERS - len(text), Tools()
-        for message in map(_system_message, leading):
+        for message in map(_system_message, messages):
             texts.append(content.text_of(message.content)[:room])
             room -= len(texts[-1])
             if message.tools and not tools.digests:
-                tools = self._tools_of(message.tools)[0]
-            pace()
+                tools = self.tools(message.tools)[0]
         text = "".join(texts)
-        size = len(instructions) + sum(map(len, leading))
-        return Opening(digest, self._spans.of(text), tools, len(text), size), lifetime
+        digests = b"".join(starmap(self.span, spans.windows(text)))
+        return Opening(
+            digest, digests, tools, len(text), len(instructions) + sum(map(len, messages))
+        ), lifetime
+
+    def span(self, window: str, lead: int, size: int) -> bytes:
+        return spans.digest(window, lead, size)
 
 
-def _markers(layouts: bytes, marks_end: bool) -> Markers:
-    """`marks_end`: the request itself has a marker, which the provider puts on its last block."""
+def _markers(layouts: bytes, ends_in_marker: bool) -> Markers:
+    """`ends_in_marker`: the request itself has a marker, which the provider puts on its last block."""
     counts, firsts, lasts = (layouts[at :: exact.LAYOUT_SIZE] for at in range(exact.LAYOUT_SIZE))
-    blocks = {sum(counts)} if marks_end else set()
-    covered = len(counts) if marks_end else len(lasts.rstrip(b"\0"))
+    blocks = {sum(counts)} if ends_in_marker else set()
+    covered = len(counts) if ends_in_marker else len(lasts.rstrip(b"\0"))
     for _ in range(MAX_MARKERS):
         if not (lasts := lasts.rstrip(b"\0")):
             break
@@ -147,8 +121,6 @@ def _read_instructions(raw: Raw) -> tuple[str, int, int]:
 def _read_tools(raw: Raw) -> tuple[Tools, int]:
     if not is_present(raw):
         return Tools(), 0
-    if is_slow([raw]):
-        leave_loop()
     is_list = len(raw) <= MAX_NAMED_BYTES and first_byte(raw) == b"["
     if not is_list or len(listed := _list(raw)) > MAX_NAMED_TOOLS:
         return Tools(xxh3_64_digest(raw)[:HASH_SIZE], size=len(raw)), 0
@@ -181,7 +153,6 @@ def _parsed(raw: Raw) -> tuple[Any, bytes | Raw]:
 
 def _rendered(tool: Any) -> Any:
     """A schema becomes text, as the order of its keys is rendered and that of the others is not."""
-    pace()
     if isinstance(tool, list):
         return list(map(_rendered, tool))
     if not isinstance(tool, dict):

@@ -41,6 +41,16 @@ class Parameters(Struct, gc=False, kw_only=True):
     prompt_cache_options: Raw = Raw()
 
 
+class Body(Parameters, gc=False, kw_only=True):
+    """What the requests of all APIs have in common."""
+
+    stream: Raw = Raw()
+
+    @property
+    def asks_for_stream(self) -> bool:
+        return first_byte(self.stream) == b"t"
+
+
 _LIFETIMES = ("cache_control", "prompt_cache_retention", "prompt_cache_options")
 COMPARED = tuple(name for name in Parameters.__struct_fields__ if name not in _LIFETIMES)
 

@@ -6,9 +6,8 @@ import re
 from collections.abc import Iterator
 
 from agenthint_proxy.apis.errors import TooLarge
-from agenthint_proxy.apis.pacing import pace
+from agenthint_proxy.apis.sizes import SCAN_BYTES
 
-SLICE_BYTES = 1 << 16
 MAX_GROWTH_BYTES = 1 << 20
 
 # These stand for an escaped backslash and an escaped quote. JSON allows neither byte anywhere.
@@ -29,7 +28,7 @@ def repaired(data: bytes) -> bytes | None:
 
 def _without_bad_tokens(data: bytes) -> bytes | None:
     """Lone surrogates become U+FFFD, NaN and Infinity become null, and a byte-order mark goes."""
-    if len(data) <= SLICE_BYTES and not _SUSPECT.search(data):
+    if len(data) <= SCAN_BYTES and not _SUSPECT.search(data):
         return None
     result, in_string, changed = io.BytesIO(), False, data.startswith(codecs.BOM_UTF8)
     for piece in _masked_slices(data):
@@ -49,13 +48,12 @@ def _without_bad_tokens(data: bytes) -> bytes | None:
 def _masked_slices(data: bytes) -> Iterator[bytes]:
     """In these every quote begins or ends a string, and every backslash begins an escape."""
     start, rest = len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0, b""
-    for at in range(start, len(data), SLICE_BYTES):
-        piece = (rest + data[at : at + SLICE_BYTES]).replace(b"\\\\", _BACKSLASH).replace(b'\\"', _QUOTE)
+    for at in range(start, len(data), SCAN_BYTES):
+        piece = (rest + data[at : at + SCAN_BYTES]).replace(b"\\\\", _BACKSLASH).replace(b'\\"', _QUOTE)
         unfinished = _UNFINISHED.search(piece, max(0, len(piece) - _LONGEST_UNFINISHED))
         assert unfinished is not None  # it may be empty
         rest = unfinished[0]
         yield piece[: unfinished.start()]
-        pace()
     yield rest
 
 
@@ -64,9 +62,8 @@ def _without_stray_bytes(data: bytes) -> bytes | None:
     if data.isascii():
         return None
     result, decoder = io.BytesIO(), codecs.getincrementaldecoder("utf-8")("replace")
-    for at in range(0, len(data), SLICE_BYTES):
-        result.write(decoder.decode(data[at : at + SLICE_BYTES]).encode())
+    for at in range(0, len(data), SCAN_BYTES):
+        result.write(decoder.decode(data[at : at + SCAN_BYTES]).encode())
         if result.tell() - at > MAX_GROWTH_BYTES:
             raise TooLarge
-        pace()
     return None if result.getvalue() == data else result.getvalue()

@@ -1,5 +1,6 @@
 """A request's text, for the few decisions that digests cannot make. It is parsed only when asked for."""
 
+import contextlib
 import math
 import re
 from array import array
@@ -13,15 +14,17 @@ from xxhash import xxh3_64_intdigest
 
 from agenthint_proxy.apis import content
 from agenthint_proxy.apis.base import Api, Envelope
-from agenthint_proxy.apis.bookmarks import count_settled
 from agenthint_proxy.apis.content import Content
-from agenthint_proxy.apis.decoding import QUICK_BYTES, QUICK_VALUES, Decoder, is_present
-from agenthint_proxy.apis.pacing import SLICE_BYTES, pace
-from agenthint_proxy.config.keys import MIB
-from agenthint_proxy.facts.history import DIGEST_SIZE, SYSTEM, TEXT, Piece, ends_of
+from agenthint_proxy.apis.decoding import Decoder, is_present
+from agenthint_proxy.apis.digests import Digested
+from agenthint_proxy.apis.errors import Unreadable
+from agenthint_proxy.apis.sizes import is_quick
+from agenthint_proxy.config.keys import KIB, MIB
+from agenthint_proxy.facts.history import DIGEST_SIZE, SYSTEM, TEXT, Piece, ends_of, last_reply_end
 
 ALWAYS_PARSED = 2  # messages, at the end
-OPENING = 16
+OPENING, LATEST, MAX_LATEST = 16, 10, 64  # messages
+COUNTED_MESSAGES, COUNTED_BYTES = 4000, 32 * KIB  # past the opening, towards `has_tokens`
 KEPT_CHARACTERS, KEPT_PIECES = 2 * MIB, 256  # of a message, and of a run of them
 
 _WIDE = re.compile("[\u2e80-\u9fff\uf900-\ufaff\uff00-\uffef]")
@@ -46,8 +49,10 @@ def _first_and_last(pieces: list[Piece]) -> list[Piece]:
 
 
 def clipped(pieces: list[Piece]) -> list[Piece]:
+    if len(pieces) == 1 and len(pieces[0][1]) <= KEPT_CHARACTERS:  # most messages
+        return pieces
     pieces = _first_and_last(pieces)
-    if sum(len(text) for _, text in pieces) <= KEPT_CHARACTERS:
+    if sum([len(text) for _, text in pieces]) <= KEPT_CHARACTERS:
         return pieces
     return [(kind, ends_of(text, KEPT_CHARACTERS // 2 // len(pieces) + 1)) for kind, text in pieces]
 
@@ -63,46 +68,55 @@ class RequestText:
     """See `facts.PromptText`."""
 
     def __init__(
-        self,
-        api: Api[Any],
-        body: bytes,
-        envelope: Envelope,
-        skipped: int,
-        last_pieces: list[Piece],
-        sizes: bytes,
+        self, api: Api[Any], body: bytes, envelope: Envelope, digested: Digested, last_pieces: list[Piece]
     ) -> None:
-        """`envelope` lacks the first `skipped` messages. `last_pieces` are those of the last two."""
-        self._api, self._body, self._envelope = api, body, envelope
-        self._last_pieces, self._sizes = last_pieces, sizes
-        self._is_short = not skipped and not count_settled(envelope.messages)
+        """`envelope` may lack the first messages. `digested` covers all, and `last_pieces` the last two."""
+        self._api, self.body, self.envelope, self.digested = api, body, envelope, digested
+        self._last_pieces = last_pieces
         self._ends_plainly = len(last_pieces) > 1 and SYSTEM not in (last_pieces[-2][0], last_pieces[-1][0])
-        self._all = None if skipped else envelope.messages
+        self._all = envelope.messages if len(envelope.messages) == digested.count else None
         self._opening: list[Piece] | None = None
         self._latest: list[Piece] | None = None
 
     def messages(self) -> list[Raw]:
         if self._all is None:
-            self._all = self._api.open(self._body).messages
+            self._all = self._api.open(self.body).messages
         return self._all
+
+    def parse_ahead(self) -> None:
+        self._latest_with_system()
+        with contextlib.suppress(Unreadable):  # it is raised again if the opening is ever needed
+            self.opening()
+
+    def _last_messages(self, count: int) -> list[Raw]:
+        return (self.envelope.messages if count <= len(self.envelope.messages) else self.messages())[-count:]
+
+    def _totals_from_end(self, messages: int) -> list[int]:
+        """How many bytes of the history the last message gave, the last two, and so on."""
+        return list(accumulate(array("I", self.digested.sizes)[: -messages - 1 : -1]))
+
+    def count_before_latest(self) -> int:
+        history, count = self.digested.history, self.digested.count
+        if count > LATEST and (replied := last_reply_end(history)):
+            since_reply = bisect_left(self._totals_from_end(MAX_LATEST), len(history) - replied + 1)
+            return max(0, count - min(max(LATEST, since_reply + 1), MAX_LATEST))
+        return max(0, count - LATEST)
 
     def _pieces(self, messages: list[Raw]) -> list[Piece]:
         """With no more than one message whole in memory."""
         pieces: list[Piece] = []
         for raw in messages:
-            pieces += clipped(self._api.pieces([self._api.message(raw)]))
-            pace()
+            pieces += clipped(self._api.pieces(self._api.message(raw)))
         return pieces
 
     def _latest_with_system(self) -> list[Piece]:
         if self._latest is None:
-            messages = self._envelope.messages
-            self._latest = (
-                self._pieces(messages[count_settled(messages) : -ALWAYS_PARSED]) + self._last_pieces
-            )
+            messages = self._last_messages(self.digested.count - self.count_before_latest())
+            self._latest = self._pieces(messages[:-ALWAYS_PARSED]) + self._last_pieces
         return self._latest
 
     def latest(self) -> list[Piece]:
-        return _first_and_last(_without_system(self._latest_with_system(), self._is_short))
+        return _first_and_last(_without_system(self._latest_with_system(), self.digested.count <= LATEST))
 
     def last_two(self) -> list[Piece]:
         return (self._last_pieces if self._ends_plainly else self.latest())[-2:]
@@ -113,24 +127,24 @@ class RequestText:
 
     def opening(self) -> list[Piece]:
         if self._opening is None:
-            pieces = self._latest_with_system() if self._is_short else self._pieces(self.messages()[:OPENING])
-            if is_present(raw := self._envelope.instructions):
+            is_short = self.digested.count <= LATEST
+            pieces = self._latest_with_system() if is_short else self._pieces(self.messages()[:OPENING])
+            if is_present(raw := self.envelope.instructions):
                 instructions = content.system_pieces(_instructions(b'{"content":%b}' % raw).content)
                 pieces = clipped(instructions) + pieces
             self._opening = _first_and_last(pieces)
         return self._opening
 
     def messages_holding(self, digests: int) -> int:
-        totals = list(accumulate(array("I", self._sizes), initial=0))
+        totals = list(accumulate(array("I", self.digested.sizes), initial=0))
         count = min(bisect_left(totals, digests * DIGEST_SIZE), len(totals) - 1)
-        return count + is_present(self._envelope.instructions)
+        return count + is_present(self.envelope.instructions)
 
     def reply_without_ids(self, reply: bytes, digests_after: int) -> int:
-        from_end, after = list(accumulate(reversed(array("I", self._sizes)))), digests_after * DIGEST_SIZE
+        from_end, after = self._totals_from_end(self.digested.count), digests_after * DIGEST_SIZE
         count = bisect_left(from_end, after + len(reply)) + 1
-        last = self._envelope.messages if count <= len(self._envelope.messages) else self.messages()
-        messages = last[-count:][: count - bisect_left(from_end, after + DIGEST_SIZE)]
-        if sum(map(len, messages)) > SLICE_BYTES:
+        messages = self._last_messages(count)[: count - bisect_left(from_end, after + DIGEST_SIZE)]
+        if not is_quick(*messages):
             return 0
         return content.hash_without_ids(reply, self._api.tool_calls(list(map(self._api.message, messages))))
 
@@ -144,15 +158,15 @@ class RequestText:
     def _all_pieces(self) -> Iterator[Piece]:
         yield from self.opening()
         # Messages that are this long and still hold next to no text are not worth more time.
-        later = self.messages()[OPENING : OPENING + QUICK_VALUES]
-        yield from self._pieces(later[: bisect_left(list(accumulate(map(len, later))), QUICK_BYTES)])
+        later = self.messages()[OPENING : OPENING + COUNTED_MESSAGES]
+        yield from self._pieces(later[: bisect_left(list(accumulate(map(len, later))), COUNTED_BYTES)])
 
     def signature(self) -> int:
-        if len(self._envelope.tools) > MIB:  # too many to name, so any change in them counts
-            return xxh3_64_intdigest(self._envelope.tools, xxh3_64_intdigest(self._envelope.model))
-        tools = _tools(self._envelope.tools) if is_present(self._envelope.tools) else []
+        if len(self.envelope.tools) > MIB:  # too many to name, so any change in them counts
+            return xxh3_64_intdigest(self.envelope.tools, xxh3_64_intdigest(self.envelope.model))
+        tools = _tools(self.envelope.tools) if is_present(self.envelope.tools) else []
         names = sorted((tool.function or tool).name or tool.type or "" for tool in tools)
-        return xxh3_64_intdigest(b"%b %b" % (self._envelope.model, " ".join(names).encode()))
+        return xxh3_64_intdigest(b"%b %b" % (self.envelope.model, " ".join(names).encode()))
 
 
 def _reaches(pieces: Iterable[Piece], tokens: int) -> bool:

@@ -10,9 +10,9 @@ from msgspec import Raw, Struct
 from agenthint_proxy.apis import content, exact
 from agenthint_proxy.apis.base import MAX_TOOL_CALLS, Api, Assembler, Envelope, Output, limits_tools
 from agenthint_proxy.apis.content import Content
-from agenthint_proxy.apis.decoding import Decoder
+from agenthint_proxy.apis.decoding import Decoder, as_text, encoded_size, untyped
 from agenthint_proxy.apis.errors import TooLarge
-from agenthint_proxy.apis.parameters import Parameters
+from agenthint_proxy.apis.parameters import Body
 from agenthint_proxy.apis.usage import openai_usage
 from agenthint_proxy.facts.history import HUMAN, TEXT, Piece
 from agenthint_proxy.facts.reply import Ending, ToolCall
@@ -33,10 +33,10 @@ class Item(Struct, gc=False):
     input: Raw = Raw()
     output: Content = None
     encrypted_content: Raw = Raw()
-    execution: Any = None
-    environment: Any = None
+    execution: Raw = Raw()
+    environment: Raw = Raw()
     approval_request_id: str | None = None
-    approve: Any = None
+    approve: Raw = Raw()
     summary: Raw = Raw()
     action: Raw = Raw()
     tools: Raw = Raw()
@@ -48,18 +48,17 @@ class Item(Struct, gc=False):
     @property
     def is_hosted(self) -> bool:
         """Whether the provider runs this call itself."""
-        if self.call_id is None or self.execution == "server" or self.type in ALWAYS_HOSTED:
+        if self.call_id is None or untyped(self.execution) == "server" or self.type in ALWAYS_HOSTED:
             return True
-        return isinstance(self.environment, dict) and str(self.environment.get("type")).startswith(
-            "container"
-        )
+        environment = untyped(self.environment)
+        return isinstance(environment, dict) and str(environment.get("type")).startswith("container")
 
 
 class Conversation(Struct, gc=False):
     id: str
 
 
-class Request(Parameters, gc=False):
+class ResponsesBody(Body, gc=False):
     input: list[Raw] | str | None = None
     instructions: Raw = Raw()
     model: Raw = Raw()
@@ -85,8 +84,8 @@ class Event(Struct, gc=False):
 
 
 _request, _item, _response, _event = (
-    Decoder(Request, is_shallow=True),
-    Decoder(Item),
+    Decoder(ResponsesBody, of_request=True, is_shallow=True),
+    Decoder(Item, of_request=True),
     Decoder(Response),
     Decoder(Event),
 )
@@ -122,29 +121,26 @@ def _open_compaction(body: bytes) -> Envelope:
     return envelope
 
 
-def _pieces(items: list[Item]) -> list[Piece]:
-    pieces: list[Piece] = []
-    for item in items:
-        kind = item.type or ""
-        if item.role == "assistant":
-            pieces += content.model_pieces(item.content)
-        elif item.role in content.SYSTEM_ROLES:
-            pieces += content.system_pieces(item.content)
-        elif item.role:
-            pieces += content.user_pieces(item.content)
-        elif item.is_call or kind == "mcp_approval_request":
-            call_id = item.id if item.call_id is None else item.call_id  # most hosted tools have no `call_id`
-            if call_id is not None:
-                pieces.append(content.call_piece(call_id, item.name, item.arguments or item.input))
-        elif kind.endswith("_output"):
-            pieces.append(content.result_piece(item.output))
-        elif kind == "compaction":
-            pieces.append((TEXT, str(item.encrypted_content, "utf-8", "replace")))
-        elif kind == "item_reference" or (item.id and not kind):
-            pieces.append(_reference(item))
-        elif kind == "mcp_approval_response":
-            pieces.append((HUMAN, f"{item.approval_request_id} {bool(item.approve)}"))
-    return pieces
+def _pieces(item: Item) -> list[Piece]:
+    kind = item.type or ""
+    if item.role == "assistant":
+        return content.model_pieces(item.content)
+    if item.role:
+        return content.pieces_by_role(item.role, item.content)
+    if item.is_call or kind == "mcp_approval_request":
+        call_id = item.id if item.call_id is None else item.call_id  # most hosted tools have no `call_id`
+        return (
+            [] if call_id is None else [content.call_piece(call_id, item.name, item.arguments or item.input)]
+        )
+    if kind.endswith("_output"):
+        return [content.result_piece(item.output)]
+    if kind == "compaction":
+        return [(TEXT, as_text(item.encrypted_content))]
+    if kind == "item_reference" or (item.id and not kind):
+        return [_reference(item)]
+    if kind == "mcp_approval_response":
+        return [(HUMAN, f"{item.approval_request_id} {bool(untyped(item.approve))}")]
+    return []
 
 
 def _rendered(item: Item, markers: list[Raw]) -> object:
@@ -154,7 +150,7 @@ def _rendered(item: Item, markers: list[Raw]) -> object:
         item.id if is_reference else item.role or item.type,
         item.call_id,
         None if item.role else item.name,
-        bool(item.approve),
+        bool(untyped(item.approve)),
         exact.content(item.content or item.output, markers),
         exact.values(_other_members(item)),
     )
@@ -204,10 +200,12 @@ class ResponsesAssembler(Assembler):
                     raise TooLarge
                 self.speaking = True
                 self._items.append(event.item)
+                self.kept_bytes += encoded_size(event.item)
             elif kind in LAST_EVENTS:
                 self.closed = True
                 self.failed |= kind == "response.failed"
                 self._finish(event.response or Response())
+                self.kept_bytes = sum(map(encoded_size, self._items))
                 return
             elif kind == "error" or event.error:
                 self.failed = True
@@ -226,14 +224,17 @@ class ResponsesAssembler(Assembler):
         self._items = response.output or self._items
         self._usage = response.usage or {}
 
+    def tool_calls(self) -> list[ToolCall]:
+        return _calls_to_run(self._items)
+
     def result(self) -> Output:
         items = self._items
         for item in items:
             if item.type == "message":
                 item.role = "assistant"
         return Output(
-            _pieces(items),
-            _calls_to_run(items),
+            [piece for item in items for piece in _pieces(item)],
+            self.tool_calls(),
             openai_usage(self._usage),
             _ending(items),
             references=[_reference(item) for item in items if item.id],

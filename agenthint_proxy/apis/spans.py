@@ -2,16 +2,14 @@
 
 import re
 import string
+from collections.abc import Iterator
 
-from xxhash import xxh3_64_digest, xxh3_64_intdigest
+from xxhash import xxh3_64_digest
 
-from agenthint_proxy.apis.pacing import pace
 from agenthint_proxy.facts.outline import HASH_SIZE, NO_STAMP, span_bounds
-from agenthint_proxy.facts.recent import Recent
 
 MARGIN = 64  # a value may begin before its span, or end after it
 LONGEST_EXAMINED = 4000  # spans are longer only past half a million characters
-REMEMBERED_SPANS = 4096
 
 _IN_VALUE = string.ascii_letters + "_-"
 # Each pattern begins with one of a few characters, which the search skips to quickly.
@@ -31,29 +29,17 @@ _STAMP = re.compile(
 )
 
 
-class Spans:
-    """A text that changes at every call mostly keeps its spans, so those are remembered."""
-
-    def __init__(self) -> None:
-        self._known: Recent[bytes] = Recent(REMEMBERED_SPANS)
-
-    def of(self, text: str) -> bytes:
-        """See `Opening.spans`."""
-        spans = []
-        for start, end in span_bounds():
-            if start >= len(text):
-                break
-            lead, size = min(start, MARGIN), end - start
-            window = text[start - lead : end + 2 * MARGIN]
-            key = xxh3_64_intdigest(window.encode(), start)
-            if (span := self._known.get(key)) is None:
-                self._known.put(key, span := _digest(window, lead, size))
-                pace()
-            spans.append(span)
-        return b"".join(spans)
+def windows(text: str) -> Iterator[tuple[str, int, int]]:
+    """Each span with the text around it: that window, where the span begins in it, and the span's size."""
+    for start, end in span_bounds():
+        if start >= len(text):
+            return
+        lead = min(start, MARGIN)
+        yield text[start - lead : end + 2 * MARGIN], lead, end - start
 
 
-def _digest(window: str, lead: int, size: int) -> bytes:
+def digest(window: str, lead: int, size: int) -> bytes:
+    """See `facts.outline.Span`."""
     exact = xxh3_64_digest(window[lead : lead + size].encode())[:HASH_SIZE]
     if size > LONGEST_EXAMINED or len(between := _VALUE.split(window)) == 1:
         return exact + exact[:2] + NO_STAMP

@@ -3,7 +3,6 @@
 import re
 
 from agenthint_proxy.apis.errors import TooLarge
-from agenthint_proxy.apis.pacing import pace
 from agenthint_proxy.apis.runs import with_run_joined
 
 MAX_LINES = 50_000  # in one event, beside those that come with its end
@@ -43,11 +42,9 @@ class EventSplitter:
         if not may_be_too_large:
             events = with_run_joined(events)
         events, error, _ = events.partition(_ERROR_FIELD)
-        pace()
         payloads: list[bytes] = _DATA.findall(events)
         if may_be_too_large and max([len(buffer), *map(len, payloads)]) > self._limit:
             raise TooLarge
-        pace()
         if b"\n" in b"".join(payloads):
             payloads = [payload.replace(b"\ndata:", b"\n") for payload in payloads]
         if error:

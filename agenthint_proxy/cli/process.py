@@ -17,6 +17,7 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8  # from glibc's mal
 TRIM_EVERY_S = 2
 MAX_OPEN_FILES = 65_536
 YOUNG_OBJECTS = 20_000
+GIL_TURN_S = 0.001  # while the worker reads, the event loop waits so long after each system call
 
 Result = TypeVar("Result")
 
@@ -27,6 +28,7 @@ def run(main: Coroutine[Any, Any, Result], log: Log) -> Result:
     gc.collect()  # what the imports have left, which a short command need not look for
     gc.freeze()  # what exists by now is nearly all code, and would only lengthen every full collection
     gc.set_threshold(YOUNG_OBJECTS)
+    sys.setswitchinterval(GIL_TURN_S)
     try:
         from uvloop import new_event_loop
     except ImportError:

@@ -8,7 +8,8 @@ from agenthint_proxy.agents import BY_NAME, hooks
 from agenthint_proxy.agents.base import Agent
 from agenthint_proxy.apis.decoding import Decoder
 from agenthint_proxy.apis.errors import Unreadable
-from agenthint_proxy.apis.pacing import Worker
+from agenthint_proxy.apis.sizes import is_quick
+from agenthint_proxy.apis.worker import Worker
 from agenthint_proxy.control.tenants import Sender, scope
 from agenthint_proxy.facts.event import Event
 from agenthint_proxy.facts.tenants import Tenant
@@ -18,7 +19,7 @@ from agenthint_proxy.sessions.lifecycle import State
 from agenthint_proxy.sessions.session import Session
 
 _HOOKED = {name: agent for name, agent in BY_NAME.items() if agent.hooks}
-_payload = Decoder(hooks.Payload)
+_payload = Decoder(hooks.Payload, is_shallow=True)
 
 
 class Hooks:
@@ -30,7 +31,7 @@ class Hooks:
         if agent is None:
             raise Refusal(404, "unknown_agent", f"hooks are taken from: {', '.join(_HOOKED)}")
         try:
-            payload = await self._worker.run(lambda: _payload(body), len(body))
+            payload = _payload(body) if is_quick(body) else await self._worker.run(lambda: _payload(body))
             event = hooks.event_of(payload, agent)
         except Unreadable:
             raise Refusal(

@@ -18,6 +18,12 @@ INSTRUCTS, BY_MODEL, SUMMARISES, OTHER = b"s", b"m", b"z", b"o"
 SHORTEST_SPAN, SPANS_PER_DOUBLING = 250, 64
 
 
+def count_leading(messages: bytes) -> int:
+    """How many of these digests, from the first on, are of system messages."""
+    kinds = messages[::HASH_SIZE]
+    return len(kinds) - len(kinds.lstrip(INSTRUCTS))
+
+
 class Span(NamedTuple):
     """The digests of one stretch of the system text."""
 
@@ -108,8 +114,7 @@ class Outline(Struct, frozen=True, gc=False, omit_defaults=True):
     @property
     def leading(self) -> int:
         """How many of its messages belong to the system text."""
-        kinds = self.messages[::HASH_SIZE]
-        return len(kinds) - len(kinds.lstrip(INSTRUCTS)) if self.is_whole else 0
+        return count_leading(self.messages) if self.is_whole else 0
 
 
 class Readings(NamedTuple):

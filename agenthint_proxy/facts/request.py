@@ -21,7 +21,7 @@ class PromptText(Protocol):
         """The instructions and the first few messages."""
 
     def latest(self) -> list[Piece]:
-        """The last few messages."""
+        """The last ten messages, or all since the model last spoke if that is more."""
 
     def messages_holding(self, digests: int) -> int:
         """How many messages it takes to hold the history's first `digests`."""
@@ -77,6 +77,7 @@ class Prompt(Struct):
     flat: FlatText | None = None
     """The text or token ids of a prompt that has no messages. `history` is then one digest of it all."""
     flat_reply: ReplyForm | None = None
+    asks_for_stream: bool = False
     had_prefill: bool = False
 
     def without_prefill(self) -> "Prompt":

@@ -19,13 +19,16 @@ class Reservation:
     def __init__(self, budget: MemoryBudget) -> None:
         self._budget, self._size = budget, 0
 
-    def resize(self, size: int) -> bool:
-        """False, with nothing changed, when there is no room."""
-        budget = self._budget
+    def resize(self, size: int, expected: int = 0) -> bool:
+        """False, with nothing changed, when there is no room for it, or for the size that it will grow to.
+
+        Only `size` is taken, so a body that is announced and never sent costs the others nothing.
+        """
+        budget, needed = self._budget, max(size, expected)
         others, room = budget.held - self._size, budget.capacity
-        if size > LARGE_BYTES and others:
+        if needed > LARGE_BYTES and others:
             room -= room // RESERVED_SHARE
-        if size > self._size and others + size > room:
+        if needed > self._size and others + needed > room:
             return False
         budget.held, self._size = others + size, size
         return True

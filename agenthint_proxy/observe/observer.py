@@ -1,5 +1,6 @@
 """Stands between the relay and everything that reads traffic. No failure here reaches a call."""
 
+import contextlib
 import copy
 from functools import partial
 from typing import Self
@@ -8,10 +9,11 @@ from agenthint_proxy.agents.base import Headers
 from agenthint_proxy.agents.declarations import read_declarations, read_request
 from agenthint_proxy.apis import prompt_readers
 from agenthint_proxy.apis.base import Endpoint
-from agenthint_proxy.apis.codings import inflater_for
-from agenthint_proxy.apis.errors import Unreadable
-from agenthint_proxy.apis.pacing import Worker
-from agenthint_proxy.config.keys import Config, Limits
+from agenthint_proxy.apis.codings import inflated
+from agenthint_proxy.apis.errors import TooLarge, Unreadable
+from agenthint_proxy.apis.sizes import QUICK_BYTES
+from agenthint_proxy.apis.worker import Worker
+from agenthint_proxy.config.keys import LARGE_BYTES, Config, Limits
 from agenthint_proxy.facts.reply import Outcome
 from agenthint_proxy.facts.request import UNNAMED_UPSTREAM, Declarations, Prompt, ReplyForm, Request
 from agenthint_proxy.facts.tenants import scoped_id
@@ -132,11 +134,13 @@ class Observer:
         return CallObservation(self._shared, attempt, ReplyReading(self._resources, api, form))
 
     async def _read(self, api: Endpoint, body: bytes, coding: str) -> Prompt:
-        def read() -> Prompt:
-            inflater = inflater_for(coding, self.limits.max_inflated_bytes) if coding else None
-            return self._prompts[api.name](inflater.whole(body) if inflater else body)
-
-        return await self.worker.run(read, len(body), compressed=bool(coding))
+        reader, limit = self._prompts[api.name], self.limits.max_inflated_bytes
+        if coding and len(body) <= QUICK_BYTES:
+            with contextlib.suppress(TooLarge):
+                body, coding = inflated(body, coding, min(limit, LARGE_BYTES)), ""
+        if not coding and (prompt := reader.read_if_quick(body)):
+            return prompt
+        return await self.worker.run(lambda: reader.read(inflated(body, coding, limit)))
 
     def _compose(self, attempt: Attempt, request: Request) -> dict[str, str]:
         if attempt.session is None:

@@ -5,13 +5,15 @@ from typing import NamedTuple
 
 from agenthint_proxy.apis.base import Endpoint
 from agenthint_proxy.apis.errors import TooLarge, Unreadable
-from agenthint_proxy.apis.pacing import Worker
-from agenthint_proxy.apis.replies import QUICK_BYTES, SMALL_BYTES, ReplyReader
-from agenthint_proxy.config.keys import Limits
-from agenthint_proxy.facts.reply import Outcome, Reply
+from agenthint_proxy.apis.replies import QUICK_EVENTS_BYTES, ReplyReader
+from agenthint_proxy.apis.worker import Worker
+from agenthint_proxy.config.keys import MIB, Limits
+from agenthint_proxy.facts.reply import Outcome, Reply, ToolCall
 from agenthint_proxy.facts.request import ReplyForm
 from agenthint_proxy.observe.memory_budget import MemoryBudget, Reservation
 from agenthint_proxy.telemetry.logs import Log
+
+UNCOUNTED_BYTES = MIB  # of each reply, so that ordinary ones are read however full the budget is
 
 
 class Resources(NamedTuple):
@@ -55,7 +57,7 @@ class ReplyReading:
             if not (reader := self._reader) or not (reader.take(chunk) or is_last):  # nearly every read
                 return None
             self._has_last_chunk = is_last
-            if reader.held_bytes <= QUICK_BYTES:  # nearly always
+            if reader.held_bytes <= QUICK_EVENTS_BYTES:  # nearly always
                 return News.QUICK
             self._reserve(reader)
             may_be_over = reader.is_slow_to_finish and (is_last or reader.may_close(chunk))
@@ -75,6 +77,15 @@ class ReplyReading:
             self._stop(error)
         return False
 
+    def tool_calls_so_far(self) -> list[ToolCall]:
+        """Of a stream. Empty when nothing has come since the last look, or when looking would take long."""
+        try:
+            if (reader := self._reader) and reader.is_stream and reader.held_bytes <= QUICK_EVENTS_BYTES:
+                return reader.new_tool_calls()
+        except Exception as error:
+            self._stop(error)
+        return []
+
     async def parse_in_worker(self) -> Reply | None:
         """The reply, if it is over."""
         reader, self._reader = self._reader, None  # the thread has it to itself
@@ -85,7 +96,7 @@ class ReplyReading:
             return reader.reply() if self._has_last_chunk or reader.assembler.closed else None
 
         try:
-            reply = await self._resources.worker.run_in_thread(parse, reader.held_bytes)
+            reply = await self._resources.worker.run(parse)
             self.has_spoken = reader.assembler.speaking and reader.is_stream
             if reply:
                 self._stop()
@@ -111,8 +122,8 @@ class ReplyReading:
         return reply
 
     def _reserve(self, reader: ReplyReader) -> None:
-        beyond_small = reader.held_bytes - SMALL_BYTES
-        if beyond_small > 0 and not self._reservation.resize(beyond_small):
+        counted = reader.held_bytes - UNCOUNTED_BYTES
+        if counted > 0 and not self._reservation.resize(counted):
             raise TooLarge
 
     def _stop(self, error: Exception | None = None) -> None:

@@ -11,7 +11,7 @@ from agenthint_proxy.config.keys import LARGE_BYTES, MIB
 from agenthint_proxy.net.refusal import Refusal
 from agenthint_proxy.observe.memory_budget import Reservation
 
-SLICE_BYTES = MIB // 2
+WRITE_BYTES = MIB // 2
 
 
 class Upload:
@@ -38,14 +38,13 @@ class Upload:
 
     async def hold(self, at_most: int) -> bool:
         """Read on until the body is whole. False when it is larger, or the budget has no room for it."""
-        if self.is_whole or not self._may_hold(self._announced, at_most):
+        if self.is_whole or not self._may_hold(at_most):
             return self.is_whole
-        if self._announced <= LARGE_BYTES:  # there is room for all of it, so reading need not pause
-            self._content.set_read_chunk_size(self._announced)
         chunks, fits = [self.held] if self.held else [], True
         while fits and not self._content.at_eof() and self._size <= LARGE_BYTES:
+            self._content.set_read_chunk_size(self._size)  # so that reading seldom pauses
             chunks.append(await self._next_chunk())
-            fits = self._size <= self._announced or self._may_hold(self._size, at_most)
+            fits = self._may_hold(at_most)
         self.held = b"".join(chunks)
         if fits and not self._content.at_eof():
             chunks.clear()
@@ -54,24 +53,24 @@ class Upload:
             buffer.seek(0, io.SEEK_END)
             while fits and not self._content.at_eof():
                 buffer.write(await self._next_chunk())
-                fits = self._may_hold(self._size, at_most)
+                fits = self._may_hold(at_most)
             self.held = buffer.getvalue()
         if fits:
             self.is_whole, self.length = True, len(self.held)
         return fits
 
-    def _may_hold(self, size: int, at_most: int) -> bool:
-        if size > at_most:
+    def _may_hold(self, at_most: int) -> bool:
+        if max(self._size, self._announced) > at_most:
             return False
-        if self._reservation and size >= self._announced:
-            self.found_no_room = not self._reservation.resize(size)
+        if self._reservation:
+            self.found_no_room = not self._reservation.resize(self._size, self._announced)
         return not self.found_no_room
 
     async def pieces(self) -> AsyncIterator[bytes]:
         """The body, once: what is held, and then the rest as it arrives."""
         # One write would copy a large body whole, and hold up every other stream.
-        for start in range(0, len(self.held), SLICE_BYTES):
-            yield self.held[start : start + SLICE_BYTES]
+        for start in range(0, len(self.held), WRITE_BYTES):
+            yield self.held[start : start + WRITE_BYTES]
             await asyncio.sleep(0)
         self.release()
         while not self._content.at_eof():

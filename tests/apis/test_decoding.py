@@ -1,5 +1,6 @@
-"""Decoding in steps, and mending in slices, give what doing it all at once would."""
+"""Scanning, mending and inflating in slices give what doing it all at once would."""
 
+import contextlib
 import gzip
 import json
 from unittest import mock
@@ -8,15 +9,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agenthint_proxy.apis import api_at, decoding, repairs, stepwise
-from agenthint_proxy.apis.codings import inflater_for
-from agenthint_proxy.apis.errors import TooLarge, Unreadable
+from agenthint_proxy.apis import repairs, sizes
+from agenthint_proxy.apis.codings import inflated, inflater_for
+from agenthint_proxy.apis.errors import TooLarge
 from agenthint_proxy.facts.recent import Recent
 from tests.support import wire
-from tests.support.strategies import ENTRIES, mutated
 
 TEXTS = st.lists(
-    st.sampled_from(["\\", '"', "NaN", "-Infinity", "\ud83d", "\ude00", "😀", "ud83d", "é", " "])
+    st.sampled_from(
+        ["\\", '"', "NaN", "-Infinity", "\ud83d", "\ude00", "😀", "ud83d", "é", " ", ",", "[", "{"]
+    )
 ).map("".join)
 VALUES = st.recursive(TEXTS | st.floats(), st.lists, max_leaves=8)
 
@@ -35,52 +37,28 @@ def mended(value):
 @given(VALUES, st.integers(1, 30), st.sampled_from([b"", b"\xef\xbb\xbf"]))
 def test_mending_changes_only_the_flaws_wherever_the_slices_end(value, size, mark):
     document = mark + json.dumps(value).encode()
-    with mock.patch.object(repairs, "SLICE_BYTES", size):
+    with mock.patch.object(repairs, "SCAN_BYTES", size):
         result = repairs.repaired(document) or document
     assert json.loads(result.decode()) == mended(json.loads(document, parse_constant=lambda _: None))
 
 
-@given(st.sampled_from(wire.APIS), st.lists(ENTRIES, min_size=1, max_size=5), st.data())
-def test_decoding_in_steps_agrees_with_decoding_at_once(name, history, data):
-    api, body = (
-        api_at(wire.PATHS[name]),
-        json.dumps(wire.request(name, history, "Be brief.", ["bash"])).encode(),
-    )
-
-    def read(body):
-        try:
-            envelope = api.open(body)
-            return envelope, list(map(api.message, envelope.messages))
-        except Unreadable:
-            return None
-
-    for each in (body, data.draw(mutated(body))):
-        with (
-            mock.patch.multiple(decoding, SLICE_BYTES=0, SPLIT_AT_ONCE_BYTES=0),
-            mock.patch.object(stepwise, "SMALL_BYTES", 0),
-        ):
-            in_steps = read(each)
-        assert in_steps == read(each)
+def commas_and_lists(value):
+    if not isinstance(value, list):
+        return 0, 0
+    return tuple(map(sum, zip((max(0, len(value) - 1), 1), *map(commas_and_lists, value), strict=True)))
 
 
-@pytest.mark.parametrize("ensure_ascii", [False, True])
-@pytest.mark.parametrize(("character", "width"), [("a", 1), ("я", 2), ("😀", 4)])
-def test_a_text_counts_by_the_memory_that_it_takes_however_it_is_spelled(character, width, ensure_ascii):
-    def read(text):
-        message = json.dumps({"content": text}, ensure_ascii=ensure_ascii).encode()
-        with mock.patch.object(stepwise, "MAX_BUILT_BYTES", 4_000_000):
-            return api_at(wire.PATHS["chat"]).message(message).content
+@settings(max_examples=300)
+@given(VALUES, st.integers(1, 30))
+def test_only_values_outside_strings_are_counted_wherever_the_slices_end(value, size):
+    def fits(commas, lists):
+        with mock.patch.multiple(sizes, SCAN_BYTES=size, MAX_VALUES=commas), contextlib.suppress(TooLarge):
+            sizes.check_values(json.dumps(value).encode(), lists)
+            return True
+        return False
 
-    fitting = ("word " * 4 + character) * (3_400_000 // 21 // width)
-    assert read(fitting) == fitting
-    with pytest.raises(TooLarge):
-        read(fitting + "a" * (700_000 // width))
-
-
-def test_a_repeated_key_hides_nothing_from_the_limits():
-    message = b'{"content":[%b{}],"content":"Hello"}' % (b"{}," * 1_000_000)
-    with mock.patch.object(stepwise, "MAX_BUILT_BYTES", 1000):
-        assert api_at(wire.PATHS["chat"]).message(message).content == "Hello"
+    commas, lists = commas_and_lists(value)
+    assert (fits(commas, lists), fits(commas - 1, lists), fits(commas, lists - 1)) == (True, False, False)
 
 
 @pytest.mark.parametrize("coding", wire.CODINGS)
@@ -89,7 +67,7 @@ def test_inflating_comes_in_slices(coding, size):
     slices = list(inflater_for(coding, size).feed(wire.CODINGS[coding](b"x" * size)))
     assert (b"".join(slices) == b"x" * size, max(map(len, slices)) <= 1 << 19) == (True, True)
     with pytest.raises(TooLarge):
-        inflater_for("gzip", size - 1).whole(gzip.compress(b"x" * size))
+        inflated(gzip.compress(b"x" * size), "gzip", size - 1)
 
 
 def test_what_is_remembered_is_bounded_by_its_size_and_use_keeps_it():

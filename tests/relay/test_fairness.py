@@ -1,5 +1,7 @@
 """What would take long is read off the event loop, or not at all. benchmarks/fairness.py times it."""
 
+import asyncio
+import gzip
 import json
 import threading
 
@@ -30,7 +32,9 @@ def threads(monkeypatch):
         ("300 images", None),
         ("a table in a text", None),
         ("nested values and a NaN, in gzip", "too_large"),
-        ("only escapes", "too_large"),
+        ("too much text", "too_large"),
+        ("text that looks like an image", "too_large"),
+        ("an image of escapes", "too_large"),
         ("an untyped member", "too_large"),
         ("a million parts", "too_large"),
     ],
@@ -39,6 +43,27 @@ async def test_the_limits_count_what_is_costly_and_not_what_is_only_large(world,
     body = requests("chat")[shape]()
     sent = await world.send(body, headers={"Content-Encoding": "gzip"} if "gzip" in shape else {})
     assert (sent.body == body, (await world.get())["last_skip"]) == (True, cause)
+
+
+@pytest.mark.parametrize(
+    "line", ["def main():\n", "长\n" + "x" * 60, '{"a": [1, 2]}, ' + "😀 " * 2 + "x" * 60]
+)
+async def test_16_mb_of_text_get_a_hint_in_any_spelling(world, line):
+    body = wire.request("chat", [wire.User(line * (16 * MB // len(line.encode())))])
+    assert (await world.send(json.dumps(body).encode())).counters == (1, 0)
+
+
+async def test_an_ordinary_call_does_not_wait_for_the_worker(world):
+    gate = threading.Event()
+    busy = asyncio.ensure_future(world.proxy.relays._observer.worker.run(gate.wait))  # noqa: SLF001
+    try:
+        packed = gzip.compress(request("chat", user(b'"Hello"')))
+        assert (await world.send()).hint and (
+            await world.send(packed, headers={"Content-Encoding": "gzip"})
+        ).hint
+    finally:
+        gate.set()
+        await busy
 
 
 async def test_flaws_beside_a_large_image_do_not_cost_the_hint(world, api):

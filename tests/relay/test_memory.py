@@ -54,6 +54,15 @@ async def announce(world, size, path=b"/v1/chat/completions"):
     return reader, writer
 
 
+async def hold_up(world, body):
+    """An upload of which the proxy holds all but the last byte."""
+    budget = world.proxy.relays._observer.budget  # noqa: SLF001
+    before, (reader, writer) = budget.held, await announce(world, len(body))
+    writer.write(body[:-1])
+    await until(lambda: budget.held == before + len(body) - 1)
+    return reader, writer
+
+
 @pytest.mark.parametrize(
     "body", [body_of(3 * MB), body_of(5 * MB), body_of(5 * MB)[:-1]], ids=["ordinary", "large", "unreadable"]
 )
@@ -75,8 +84,19 @@ async def test_a_body_is_let_go_once_it_is_sent(world):
     call.cancel()
 
 
+@pytest.mark.parametrize("first_bytes", [b"", b'{"messages":[' + b" " * 10_000])
+async def test_bodies_that_are_announced_and_not_sent_cost_no_other_call_its_hint(world, first_bytes):
+    uploads = [await announce(world, mib << 20) for mib in (64, 48, 4, 4, 4, 4)]
+    for _, writer in uploads:
+        writer.write(first_bytes)
+    for body in (body_of(100), image_request("chat", 6 * MB)):
+        assert (await world.send(body)).counters == (1, 0)
+    for _, writer in uploads:
+        writer.close()
+
+
 async def test_by_default_uploads_that_are_open_together_are_not_all_held(world):
-    uploads = [await announce(world, 30 * MB) for _ in range(10)]
+    uploads = [await hold_up(world, bytes(30 * MB)) for _ in range(3)] + [await announce(world, 30 * MB)]
     assert (await world.get())["last_skip"] == "memory_full"
     assert (await world.send(body_of(2 * MB))).counters == (1, 0)
     for _, writer in uploads:
@@ -88,10 +108,10 @@ async def test_by_default_uploads_that_are_open_together_are_not_all_held(world)
 @pytest.mark.parametrize("chunked", [False, True])
 async def test_past_the_limit_on_held_bytes_a_call_is_streamed_through_whole(start, chunked):
     world, body = await start(limits={"maxHeldBytes": 500_000}), body_of(300_000)
-    reader, writer = await announce(world, len(body))
+    reader, writer = await hold_up(world, body)
     sent = await world.send(in_pieces(body) if chunked else body)
     assert (sent.body, sent.hint, (await world.get())["last_skip"]) == (body, None, "memory_full")
-    writer.write(body)
+    writer.write(body[-1:])
     assert b" 200 " in await reader.readline()
     writer.close()
     assert world.provider.received[-1].hint
@@ -100,7 +120,8 @@ async def test_past_the_limit_on_held_bytes_a_call_is_streamed_through_whole(sta
 
 async def test_large_uploads_leave_room_for_ordinary_calls(start):
     world = await start(limits={"maxHeldBytes": 10 * MB})
-    uploads = [await announce(world, 5 * MB) for _ in range(2)]
+    uploads = [await hold_up(world, bytes(5 * MB)), await announce(world, 5 * MB)]
+    assert (await world.get())["last_skip"] == "memory_full"
     assert (await world.send(body_of(MB))).hint
     for _, writer in uploads:
         writer.close()

@@ -1,0 +1,68 @@
+"""The limits on what is parsed, and what is quick enough to parse on the event loop.
+
+The JSON decoder keeps the GIL for the whole of a call, even in a thread. These limits are checked before
+it is called, and keep its longest call short.
+"""
+
+import re
+from collections.abc import Iterator
+
+from msgspec import Raw
+
+from agenthint_proxy.apis.errors import TooLarge
+from agenthint_proxy.config.keys import KIB, MIB
+
+MAX_TEXT_BYTES = 20 * MIB  # 16 MB of text, and the JSON around it
+MAX_VALUES = 1_000_000
+MAX_CONTAINERS = 250_000  # objects and arrays, which take far longer to build than other values
+QUICK_BYTES, QUICK_COMMAS = 256 * KIB, 4000
+SCAN_BYTES = 64 * KIB  # a large document is scanned in such slices, and the event loop runs between them
+
+SHORTEST_MEDIA = 4 * KIB
+BYTES_PER_MEDIA_ESCAPE = 16  # some encoders break base64 into lines, or escape its `/` or `+`
+_MEDIA_KEY = re.compile(rb'"(?:data|file|file_data|file_url|image_url|result|source|url)"\s*:\s*"\Z')
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'",[{'))
+
+
+def is_quick(*documents: bytes | Raw) -> bool:
+    """Whether they are read in a few milliseconds, whatever they hold."""
+    size = sum(map(len, documents))
+    return size <= 2 * QUICK_COMMAS or (
+        size <= QUICK_BYTES and b"".join(documents).count(b",") <= QUICK_COMMAS
+    )
+
+
+def check_text_size(request: bytes) -> None:
+    """Raises TooLarge. Images and files do not count, as they are hashed and never decoded."""
+    if len(request) > MAX_TEXT_BYTES and len(request) - sum(_media_sizes(request)) > MAX_TEXT_BYTES:
+        raise TooLarge
+
+
+def _media_sizes(request: bytes) -> Iterator[int]:
+    at = 0
+    while (end := request.find(b'"', at)) >= 0:
+        start = request.rfind(b'"', 0, at) + 1
+        is_media = _MEDIA_KEY.search(request, max(0, start - 32), start)
+        if is_media and request.count(b"\\", start, end) * BYTES_PER_MEDIA_ESCAPE < end - start:
+            yield end - start
+        at = end + SHORTEST_MEDIA
+
+
+def check_values(document: bytes | Raw, max_containers: int) -> None:
+    """Raises TooLarge. It counts the commas and opening brackets that stand outside strings."""
+    commas = containers = 0
+    view, in_string, escape = memoryview(document), False, b""
+    for at in range(0, len(view), SCAN_BYTES):
+        piece = escape + view[at : at + SCAN_BYTES]
+        if in_string and b'"' not in piece and not piece.endswith(b"\\"):  # within an image, say
+            escape = b""
+            continue
+        piece = piece.replace(b"\\\\", b"").replace(b'\\"', b"")
+        escape = b"\\" if piece.endswith(b"\\") else b""
+        runs = piece.translate(None, _NOT_STRUCTURE).split(b'"')
+        structure = b"".join(runs[in_string::2])
+        in_string ^= len(runs) % 2 == 0
+        commas += (found := structure.count(b","))
+        containers += len(structure) - found
+        if commas > MAX_VALUES or containers > max_containers:
+            raise TooLarge
