@@ -23,6 +23,7 @@ from agenthint_proxy.relay.listener import Listener
 from agenthint_proxy.relay.relays import Relays
 from agenthint_proxy.store.choice import open_store
 from agenthint_proxy.telemetry.call_log import CallLog
+from agenthint_proxy.telemetry.calls import CallRecord, document
 from agenthint_proxy.telemetry.counters import Counters
 from agenthint_proxy.telemetry.logs import Log
 from agenthint_proxy.telemetry.releaser import Releaser
@@ -39,7 +40,7 @@ class Proxy:
         self, settings: Settings, log: Log, clock: Clock | None = None, forwarding: Forwarding | None = None
     ) -> None:
         config, clock = settings.config, clock or Clock()
-        self.log, self.counters, self.url = log, Counters(), ""
+        self.log, self.counters, self.url = log, Counters(config.label_headers), ""
         self.tracker = tracker = Tracker(config, clock)
         composer = Composer(config, tracker.statistics, clock)
         self.relays = Relays(config, Observer(config, tracker, composer, self.counters, log), forwarding)
@@ -49,6 +50,7 @@ class Proxy:
         self._releaser = Releaser(config, tracker.sessions.find, log)
         self.relays.on_appearing = self._releaser.configure
         tracker.registry.listeners += [self._reporter.follow, self._releaser.follow]
+        tracker.ending_listeners.append(self._log_call)
         self._timekeeper = Timekeeper(tracker, self._reporter.delivery.wait_for_room, log)
         self._store = open_store(settings, tracker.sessions, tracker.tenants, clock, log)
         self.calls = CallLog(self._store.calls, tracker.recent_calls, clock, log)
@@ -126,6 +128,10 @@ class Proxy:
         """Finalize the sessions that this process has served, and say how many there were."""
         await self._timekeeper.finalize_all()
         return len(self.tracker.recent_calls)
+
+    def _log_call(self, call: CallRecord) -> None:
+        if self.config.log_calls:
+            self.log.always("info", "call", document(call.in_unix_time(self.tracker.clock.unix_offset)))
 
     async def _vet(self, config: Config) -> None:
         for own in config.by_upstream().values():

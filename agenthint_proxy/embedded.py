@@ -41,7 +41,7 @@ def start(
 
     `keys` are the configuration's keys in snake case, and beat those of the file `config`.
     Without a `state_dir`, sessions and calls are kept in a temporary folder until the proxy is closed.
-    Nothing is logged without a `log_level`.
+    Nothing is logged without a `log_level` or `log_calls`.
     """
     settings = from_keywords(
         os.fspath(config) if config else None, {"upstream": upstream, "port": port, **keys}
@@ -190,7 +190,8 @@ class RunningProxy:
                     folder = tempfile.mkdtemp(prefix="agenthint-proxy-")
                     stack.callback(shutil.rmtree, folder, ignore_errors=True)
                     settings = replace(settings, config=config.model_copy(update={"state_dir": folder}))
-                log = Log(config.log_level, sys.stderr if "log_level" in config.model_fields_set else None)
+                is_logged = config.log_calls or "log_level" in config.model_fields_set
+                log = Log(config.log_level, sys.stderr if is_logged else None)
                 stack.callback(log.close)
                 # Not uvloop, whose pipes and resolver threads last as long as the process.
                 self._selector = selectors.DefaultSelector()

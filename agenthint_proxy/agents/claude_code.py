@@ -59,7 +59,11 @@ def _read_headers(headers: Headers, declared: Declarations) -> None:
 def _recipe(connection: Connection, model: str) -> Recipe:
     upstream = connection.choose(ANTHROPIC) or connection.upstreams[0]
     return Recipe(
-        {BASE_URL: connection.base_url(upstream, ANTHROPIC), HINT_HEADERS: "1"},
+        {
+            BASE_URL: connection.base_url(upstream, ANTHROPIC),
+            HINT_HEADERS: "1",
+            **connection.anthropic_headers,
+        },
         {"~/.claude/settings.json": as_json(hook_settings(NAME, HOOKS, connection.url))},
         "The upstream must speak Anthropic's Messages API. The hooks are optional and need curl.",
     )

@@ -64,6 +64,7 @@ def _provider(connection: Connection, upstream: Upstream, key_variable: str) -> 
         "base_url": connection.base_url(upstream),
         "env_key": key_variable,
         "wire_api": "responses",
+        **connection.headers_as("http_headers"),
     }
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from yarl import URL
@@ -109,6 +109,18 @@ class Connection:
     """The proxy's origin."""
     upstreams: tuple[Upstream, ...]
     """The unnamed one is first."""
+    headers: Mapping[str, str] = field(default_factory=dict)
+    """What every model call must carry."""
+
+    def headers_as(self, key: str) -> dict[str, dict[str, str]]:
+        """To merge into an agent's settings, which have them under `key`."""
+        return {key: dict(self.headers)} if self.headers else {}
+
+    @property
+    def anthropic_headers(self) -> dict[str, str]:
+        """The variable from which Claude Code and Anthropic's SDK take them."""
+        lines = "\n".join(map(": ".join, self.headers.items()))
+        return {"ANTHROPIC_CUSTOM_HEADERS": lines} if lines else {}
 
     @property
     def given(self) -> list[Upstream]:

@@ -37,6 +37,8 @@ def _recipe(connection: Connection, model: str) -> Recipe:
         each.provider_id: _provider(each.api or OPENAI, connection.base_url(each), each.key_variable(), model)
         for each in connection.upstreams
     }
+    for provider in providers.values():
+        provider["options"] |= connection.headers_as("headers")
     config = {"model": f"{next(iter(providers))}/{model}", "provider": providers, "plugin": [PLUGIN.as_uri()]}
     return Recipe(
         {CONTROL_URL: connection.url},

@@ -2,7 +2,7 @@
 // tools, prompts and compaction. The proxy is at AGENTHINT_URL. If it is down, nothing happens.
 
 const PROXY = (process.env.AGENTHINT_URL || "http://127.0.0.1:8787").replace(/\/+$/, "");
-const TOKEN = process.env.AGENTHINT_CONTROL_TOKEN?.trim();
+const TOKEN = process.env.AGENTHINT_EVENTS_TOKEN?.trim() || process.env.AGENTHINT_CONTROL_TOKEN?.trim();
 const TENANT = process.env.AGENTHINT_TENANT?.trim();
 // A header's value is given as bytes, so that it arrives as UTF-8, as it does from the other hooks.
 const bytes = (text) => Buffer.from(text).toString("latin1");

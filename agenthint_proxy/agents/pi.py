@@ -44,6 +44,7 @@ def _recipe(connection: Connection, model: str) -> Recipe:
         each.provider_id: _provider(
             each.api or OPENAI, connection.base_url(each), each.key_variable(), {"id": model}
         )
+        | connection.headers_as("headers")
         for each in connection.upstreams
     }
     chosen = {"defaultProvider": next(iter(providers)), "defaultModel": model, "extensions": [str(PLUGIN)]}

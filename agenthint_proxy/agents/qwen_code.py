@@ -41,10 +41,13 @@ def _entry(connection: Connection, upstream: Upstream, api: Api, key_variable: s
 def _recipe(connection: Connection, model: str) -> Recipe:
     chosen = connection.choose(OPENAI) or connection.upstreams[0]
     config: Settings = {"security": {"auth": {"selectedType": "openai"}}}
+    generation = {"generationConfig": connection.headers_as("customHeaders")} if connection.headers else {}
+    if generation:
+        config["model"] = generation
     for upstream in sorted(connection.upstreams, key=lambda each: each != chosen):
         if len(connection.upstreams) > 1:
             api = upstream.api or OPENAI
-            entry = _entry(connection, upstream, api, upstream.key_variable(), model)
+            entry = _entry(connection, upstream, api, upstream.key_variable(), model) | generation
             config.setdefault("modelProviders", {}).setdefault(api.name, []).append(entry)
     return Recipe(
         {"OPENAI_BASE_URL": connection.base_url(chosen), "OPENAI_MODEL": model},

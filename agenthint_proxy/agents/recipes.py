@@ -11,6 +11,7 @@ from agenthint_proxy.config.environment import (
     CONTROL_TOKEN,
     CONTROL_URL,
     DEFAULT_PORT,
+    EVENTS_TOKEN,
     TENANT,
     TENANT_HEADER,
 )
@@ -57,12 +58,13 @@ def _hook_command(agent_name: str, url: str) -> str:
     The token and the tenant reach curl in here-documents, because other users can read a process's
     arguments. No variable is written as `$NAME` or `${NAME}`, as Qwen Code would paste its value in.
     """
+    token = f"${{{EVENTS_TOKEN}:-${{{CONTROL_TOKEN}-}}}}"
     return (
-        f"url=${{{CONTROL_URL}:-{shlex.quote(url)}}};"
+        f"url=${{{CONTROL_URL}:-{shlex.quote(url)}}}; signed=${{{EVENTS_TOKEN}:+1}}${{{CONTROL_TOKEN}:+1}};"
         ' curl -q -s -m 1 --noproxy "*" -o /dev/null -H "Content-Type: application/json"'
-        f" ${{{CONTROL_TOKEN}:+-H@/dev/fd/3}} ${{{TENANT}:+-H@/dev/fd/4}}"
+        f" ${{signed:+-H@/dev/fd/3}} ${{{TENANT}:+-H@/dev/fd/4}}"
         f' --data-binary @- "${{url-}}{_hook_path(agent_name)}" 2>/dev/null 3<<END 4<<END || true\n'
-        f"Authorization: Bearer ${{{CONTROL_TOKEN}-}}\n"
+        f"Authorization: Bearer {token}\n"
         "END\n"
         f"{TENANT_HEADER}: ${{{TENANT}-}}\n"
         "END"

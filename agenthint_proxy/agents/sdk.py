@@ -62,4 +62,6 @@ def connect(command: Command, connection: Connection, folder: Path) -> Overlay:
 def recipe(connection: Connection, model: str) -> Recipe:
     command = Command((), {})
     notes = ["`agenthint-proxy run -- COMMAND` does this for you.", *_unconnected(command, connection)]
-    return Recipe(_variables(command, connection), note="\n# ".join(notes))
+    if connection.headers:
+        notes.append(f"Give an OpenAI client default_headers={dict(connection.headers)}.")
+    return Recipe(_variables(command, connection) | connection.anthropic_headers, note="\n# ".join(notes))

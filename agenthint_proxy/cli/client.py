@@ -14,10 +14,12 @@ from agenthint_proxy.cli import running
 from agenthint_proxy.config.environment import (
     CONTROL_URL,
     DEFAULT_PORT,
+    EVENTS_TOKEN,
+    READ_TOKEN,
     TENANT,
     TENANT_HEADER,
-    control_token,
     reachable,
+    token_for,
     variable,
 )
 
@@ -60,7 +62,7 @@ def find_proxy(url: str | None, port: int | None, quiet: bool = False) -> str:
 
 def ask(origin: str, path: str, body: object = None, timeout_s: float = TIMEOUT_S) -> Any:
     headers = {"Content-Type": b"application/json"}
-    if token := control_token():
+    if token := token_for(READ_TOKEN if body is None else EVENTS_TOKEN):
         headers["Authorization"] = os.fsencode(f"Bearer {token}")
     if tenant := os.environ.get(TENANT, "").strip():
         headers[TENANT_HEADER] = os.fsencode(tenant)

@@ -1,6 +1,8 @@
 import contextlib
 import dataclasses
 import json
+import os
+import re
 import shlex
 from typing import Any
 
@@ -11,6 +13,8 @@ from agenthint_proxy.agents.connection import Connection, Upstream
 from agenthint_proxy.cli import Problem
 from agenthint_proxy.cli.client import address_options, ask, proxy_url
 from agenthint_proxy.cli.options import config_option, load_settings
+from agenthint_proxy.config.environment import TENANT, TENANT_HEADER
+from agenthint_proxy.facts.labels import carries_key
 from agenthint_proxy.facts.request import UNNAMED_UPSTREAM
 
 NAMES = [agent.program or agent.name for agent in AGENTS if agent.recipe]
@@ -58,7 +62,7 @@ def command(
         return
 
     origin = proxy_url(url, port)
-    recipe = known.recipe(Connection(origin, _upstreams(origin, options)), model)
+    recipe = known.recipe(_connection(origin, options), model)
     if as_json:
         click.echo(json.dumps(dataclasses.asdict(recipe), indent=2))
         return
@@ -68,11 +72,25 @@ def command(
     click.echo("\n\n".join([*parts, f"# {recipe.note}"]))
 
 
-def _upstreams(origin: str, options: dict[str, Any]) -> tuple[Upstream, ...]:
-    """As given, else the running proxy's, else those that `serve` would have."""
+def _connection(origin: str, options: dict[str, Any]) -> Connection:
+    """As given, else as the running proxy has it, else as `serve` would."""
     if not any(options.values()):
         with contextlib.suppress(click.ClickException, KeyError):
-            return tuple(Upstream(each["name"], each["url"]) for each in ask(origin, "?limit=0")["upstreams"])
-    configs = load_settings(**options).config.by_upstream()
-    upstreams = tuple(Upstream(name, config.upstream or "") for name, config in configs.items())
-    return upstreams or (Upstream(UNNAMED_UPSTREAM, ""),)
+            status = ask(origin, "?limit=0")
+            upstreams = tuple(Upstream(each["name"], each["url"]) for each in status["upstreams"])
+            return Connection(origin, upstreams, _tenant_headers(status.get("tenant_header")))
+    config = load_settings(**options).config
+    upstreams = tuple(Upstream(name, own.upstream or "") for name, own in config.by_upstream().items())
+    return Connection(
+        origin, upstreams or (Upstream(UNNAMED_UPSTREAM, ""),), _tenant_headers(config.tenant_header)
+    )
+
+
+def _tenant_headers(name: str | None) -> dict[str, str]:
+    """Hooks name the tenant, so model calls must too. Where the tenant is the key, they do already."""
+    tenant = os.environ.get(TENANT, "").strip()
+    if not tenant or (name and carries_key(name)):
+        return {}
+    if not re.fullmatch(r"[\w .@:/+=-]+", tenant, re.ASCII):  # agents expand $, ! and { in their settings
+        raise Problem(f"for an agent's settings, {TENANT} may hold only letters, digits, spaces and _.@:/+=-")
+    return {name or TENANT_HEADER: tenant}

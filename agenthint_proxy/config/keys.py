@@ -19,6 +19,7 @@ from yarl import URL
 
 from agenthint_proxy.config.environment import DEFAULT_PORT
 from agenthint_proxy.config.routers import PRESETS
+from agenthint_proxy.facts.labels import MAX_LABELS, carries_key
 from agenthint_proxy.facts.request import UNNAMED_UPSTREAM
 
 KIB, MIB = 1 << 10, 1 << 20
@@ -92,6 +93,23 @@ def _upstream_name(value: str) -> str:
         raise ValueError(
             "a name is 1 to 64 letters, digits, '_', '.' or '-', and starts with one of the first two"
         )
+    return value
+
+
+_NOT_LABELS = ("agent_type", "model", "upstream", "cause", "direction", "job", "instance")
+
+
+def _label_name(value: str) -> str:
+    if not re.fullmatch("[A-Za-z][A-Za-z0-9_]{0,31}", value):
+        raise ValueError("a label's name is 1 to 32 letters, digits or '_', and starts with a letter")
+    if value in _NOT_LABELS:
+        raise ValueError("the report or the metrics have this name already; choose another")
+    return value
+
+
+def _label_header(value: str) -> str:
+    if carries_key(value):
+        raise ValueError("this header carries a key, and a label's values are stored and shown")
     return value
 
 
@@ -211,8 +229,12 @@ class Config(UpstreamKeys):
     state_dir: Folder | None = None
     state_url: Annotated[str, AfterValidator(_valkey_url)] | None = None
     tenant_header: HeaderName | None = None
+    label_headers: dict[
+        Annotated[str, AfterValidator(_label_name)], Annotated[HeaderName, AfterValidator(_label_header)]
+    ] = Field({}, max_length=MAX_LABELS)
     allowed_hosts: list[HostName] = []
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_calls: bool = False
 
     agent_type: Text | None = None
     lineage: dict[str, Any] | None = None

@@ -25,7 +25,7 @@ def _as_json(keywords: Mapping[str, object], are_names: bool = False) -> dict[st
     members = {}
     for key, value in keywords.items():
         if isinstance(value, Mapping):
-            value = _as_json(value, are_names=key == "upstreams" and not are_names)
+            value = _as_json(value, are_names=key in ("upstreams", "label_headers") and not are_names)
         elif isinstance(value, os.PathLike):
             value = os.fspath(value)
         elif isinstance(value, tuple | set):

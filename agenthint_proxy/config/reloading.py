@@ -6,7 +6,7 @@ from agenthint_proxy.config.keys import Config, Section, UpstreamKeys
 
 _RELOADABLE = {
     *(field.alias for field in UpstreamKeys.model_fields.values()),
-    *("$schema", "upstream", "upstreams", "allowedHosts", "logLevel", "agentType", "priority"),
+    *("$schema", "upstream", "upstreams", "allowedHosts", "logLevel", "logCalls", "agentType", "priority"),
     *("cacheControl", "cacheTtlS", "cacheTtlRule", "prediction", "reporting"),
     *("pauseAfterMs", "toolPauseAfterMs", "suspendAfterMs", "finalizeAfterMs"),
     *("humanApprovalWaitMs", "humanInputWaitMs"),

@@ -9,7 +9,7 @@ from typing import Any
 
 import aiohttp
 
-from agenthint_proxy.config.environment import control_token
+from agenthint_proxy.config.environment import EVENTS_TOKEN, token_for
 
 Message = dict[str, Any]
 
@@ -63,7 +63,7 @@ class Agent:
                 self._history.append({"role": "tool", "tool_call_id": call["id"], "content": "ok\n" * 100})
 
     async def ask_approval(self, seconds: float) -> None:
-        headers = {"Authorization": f"Bearer {control_token()}"}
+        headers = {"Authorization": f"Bearer {token_for(EVENTS_TOKEN)}"}
         for event in ({"event": "human_wait_start", "kind": "approval"}, {"event": "human_wait_end"}):
             body = event | {"session_id": self._session_id}
             async with self._http.post(f"{self._url}/agenthint/events", json=body, headers=headers):

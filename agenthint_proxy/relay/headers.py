@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from multidict import CIMultiDict, istr
 
 from agenthint_proxy.agents.declarations import ATTENDED_HEADER, KIND_HEADER, PARENT_HEADER, SESSION_HEADER
+from agenthint_proxy.config.environment import TENANT_HEADER
 
 _HOP_BY_HOP = (
     "Connection",
@@ -16,7 +17,7 @@ _HOP_BY_HOP = (
     "Transfer-Encoding",
     "Upgrade",
 )
-_OURS = SESSION_HEADER, PARENT_HEADER, KIND_HEADER, ATTENDED_HEADER
+_OURS = SESSION_HEADER, PARENT_HEADER, KIND_HEADER, ATTENDED_HEADER, TENANT_HEADER
 LOCATIONS = istr("Location"), istr("Content-Location")
 NOT_DOWNSTREAM = tuple(map(istr, _HOP_BY_HOP))
 NOT_UPSTREAM = tuple(map(istr, (*_HOP_BY_HOP, "Host", "Expect", "Trailer", *_OURS)))

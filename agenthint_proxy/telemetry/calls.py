@@ -50,6 +50,7 @@ class CallRecord(Struct, gc=False, omit_defaults=True):
     gap: float | None = None
     """The gap after it."""
     human_wait: float | None = None
+    labels: dict[str, str] | None = None
 
     @property
     def id(self) -> str:
@@ -108,6 +109,7 @@ def document(call: CallRecord) -> dict[str, Any]:
         "evidence": call.evidence,
         "priority": call.priority,
         "attended": call.attended,
+        "labels": call.labels or {},
         "upstream": call.upstream,
         "api": call.api,
         "model": call.model,

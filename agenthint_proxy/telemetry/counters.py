@@ -1,12 +1,16 @@
-"""What has passed through. Every key comes from a fixed set, never from traffic."""
+"""What has passed through. Every key comes from a fixed set, but for the labels, which are bounded."""
 
 from bisect import bisect_left
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 
+from agenthint_proxy.facts.labels import OTHER
 from agenthint_proxy.facts.reply import Outcome, Usage
 from agenthint_proxy.telemetry.calls import UNPLACED, CallRecord
 
 FIRST_TOKEN_BOUNDS_S = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
+VALUES_OF_A_LABEL, LABEL_COMBINATIONS = 100, 2000
+WORKLOADS = ("attended", "unattended")
 
 
 class Histogram:
@@ -20,8 +24,47 @@ class Histogram:
         self.sum_s += seconds
 
 
-class Counters:
+class Tokens:
     def __init__(self) -> None:
+        self.calls = self.input = self.output = self.cached = self.input_with_cache_report = 0
+        self.lost: Counter[str] = Counter()
+        """By cause."""
+
+    def add(self, call: CallRecord) -> None:
+        usage = call.usage or Usage()
+        self.calls += 1
+        self.input += usage.input or 0
+        self.output += usage.output or 0
+        if usage.cached is not None:
+            self.cached += usage.cached
+            self.input_with_cache_report += usage.input or 0
+        if call.cache and call.cache.lost_tokens:
+            self.lost[call.cache.cause] += call.cache.lost_tokens
+
+
+class TokensByLabels:
+    """The first values of each label are kept apart, and later ones count as OTHER."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._seen: dict[str, set[str]] = {name: set() for name in names}
+        self.names = list(self._seen)
+        self.by_values = defaultdict(Tokens, {("",) * len(self.names): Tokens()})
+
+    def add(self, call: CallRecord) -> None:
+        values = tuple([self._admitted(name, (call.labels or {}).get(name, "")) for name in self.names])
+        if values not in self.by_values and len(self.by_values) >= LABEL_COMBINATIONS:
+            values = (OTHER,) * len(values)
+        self.by_values[values].add(call)
+
+    def _admitted(self, name: str, value: str) -> str:
+        seen = self._seen[name]
+        if value and len(seen) < VALUES_OF_A_LABEL:
+            seen.add(value)
+        return value if not value or value in seen else OTHER
+
+
+class Counters:
+    def __init__(self, labels: Iterable[str] = ()) -> None:
         self.injected = 0
         self.unanswered_hints = 0
         self.last_hint: str | None = None
@@ -32,11 +75,11 @@ class Counters:
         self.relay_errors: Counter[str] = Counter()
         self.last_relay_error: str | None = None
         self.last_relay_error_at: float | None = None
-        self.input_tokens = self.output_tokens = self.cached_tokens = 0
-        self.input_tokens_with_cache_report = 0
-        self.lost_tokens: Counter[str] = Counter()
-        """By cause."""
+        self.tokens, self.labelled_tokens = Tokens(), TokensByLabels(labels)
         self.first_token = Histogram(FIRST_TOKEN_BOUNDS_S)
+        self.workload_tokens = {each: Tokens() for each in WORKLOADS}
+        self.workload_wait = {each: Histogram(FIRST_TOKEN_BOUNDS_S) for each in WORKLOADS}
+        """Until the first token, and unlike `first_token` with the time that the call was held."""
 
     def skip(self, cause: str) -> None:
         self.skips[cause] += 1
@@ -45,18 +88,17 @@ class Counters:
     def count_first_token(self, call: CallRecord) -> None:
         assert call.first_token is not None
         self.first_token.add(max(0, call.first_token - call.sent) / 1000)
+        self.workload_wait[_workload(call)].add(max(0, call.first_token - call.arrived) / 1000)
 
     def count_ending(self, call: CallRecord) -> None:
+        for tokens in (self.tokens, self.labelled_tokens, self.workload_tokens[_workload(call)]):
+            tokens.add(call)
         if call.kind == UNPLACED:
             return
-        usage = call.usage or Usage()
         self.calls[call.api, call.kind, call.outcome] += 1
         if call.hint and call.first_token is None and call.outcome not in (Outcome.COMPLETE, Outcome.UNREAD):
             self.unanswered_hints += 1
-        self.input_tokens += usage.input or 0
-        self.output_tokens += usage.output or 0
-        if usage.cached is not None:
-            self.cached_tokens += usage.cached
-            self.input_tokens_with_cache_report += usage.input or 0
-        if call.cache and call.cache.lost_tokens:
-            self.lost_tokens[call.cache.cause] += call.cache.lost_tokens
+
+
+def _workload(call: CallRecord) -> str:
+    return WORKLOADS[call.attended is False]

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -39,16 +40,16 @@ def json_lines(calls: list[dict[str, Any]]) -> bytes:
     return b"".join([orjson.dumps(call, option=orjson.OPT_APPEND_NEWLINE) for call in calls])
 
 
-def csv_lines(calls: list[dict[str, Any]]) -> bytes:
+def csv_head(labels: Sequence[str]) -> bytes:
+    names = [*COLUMNS, *(f"label_{name}" if name in COLUMNS else name for name in labels)]
+    return f"{','.join(names)}\r\n".encode("utf-8-sig")  # without the mark, Excel guesses the encoding
+
+
+def csv_lines(labels: Sequence[str], calls: list[dict[str, Any]]) -> bytes:
     text = io.StringIO()
     # All text is quoted, because some spreadsheets also split at a bare semicolon or tab.
-    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(map(_row, calls))
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(_row(call, labels) for call in calls)
     return text.getvalue().encode()
-
-
-_CSV_HEAD = f"{','.join(COLUMNS)}\r\n".encode("utf-8-sig")  # without the mark, Excel guesses the encoding
-FORMATS = {"jsonl": (b"", json_lines), "csv": (_CSV_HEAD, csv_lines)}
-"""Each with its first line, and what writes a page of calls as `calls.document` gives them."""
 
 
 def as_text(value: str) -> str:
@@ -57,7 +58,7 @@ def as_text(value: str) -> str:
     return f"'{value}" if _NOT_READ_AS_TEXT.match(value) else value
 
 
-def _row(call: dict[str, Any]) -> list[Any]:
+def _row(call: dict[str, Any], labels: Sequence[str]) -> list[Any]:
     cells = call | (call["cache"] or {})
     tokens, where = cells["tokens"] or {}, cells.get("where") or {}
     cells |= {
@@ -77,4 +78,5 @@ def _row(call: dict[str, Any]) -> list[Any]:
     for name in _FROM_TRAFFIC:
         if value := cells.get(name):
             cells[name] = as_text(value)
-    return [cells.get(name) for name in COLUMNS]
+    values = [call.get("labels", {}).get(name) for name in labels]
+    return [*map(cells.get, COLUMNS), *(value and as_text(value) for value in values)]

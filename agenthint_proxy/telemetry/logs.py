@@ -19,13 +19,13 @@ import threading
 import time
 import traceback
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
-QUEUE_LIMIT = 1000
+QUEUE_LIMIT = 5000
 LEVELS = ("debug", "info", "warning", "error")
 
 
@@ -72,10 +72,15 @@ class Log:
 
     def __call__(self, level: str, event: str, **fields: object) -> None:
         if level in self._levels:
-            try:
+            self.always(level, event, fields)
+
+    def always(self, level: str, event: str, fields: Mapping[str, object]) -> None:
+        """For a line that was asked for by name, whatever the log's level."""
+        try:
+            if self._writer:
                 self._lines.put_nowait({"timestamp": time.time(), "level": level, "event": event, **fields})
-            except queue.Full:
-                self.faults["logging"] += 1
+        except queue.Full:
+            self.faults["logging"] += 1
 
     def fault(self, stage: str, error: BaseException) -> None:
         """A part of the proxy has failed, and the call has gone on without it."""
@@ -91,14 +96,21 @@ class Log:
         )
 
     def _write(self, stream: TextIO, render: Callable[[dict[str, Any]], str]) -> None:
-        while (line := self._lines.get()) is not None:
+        """All waiting lines go in one write: after each, a busy event loop keeps this thread waiting."""
+
+        def text_of(line: dict[str, Any]) -> str:
+            moment = datetime.fromtimestamp(line["timestamp"], UTC).isoformat(timespec="milliseconds")
+            return (
+                render({name: _inert(value) for name, value in line.items()} | {"timestamp": moment}) + "\n"
+            )
+
+        lines: list[dict[str, Any] | None] = []
+        while None not in lines:
+            lines = [self._lines.get(), *(self._lines.get() for _ in range(self._lines.qsize()))]
             try:
-                line["timestamp"] = datetime.fromtimestamp(line["timestamp"], UTC).isoformat(
-                    timespec="milliseconds"
-                )
-                shown = {name: _inert(value) for name, value in line.items()}
-                # Not stream.write: its lock would hold up the exit if the pipe were full.
-                os.write(stream.fileno(), f"{render(shown)}\n".encode())
+                unwritten = "".join([text_of(line) for line in lines if line]).encode()
+                while unwritten:  # not stream.write: its lock would hold up the exit if the pipe were full
+                    unwritten = unwritten[os.write(stream.fileno(), unwritten) :]
             except Exception:
                 self.faults["logging"] += 1
 

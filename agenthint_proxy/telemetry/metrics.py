@@ -8,7 +8,7 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from agenthint_proxy.telemetry.counters import Counters, Histogram
+from agenthint_proxy.telemetry.counters import Counters, Histogram, Tokens
 from agenthint_proxy.telemetry.health import Condition, UpstreamHealth
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -30,6 +30,40 @@ def _histograms(family: HistogramMetricFamily, values: Mapping[tuple[str, ...], 
     return family
 
 
+def _tokens(prefix: str, labels: list[str], by_values: Mapping[Any, Tokens]) -> Iterator[Metric]:
+    total = CounterMetricFamily(
+        f"{prefix}_tokens", "Tokens, as the provider reports them", labels=["direction", *labels]
+    )
+    cached = CounterMetricFamily(f"{prefix}_cached_tokens", "Input tokens read from the cache", labels=labels)
+    reported = CounterMetricFamily(
+        f"{prefix}_cache_reported_tokens",
+        "Input tokens of the calls that reported their cached tokens",
+        labels=labels,
+    )
+    lost = CounterMetricFamily(
+        f"{prefix}_lost_tokens", "Input tokens that missed the prompt cache", labels=["cause", *labels]
+    )
+    for values, tokens in by_values.items():
+        total.add_metric(["input", *values], tokens.input)
+        total.add_metric(["output", *values], tokens.output)
+        cached.add_metric(values, tokens.cached)
+        reported.add_metric(values, tokens.input_with_cache_report)
+        _labelled(lost, {(cause, *values): count for cause, count in tokens.lost.items()})
+    yield from (total, cached, reported, lost)
+
+
+def _workloads(counters: Counters) -> Iterator[Metric]:
+    """People apart from batch work."""
+    tokens, labels = {(name,): each for name, each in counters.workload_tokens.items()}, ["workload"]
+    yield from _tokens("agenthint_workload", labels, tokens)
+    calls = CounterMetricFamily("agenthint_workload_calls", "Model calls that have ended", labels=labels)
+    yield _labelled(calls, {name: each.calls for name, each in tokens.items()})
+    wait = HistogramMetricFamily(
+        "agenthint_workload_wait_seconds", "From arrival to first token, for streamed replies", labels=labels
+    )
+    yield _histograms(wait, {(name,): each for name, each in counters.workload_wait.items()})
+
+
 class _Collector(Collector):
     def __init__(
         self, status: Mapping[str, Any], counters: Counters, upstreams: Sequence[UpstreamHealth]
@@ -39,7 +73,6 @@ class _Collector(Collector):
     def collect(self) -> Iterator[Metric]:
         status, counters, healths = self._status, self._counters, self._upstreams
         reporting, store = status["reporting"], status["store"]
-        tokens = {"input": counters.input_tokens, "output": counters.output_tokens}
         reports = {result: reporting[result] for result in DELIVERY_RESULTS}
         releases = {
             (name, result): each[result]
@@ -57,22 +90,14 @@ class _Collector(Collector):
                 counters.relay_errors,
             ),
             ("faults", "Internal failures that were kept from a call", ["stage"], status["faults"]),
-            ("tokens", "Tokens, as the provider reports them", ["direction"], tokens),
             ("upstream_calls", "Model calls, by how they ended", ["upstream", "result"], results),
-            ("lost_tokens", "Input tokens that missed the prompt cache", ["cause"], counters.lost_tokens),
             ("reports", "Lifecycle reports", ["result"], reports),
             ("releases", "Ended sessions of which a router is told", ["upstream", "result"], releases),
         ):
             yield _labelled(CounterMetricFamily(f"agenthint_{name}", meaning, labels=labels), values)
+        yield from _tokens("agenthint", counters.labelled_tokens.names, counters.labelled_tokens.by_values)
+        yield from _workloads(counters)
         yield CounterMetricFamily("agenthint_hints", "Hints sent", counters.injected)
-        yield CounterMetricFamily(
-            "agenthint_cached_tokens", "Input tokens read from the cache", counters.cached_tokens
-        )
-        yield CounterMetricFamily(
-            "agenthint_cache_reported_tokens",
-            "Input tokens of the calls that reported their cached tokens",
-            counters.input_tokens_with_cache_report,
-        )
         yield CounterMetricFamily(
             "agenthint_store_failures", "Failed reads and writes of the store", store["failures"]
         )

@@ -24,12 +24,14 @@ async def hook_command(url):
 
 
 @pytest.mark.parametrize("shell", SHELLS)
-@pytest.mark.parametrize("token", [None, ODD_TOKEN, "s3cret\n"])
+@pytest.mark.parametrize(
+    ("job", "token"), [("CONTROL", None), ("EVENTS", ODD_TOKEN), ("CONTROL", "s3cret\n")]
+)
 @pytest.mark.parametrize("tenant", [None, "s3cret `team` $1"])
 async def test_secrets_are_sent_as_text_and_are_in_no_processs_arguments(
-    shell, token, tenant, provider, tmp_path
+    shell, job, token, tenant, provider, tmp_path
 ):
-    arguments, secrets = [], {"AGENTHINT_CONTROL_TOKEN": token, "AGENTHINT_TENANT": tenant}
+    arguments, secrets = [], {f"AGENTHINT_{job}_TOKEN": token, "AGENTHINT_TENANT": tenant}
 
     async def look_at_processes(request):
         arguments.extend(" ".join(each.cmdline()) for each in psutil.Process().children(recursive=True))

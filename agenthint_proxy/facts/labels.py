@@ -1,0 +1,35 @@
+"""What a call says of itself in the headers that `labelHeaders` names, such as its team."""
+
+import re
+from collections.abc import Mapping
+
+from agenthint_proxy.facts.ids import digest_id, session_id_from
+
+MAX_LABELS, MAX_VALUE_LENGTH = 8, 64
+OTHER = "(other)"
+"""Stands for the values that have found no room."""
+
+_KEY_HEADER = re.compile(
+    r"(?i).*(?:authorization|authentication|\bauth$|\bkeys?\b|apikey|accesskey|token|secret|password"
+    r"|credential|cookie|signature|jwt|assertion|bearer)"
+)
+
+
+def carries_key(header: str) -> bool:
+    return bool(_KEY_HEADER.match(header.replace("_", "-")))
+
+
+def labels_in(headers: Mapping[str, str], header_of: Mapping[str, str]) -> dict[str, str]:
+    values = {name: headers.get(header, "").strip() for name, header in header_of.items()}
+    return {name: _kept(value) for name, value in values.items() if value}
+
+
+def _kept(value: str) -> str:
+    """A key that was sent by mistake becomes a digest. So does the end of a long value, to keep it apart."""
+    text = session_id_from(value)
+    if not text.isprintable():
+        text = text.encode("unicode_escape").decode()
+    if len(text) <= MAX_VALUE_LENGTH:
+        return text
+    digest = digest_id(text)[-8:]
+    return f"{text[: MAX_VALUE_LENGTH - len(digest) - 1]}~{digest}"
