@@ -29,7 +29,9 @@ CONVERSATIONS, WARM_UP, CALLS = 40, 4, 16
 def proxy(explains):
     direct = Direct()
     # Empty digests leave a prompt without an outline, and so without an explanation.
-    direct.exact_digest = exact.describe if explains else lambda *_: bytes(exact.DESCRIPTION_SIZE)
+    direct.exact_digest = (
+        exact.describe if explains else lambda _, each, __: [bytes(exact.DESCRIPTION_SIZE)] * len(each)
+    )
     return direct
 
 

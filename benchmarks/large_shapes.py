@@ -85,8 +85,8 @@ def requests(api):
         "80,000 short parts": lambda: of(*[user(array(b'"a"', 10_000))] * 8, *[hello] * 20),
         "16 messages of 1,000 paragraphs": lambda: of(*[user(array(text(b"Some words: ", 1200), 1000))] * 16),
         "a million parts": lambda: of(user(array(b"{}", MB))),
-        "nearly too many parts": lambda: of(user(array(b"{}", 249_000))),
-        "nearly too many short parts": lambda: of(user(array(b'"ab"', 999_000))),
+        "nearly too many parts": lambda: of(user(array(b"{}", 262_000))),
+        "nearly too many short parts": lambda: of(user(array(b'"ab"', 1_048_000))),
         "the most parts on the event loop": lambda: of(user(array(b"{}", QUICK_COMMAS - 5))),
         "the most system text on the event loop": lambda: of(
             b'{"role":"system","content":%b}' % text(b"1a 2:M", QUICK_BYTES - 100), hello
@@ -98,7 +98,7 @@ def requests(api):
         "99,000 long messages": lambda: of(
             *(user(b'"%d%b"' % (number, b"x" * 170)) for number in range(99_000))
         ),
-        "a million messages": lambda: of(b"0," * 999_000 + b"0"),
+        "a million messages": lambda: of(b"0," * 1_048_000 + b"0"),
         "tool arguments": lambda: of(hello, _tool_call(api, array(b"[]", 2 * MB))),
         "1 MB of tool arguments": lambda: of(hello, *[_tool_call(api, array(b"[]", 330_000))] * 3),
         "many tools": lambda: of(hello, more=b',"tools":%b' % array(b"{}", 2 * MB)),
@@ -121,7 +121,7 @@ def requests(api):
         "fewer of them": lambda: gzip.compress(
             of(hello, more=b',"x":%b,"y":NaN' % array(b"[" * 10 + b"]" * 10, 99_000))
         ),
-        "only NaN": lambda: of(hello, more=b',"x":%b' % array(b"NaN", 999_000)),
+        "only NaN": lambda: of(hello, more=b',"x":%b' % array(b"NaN", 1_048_000)),
         "white space, in gzip": lambda: gzip.compress(of(hello, more=b" " * TEXT)),
     }
 
@@ -151,7 +151,7 @@ def replies(api):
         "one text of emoji": lambda: whole(text(b"x" * 99 + EMOJI, TEXT)),
         "log probabilities with -Infinity": with_logprobs,
         "an untyped member": lambda: whole(more=b',"error":%b' % array(b"[]", 2 * MB)),
-        "a smaller one": lambda: whole(more=b',"error":%b' % array(b"[]", 249_000)),
+        "a smaller one": lambda: whole(more=b',"error":%b' % array(b"[]", 262_000)),
         "a long stream": lambda: stream(lambda event: event * 100_000),
         "a long stream, in gzip": lambda: gzip.compress(stream(lambda event: event * 100_000)),
         "a stream of long texts": lambda: stream(

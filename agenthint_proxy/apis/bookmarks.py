@@ -1,5 +1,7 @@
 """Remembers where the known beginning of a request's messages ends. Only digests and offsets are kept."""
 
+import re
+
 from msgspec import Raw, Struct
 from xxhash import xxh3_64_intdigest
 
@@ -13,6 +15,8 @@ WORTH_SKIPPING = 2 * STRIDE
 MAX_START = 4 << 20  # the messages are looked for only this far into a body
 BLOCK = 8  # a bookmark moves by so many messages at a time
 OVERHEAD_BYTES = 500
+
+_COMMA = re.compile(rb"\s{0,64},\s{0,64}")
 
 
 class Bookmark(Struct, gc=False):
@@ -65,15 +69,16 @@ class Bookmarks:
             later[: digested.count - skipped],
             later[: max(0, max(OPENING, leading) - skipped)],
         )
-        start, end = bookmark.start, bookmark.end
         if bookmark is AT_START:
-            start = end = body.find(memoryview(messages[0])[:WINDOW], 0, MAX_START)
-        for message in messages:
-            at = body.find(b"{", end)
-            # They do not line up if they came from a repaired copy, or if the first occurs twice.
-            if start < 0 or body[end:at].strip() != b"," * (end > start) or not body.startswith(message, at):
-                return
-            end = at + len(message)
+            start = at = body.find(memoryview(messages[0])[:WINDOW], 0, MAX_START)
+            comma = _COMMA.match(body, start + len(messages[0]))
+        else:
+            start, comma = bookmark.start, _COMMA.match(body, bookmark.end)
+            at = comma.end() if comma else -1
+        # They do not line up if they came from a repaired copy, or if the first occurs twice.
+        if at < 0 or not comma or not body.startswith(joined := comma[0].join(messages), at):
+            return
+        end = at + len(joined)
         if bookmark is not AT_START:
             self._by_window.drop(_key(body, bookmark.end))
         if end - start > WORTH_SKIPPING:

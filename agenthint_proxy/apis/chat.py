@@ -116,19 +116,16 @@ def _pieces(message: Message) -> list[Piece]:
 
 
 def _rendered(message: Message, markers: list[Raw]) -> object:
-    rendered: list[object] = [
-        message.role,
-        exact.value(message.tool_call_id),
-        exact.content(message.content, markers),
-    ]
+    answers = exact.value(message.tool_call_id) if message.tool_call_id else None
+    rendered: list[object] = [message.role, answers, exact.content(message.content, markers)]
     for call in message.calls():
         function = call.function or call.custom or _NO_FUNCTION
         rendered.append([call.id, function.name, exact.value(function.arguments or function.input)])
         markers.append(call.cache_control)
     if message.cache_control:
         markers[-1:] = [message.cache_control]
-    if any(others := _other_members(message)):
-        rendered += exact.values(others)
+    if message.reasoning_content or message.reasoning or message.reasoning_details or message.tools:
+        rendered += exact.values(_other_members(message))
     return rendered
 
 

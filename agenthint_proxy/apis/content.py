@@ -31,6 +31,8 @@ MAX_HASHED_ARGUMENTS = 1 << 15  # characters; every reply is hashed, so this mus
 RESULT_END = 256
 SYSTEM_ROLES = ("system", "developer")
 
+_REMINDER, _THOUGHT = ("<system-reminder>", "</system-reminder>"), ("<think>", "</think>")
+
 
 class Part(Struct, gc=False):
     """A content part or block of any API."""
@@ -79,17 +81,14 @@ def text_of(content: Content) -> str:
     return "".join([part.text or "" for part in parts_of(content)])
 
 
-def _without(text: str, opening: str, closing: str) -> str:
-    if "<" not in text or opening not in text:  # the first test is far quicker, and usually enough
+def _without(text: str, tags: tuple[str, str]) -> str:
+    if "<" not in text or tags[0] not in text:  # the first test is far quicker, and usually enough
         return text.strip()
+    opening, closing = tags
     first, *rest = text.split(opening, MAX_REMINDERS)
     return "".join(
         [first, *(part.partition(closing)[2] if closing in part else part for part in rest)]
     ).strip()
-
-
-def _without_reminders(text: str) -> str:
-    return _without(text, "<system-reminder>", "</system-reminder>")
 
 
 def system_pieces(content: Content) -> list[Piece]:
@@ -111,7 +110,7 @@ def user_pieces(content: Content) -> list[Piece]:
         elif part.type == "compaction":
             pieces += summary_pieces(part)
         elif part.text is not None:
-            if text := _without_reminders(part.text):
+            if text := _without(part.text, _REMINDER):
                 pieces.append((kind_of_user_text(text), text))
         else:
             media = part.image_url or part.source or part.file or part.file_data or part.file_id
@@ -120,7 +119,7 @@ def user_pieces(content: Content) -> list[Piece]:
 
 
 def model_pieces(content: Content) -> list[Piece]:
-    text = _without(text_of(content), "<think>", "</think>") if content else ""
+    text = _without(text_of(content), _THOUGHT) if content else ""
     return [(TEXT, text)] if text else []
 
 
@@ -133,7 +132,7 @@ def summary_pieces(block: Part) -> list[Piece]:
 def result_piece(content: Content) -> Piece:
     if not isinstance(content, str):
         content = "".join(["[media]" if part.text is None else part.text for part in parts_of(content)])
-    text = _without_reminders(content)
+    text = _without(content, _REMINDER)
     # Results are the bulk of a history. Their ends and length show any clearing or trimming.
     if len(text) > 2 * RESULT_END:
         text = f"{text[:RESULT_END]}\n{len(text)}\n{text[-RESULT_END:]}"

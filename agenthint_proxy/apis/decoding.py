@@ -1,5 +1,6 @@
 """Typed JSON decoding, of documents that may be very large or not quite JSON."""
 
+from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -38,6 +39,7 @@ class Decoder(Generic[Shape]):
         A shallow shape also leaves raw whatever may be nested, so it builds no container.
         """
         self._decode, self._of_request = msgspec.json.Decoder(shape).decode, of_request
+        self._decode_array: Callable[[bytes], list[Shape]] = msgspec.json.Decoder(list[shape]).decode  # type: ignore[valid-type]
         self._max_containers = MAX_VALUES if is_shallow else MAX_CONTAINERS
         self._too_short_to_count = 2 * self._max_containers
 
@@ -58,6 +60,15 @@ class Decoder(Generic[Shape]):
                 break
             data = mended
         raise Unreadable("unreadable")
+
+    def all(self, values: list[Raw]) -> list[Shape]:
+        """As one by one, but a fifth quicker. Raises Unreadable."""
+        if sum(map(len, values)) <= QUICK_BYTES:
+            try:
+                return self._decode_array(b"[%b]" % b",".join(values))
+            except (ValueError, RecursionError):
+                pass
+        return list(map(self, values))
 
     def each(self, payloads: list[bytes]) -> list[Shape]:
         """Every payload that fits the shape. Keep-alives and foreign events are passed over."""

@@ -27,17 +27,21 @@ _NO_DESCRIPTION, _NO_SYSTEM = bytes(exact.DESCRIPTION_SIZE), bytes(DIGEST_SIZE)
 FIXED_BYTES = len(_NO_DESCRIPTION + _NO_SYSTEM)
 
 
-def read_message(api: Api[Any], raw: Raw, on_fault: FaultHandler) -> tuple[MessageDigests, list[Piece]]:
-    """`on_fault` hears of a failure that costs only the message's exact digest."""
-    message = api.message(raw)
-    pieces = api.pieces(message)
+def read_messages(
+    api: Api[Any], messages: list[Raw], on_fault: FaultHandler
+) -> tuple[list[MessageDigests], list[list[Piece]]]:
+    """Each one's digests and pieces. `on_fault` hears of a failure that costs only the exact digests."""
+    decoded = api.message.all(messages)
+    pieces = list(map(api.pieces, decoded))
     try:
-        description = exact.describe(api.rendered, message, pieces)
+        descriptions = exact.describe(api.rendered, decoded, pieces)
     except Exception as error:
         on_fault(error)
-        description = _NO_DESCRIPTION
-    digests = history_of(pieces)
-    return description + (digests if digests[:1] == SYSTEM else _NO_SYSTEM + digests), pieces
+        descriptions = [_NO_DESCRIPTION] * len(messages)
+    return [
+        description + digests if digests[:1] == SYSTEM else description + _NO_SYSTEM + digests
+        for description, digests in zip(descriptions, map(history_of, pieces), strict=True)
+    ], pieces
 
 
 class Digested(Struct, gc=False):

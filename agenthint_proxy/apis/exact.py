@@ -5,9 +5,9 @@ and members that it does not know.
 """
 
 import re
-import struct
 from codecs import utf_16_le_encode
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from operator import attrgetter
 from typing import Any
 
@@ -34,12 +34,12 @@ MAX_UTF16_CHARACTERS = 256 * KIB
 FaultHandler = Callable[[Exception], None]
 
 _NOTHING = frozenset((b"null", b'""', b"[]", b"{}", b"false"))
+_SAID = frozenset((HUMAN, TEXT))
 _KINDS = {SYSTEM: INSTRUCTS} | {bytes([kind]): BY_MODEL for kind in FROM_MODEL}
 _TTL = re.compile(rb'"([1-9][0-9]{0,4})([smh])"')
 _SECONDS = {b"s": 1, b"m": 60, b"h": 3600}
 _values = attrgetter("input", "thinking", "signature", "is_error", "tool_name")
 _media = attrgetter("image_url", "source", "file", "file_data", "file_id", "file_url", "input_audio", "data")
-_pack = struct.Struct(">4sI3B").pack
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -59,12 +59,12 @@ def is_too_large_to_respell(raw: Raw) -> bool:
 
 def value(raw: Raw) -> bytes | None:
     """A digest of any JSON value. None for one that says no more than its absence would."""
-    if not raw:
+    if not (size := len(raw)):
         return None
-    if len(raw) > SHORT_VALUE_BYTES and is_too_large_to_respell(raw):
+    if size > SHORT_VALUE_BYTES and is_too_large_to_respell(raw):
         return xxh3_64_digest(raw)
     try:
-        spelled = orjson.dumps(orjson.loads(memoryview(raw)), option=orjson.OPT_SORT_KEYS)
+        spelled = orjson.dumps(orjson.loads(bytes(raw)), None, orjson.OPT_SORT_KEYS)
     except (orjson.JSONDecodeError, orjson.JSONEncodeError):
         return xxh3_64_digest(raw)
     return None if spelled in _NOTHING else xxh3_64_digest(spelled)
@@ -110,24 +110,35 @@ def content(said: Content, markers: list[Raw]) -> list[Any]:
     return rendered
 
 
-def describe(rendered: Callable[[Any, list[Raw]], object], message: object, pieces: list[Piece]) -> bytes:
-    """A message's digest, four bytes for the lifetime that it asks for, and its layout.
+def describe(
+    rendered: Callable[[Any, list[Raw]], object], messages: list[Any], pieces: list[list[Piece]]
+) -> list[bytes]:
+    """Each message's digest, four bytes for the lifetime that it asks for, and its layout.
 
     A layout is three bytes: how many blocks it has, and the first and last with a marker, from 1 or else 0.
-    `rendered` is the message's API's.
+    `rendered` is the messages' API's.
     """
-    markers: list[Raw] = []
-    digest = _kind(pieces) + xxh3_64_digest(_encode(rendered(message, markers)))[1:HASH_SIZE]
-    blocks = len(markers) if len(markers) < MAX_BLOCKS else MAX_BLOCKS
-    if not (any(markers) and (asked := lifetime(markers))):
-        return _pack(digest, 0, blocks, 0, 0)
-    marked = [min(at, MAX_BLOCKS) for at, each in enumerate(markers, 1) if lifetime([each])]
-    return _pack(digest, asked, blocks, marked[0], marked[-1])
+    descriptions = []
+    for message, kind in zip(messages, map(_kind, pieces), strict=True):
+        markers: list[Raw] = []
+        hashed = xxh3_64_digest(_encode(rendered(message, markers)))[1:HASH_SIZE]
+        descriptions.append(kind + hashed + (_marked(markers) if any(markers) else _unmarked(len(markers))))
+    return descriptions
+
+
+def _marked(markers: list[Raw]) -> bytes:
+    marked = [min(at, MAX_BLOCKS) for at, each in enumerate(markers, 1) if lifetime([each])] or [0]
+    return lifetime(markers).to_bytes(4) + bytes((min(len(markers), MAX_BLOCKS), marked[0], marked[-1]))
+
+
+@lru_cache
+def _unmarked(blocks: int) -> bytes:
+    return _marked([NO_MARKER] * blocks)
 
 
 def _kind(pieces: list[Piece]) -> bytes:
     for kind, text in pieces:
-        if kind in (HUMAN, TEXT) and "summary" in text[:SUMMARY_LABEL].lower():
+        if kind in _SAID and "summary" in text[:SUMMARY_LABEL].lower():
             return SUMMARISES
     return _KINDS.get(pieces[0][0], OTHER) if pieces else OTHER
 

@@ -7,7 +7,7 @@ from xxhash import xxh3_64_intdigest
 
 from agenthint_proxy.apis.base import Api, token_limit
 from agenthint_proxy.apis.decoding import Decoder, first_byte, is_present
-from agenthint_proxy.apis.digests import FIXED_BYTES, Digested, MessageDigests, read_message
+from agenthint_proxy.apis.digests import FIXED_BYTES, Digested, MessageDigests, read_messages
 from agenthint_proxy.apis.errors import TooLarge, Unreadable
 from agenthint_proxy.apis.exact import FaultHandler
 from agenthint_proxy.apis.outlines import Outliner
@@ -18,6 +18,7 @@ from agenthint_proxy.facts.history import DIGEST_SIZE, RESPONSE, Piece, history_
 from agenthint_proxy.facts.outline import Outline
 from agenthint_proxy.facts.request import Prompt
 
+BATCH = 64  # messages parsed at a time
 PIECES_PER_MESSAGE = 2  # on average, at the limit on messages
 
 
@@ -64,18 +65,15 @@ class PromptReader:
         """Also the pieces of the last few, whose text nearly every call needs."""
         if len(messages) > self._max_messages:
             raise TooLarge
-        digests, last_pieces = self._digest_earlier(messages[:-ALWAYS_PARSED]), []
-        for raw in messages[-ALWAYS_PARSED:]:
-            digest, pieces = read_message(self._api, raw, self._on_fault)
-            digests.append(digest)
-            last_pieces += clipped(pieces)
-        return digests, last_pieces
+        earlier = self._digest_earlier(messages[:-ALWAYS_PARSED])
+        digests, pieces = read_messages(self._api, messages[-ALWAYS_PARSED:], self._on_fault)
+        return earlier + digests, [piece for each in pieces for piece in clipped(each)]
 
     def _digest_earlier(self, messages: list[Raw]) -> list[MessageDigests]:
         digests, room = [], self._max_history_bytes
-        for raw in messages:
-            digests.append(digest := read_message(self._api, raw, self._on_fault)[0])
-            if (room := room + FIXED_BYTES - len(digest)) < 0:
+        for start in range(0, len(messages), BATCH):
+            digests += (batch := read_messages(self._api, messages[start : start + BATCH], self._on_fault)[0])
+            if (room := room + FIXED_BYTES * len(batch) - sum(map(len, batch))) < 0:
                 raise TooLarge
         return digests
 

@@ -13,15 +13,16 @@ from agenthint_proxy.apis.errors import TooLarge
 from agenthint_proxy.config.keys import KIB, MIB
 
 MAX_TEXT_BYTES = 20 * MIB  # 16 MB of text, and the JSON around it
-MAX_VALUES = 1_000_000
-MAX_CONTAINERS = 250_000  # objects and arrays, which take far longer to build than other values
+MAX_VALUES = 1 << 20
+MAX_CONTAINERS = 1 << 18  # objects and arrays, which take far longer to build than other values
 QUICK_BYTES, QUICK_COMMAS = 256 * KIB, 4000
 SCAN_BYTES = 64 * KIB  # a large document is scanned in such slices, and the event loop runs between them
 
 SHORTEST_MEDIA = 4 * KIB
 BYTES_PER_MEDIA_ESCAPE = 16  # some encoders break base64 into lines, or escape its `/` or `+`
 _MEDIA_KEY = re.compile(rb'"(?:data|file|file_data|file_url|image_url|result|source|url)"\s*:\s*"\Z')
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'",[{'))
+_NOT_COUNTED = bytes(set(range(256)) - set(b",[{"))
+_NOT_STRUCTURE = _NOT_COUNTED.replace(b'"', b"")
 
 
 def is_quick(*documents: bytes | Raw) -> bool:
@@ -50,6 +51,11 @@ def _media_sizes(request: bytes) -> Iterator[int]:
 
 def check_values(document: bytes | Raw, max_containers: int) -> None:
     """Raises TooLarge. It counts the commas and opening brackets that stand outside strings."""
+    if (
+        len(document) <= MAX_TEXT_BYTES
+        and len(bytes(document).translate(None, _NOT_COUNTED)) <= max_containers
+    ):
+        return  # even with those inside strings, which take three times as long to tell apart
     commas = containers = 0
     view, in_string, escape = memoryview(document), False, b""
     for at in range(0, len(view), SCAN_BYTES):
