@@ -43,7 +43,8 @@ class Proxy:
         self.log, self.counters, self.url = log, Counters(config.label_headers), ""
         self.tracker = tracker = Tracker(config, clock)
         composer = Composer(config, tracker.statistics, clock)
-        self.relays = Relays(config, Observer(config, tracker, composer, self.counters, log), forwarding)
+        observer = Observer(config, tracker, composer, self.counters, log)
+        self.relays, self._gates = Relays(config, observer, forwarding), observer.gates
         self.forward_proxy = ForwardProxy(forwarding, self.relays) if forwarding else None
 
         self._reporter = Reporter(config, clock, log)
@@ -94,6 +95,7 @@ class Proxy:
             stack.push_async_callback(self._stop_listening)
             self.url = self._listener.url
             await self._vet(self.config)
+            self._gates.ask_for_sizes()
             yield
 
     async def reload(self, load: Callable[[], Settings]) -> None:
@@ -115,11 +117,13 @@ class Proxy:
         if waiting:
             self.log("warning", "these keys have changed, but need a restart", keys=", ".join(waiting))
         self.log("info", "the configuration is reloaded", source=settings.source)
+        self._gates.ask_for_sizes()
         await self.relays.close_retired()
 
     async def drain(self) -> None:
         """Turn `readyz` to 503, and serve on until a load balancer that watches it has had time to notice."""
         self.control.readiness.is_draining = True
+        self._gates.close()
         if self.control.readiness.is_watched:
             await asyncio.sleep(self.config.limits.drain_delay_ms / 1000)
         await self._stop_listening(LINGER_S)
@@ -141,6 +145,7 @@ class Proxy:
 
     async def _stop_listening(self, linger_s: float = 0) -> None:
         self.control.readiness.is_draining = True
+        self._gates.close()
         grace_s = self.config.limits.shutdown_grace_ms / 1000
         await self._listener.close(lambda: self.relays.open_requests, grace_s, linger_s)
 

@@ -12,7 +12,7 @@ LAYERS = [
     {"config", "prediction"},
     {"apis", "net"},
     {"agents", "cache"},
-    {"launch", "sessions"},
+    {"launch", "scheduling", "sessions"},
     {"matching", "hint"},
     {"telemetry"},
     {"store"},
@@ -58,7 +58,7 @@ def test_no_modules_import_each_other_in_a_circle():
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(MODULES)
 
 
-@pytest.mark.parametrize("package", ["facts", "prediction", "sessions", "matching", "hint"])
+@pytest.mark.parametrize("package", ["facts", "prediction", "sessions", "matching", "hint", "scheduling"])
 def test_the_logic_knows_no_io_no_wire_format_and_no_agent(package):
     foreign = ("asyncio", "aiohttp", "sqlite3", "agenthint_proxy.apis", "agenthint_proxy.agents")
     modules = [module for module in MODULES if package_of(module) == package]

@@ -52,6 +52,12 @@ _PROXY_OPTIONS = (
     click.option(
         "--router", metavar="NAME", help=f"Also send this router's own headers: {', '.join(PRESETS)}."
     ),
+    click.option(
+        "--schedule",
+        is_flag=True,
+        default=None,
+        help="Hold calls while the server's cache has no room for their session, and let people go first.",
+    ),
     click.option("--log-level", metavar="LEVEL", help="debug logs every call. [$AGENTHINT_LOG_LEVEL]"),
 )
 

@@ -204,6 +204,10 @@ class UpstreamKeys(Section):
     strict_priority: bool = True
     strict_priority_env: VariableName = "AGENTHINT_STRICT_PRIORITY"
     strict_priority_token_env: VariableName | None = None
+    schedule: bool = False
+    cache_tokens: Positive | None = None
+    max_hold_ms: Count = 45_000
+    max_batch_hold_ms: Count = 240_000
 
 
 SECRET_KEYS = ("router_token_env", "strict_priority_token_env")
@@ -264,6 +268,16 @@ class Config(UpstreamKeys):
     @classmethod
     def _null_means_defaults(cls, value: Any) -> Any:
         return {} if value is None else value
+
+    @model_validator(mode="after")
+    def _one_proxy_for_a_schedule(self) -> Self:
+        if self.state_url and (self.schedule or any(each.schedule for each in self.upstreams.values())):
+            raise ValueError(
+                "schedule cannot be used with stateUrl, since a schedule must see all of a server's calls. "
+                "Put the replicas in front of the router, and behind it one proxy with schedule, and without "
+                "stateUrl, before each server"
+            )
+        return self
 
     def by_upstream(self) -> dict[str, Self]:
         """For each upstream, the configuration that it would have as the only one."""

@@ -127,7 +127,8 @@ def validate(values: Mapping[str, object]) -> Config:
 
 
 def _explain(error: "ErrorDetails") -> str:
-    place = [str(part) for part in error["loc"]]
+    if not (place := [str(part) for part in error["loc"]]):  # two keys are at odds
+        return error["msg"].removeprefix("Value error, ")
     if place[-1] == "[key]":  # what stands for a name may be a URL, with a key in it
         place[-2:] = [] if "/" in place[-2] else place[-2:-1]
     key, is_in_upstream = _printable(".".join(place)), place[0] == "upstreams" and len(place) > 1

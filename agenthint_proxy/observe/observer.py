@@ -1,5 +1,6 @@
 """Stands between the relay and everything that reads traffic. No failure here reaches a call."""
 
+import asyncio
 import contextlib
 import copy
 from functools import partial
@@ -21,12 +22,16 @@ from agenthint_proxy.facts.request import UNNAMED_UPSTREAM, Declarations, Prompt
 from agenthint_proxy.facts.tenants import scoped_id
 from agenthint_proxy.hint.composer import Composer
 from agenthint_proxy.hint.encoding import HEADER
+from agenthint_proxy.observe import tickets
 from agenthint_proxy.observe.call import CallObservation, Shared
 from agenthint_proxy.observe.correlation import trace_id_in
 from agenthint_proxy.observe.explaining import CacheExplaining
+from agenthint_proxy.observe.gates import Gate, Gates
 from agenthint_proxy.observe.memory_budget import MemoryBudget
 from agenthint_proxy.observe.reply_reading import ReplyReading, Resources
 from agenthint_proxy.observe.tracker import Attempt, Tracker
+from agenthint_proxy.scheduling.shape import Shape
+from agenthint_proxy.scheduling.ticket import Ticket
 from agenthint_proxy.telemetry.call_log import write_line
 from agenthint_proxy.telemetry.counters import Counters
 from agenthint_proxy.telemetry.logs import Log
@@ -44,36 +49,69 @@ class Observer:
         tracker.first_token_listeners.append(counters.count_first_token)
         tracker.ending_listeners += [counters.count_ending, partial(write_line, log)]
         self.upstream, self.config, self.composer = UNNAMED_UPSTREAM, config, composer
+        self.gates, self._server = Gates(tracker, log), ""
         self._prompts = prompt_readers(config.limits.max_messages, self._outline_failed)
 
     def _outline_failed(self, error: Exception) -> None:
         if not isinstance(error, Unreadable):
             self.log.fault("cache_explaining", error)
 
-    def for_upstream(self, name: str, config: Config) -> Self:
+    def for_upstream(self, name: str, server: str, config: Config) -> Self:
         """An observer that writes this upstream's headers. Sessions, memory and counters stay shared."""
         observer = copy.copy(self)
         observer.upstream, observer.config, observer.limits = name, config, config.limits
         observer.composer = Composer(config, self.tracker.statistics, self.tracker.clock)
+        observer._server = server  # noqa: SLF001
         return observer
+
+    @property
+    def gate(self) -> Gate | None:
+        """While its server is scheduled."""
+        return self.gates.of(self._server)
 
     async def observe(
         self, api: Endpoint, headers: Headers, body: bytes, path_session: str | None
     ) -> tuple[dict[str, str], CallObservation | None]:
-        """Place a model call. Returns the headers to add to it, and what follows its reply."""
+        """Place a model call, and wait until it may go. Returns the headers to add, and its observation."""
+        if not self.gate:
+            return await self._place(api, headers, body, path_session)
+        ticket = Ticket(Shape(), 0, body_bytes=len(body))
+        added, observation = await self._place(api, headers, body, path_session, ticket)
+        if observation and (gate := self.gate):
+            try:
+                await gate.wait_for_turn(observation.record, ticket, observation.let_go)
+            except asyncio.CancelledError:
+                observation.end(Outcome.ABANDONED, "the client left while the call was held")
+                raise
+        return added, observation
+
+    async def _place(
+        self,
+        api: Endpoint,
+        headers: Headers,
+        body: bytes,
+        path_session: str | None,
+        ticket: Ticket | None = None,
+    ) -> tuple[dict[str, str], CallObservation | None]:
+        """It also fills in the ticket. The request's text is gone when it returns, so a hold keeps none."""
 
         def abandon(attempt: Attempt) -> None:
             self._follow(api, headers, attempt, ReplyForm()).end(Outcome.ABANDONED)
 
         stage = "request_reading"
         try:
-            if HEADER in headers:
+            if HEADER in headers and not ticket:
                 raise Unreadable("header_present")
-            prompt = await self._read(api, body, headers.get("Content-Encoding", ""))
+            prompt = await self._read(api, body, coding := headers.get("Content-Encoding", ""))
             request = read_request(headers, path_session, prompt)
             request.declared.agent_type = self.config.agent_type or request.declared.agent_type
             request.declared.upstream = self.upstream
             request.declared.attended &= self.config.attended
+            if ticket:
+                ticket.shape = await self._shape(api, body, coding, prompt)
+                tickets.add_request(ticket, request, headers, self.config)
+            if HEADER in headers:
+                raise Unreadable("header_present")
             stage = "session_lookup"
             is_scoped = self._scope(request.declared, headers)
             attempt = await self.tracker.begin(request, abandon) if is_scoped else None
@@ -85,6 +123,8 @@ class Observer:
         if attempt is None:
             return self.skip_unread(api, headers, path_session, "restoring")
         added, observation = {}, self._follow(api, headers, attempt, prompt.reply_form)
+        if ticket:
+            tickets.add_session(ticket, attempt)
         attempt.record.agent_type = attempt.record.agent_type or request.declared.agent_type
         if self.config.enabled:
             try:
@@ -145,6 +185,16 @@ class Observer:
         if not coding and (prompt := reader.read_if_quick(body)):
             return prompt
         return await self.worker.run(lambda: reader.read(inflated(body, coding, limit)))
+
+    async def _shape(self, api: Endpoint, body: bytes, coding: str, prompt: Prompt) -> Shape:
+        def shape() -> Shape:
+            return tickets.shape_in(api, inflated(body, coding, self.limits.max_inflated_bytes), prompt)
+
+        try:
+            return await self.worker.run(shape) if coding or len(body) > LARGE_BYTES else shape()
+        except Exception as error:
+            self.log.fault("scheduling", error)
+            return Shape()  # with which the call goes at once
 
     def _compose(self, attempt: Attempt, request: Request) -> dict[str, str]:
         if attempt.session is None:

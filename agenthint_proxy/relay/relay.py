@@ -43,6 +43,7 @@ class Relay:
             "dialect": self.config.dialect,
             "router": self.config.router,
             "strict_priority": self._observer.composer.strict_status,
+            **({"schedule": gate.describe()} if (gate := self._observer.gate) else {}),
         }
 
     async def close(self) -> None:

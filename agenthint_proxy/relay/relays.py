@@ -52,6 +52,7 @@ class Relays:
             raise ConfigError("no upstream: give --upstream URL, such as --upstream http://localhost:8000/v1")
         self._retired += self._by_name.values()
         self._by_name, self._config, self.limits = by_name, config, config.limits
+        self._configure_gates()
 
     async def at(self, url: URL, proxy: URL | None, is_model_call: bool) -> Relay:
         """For a request that `run`'s command has addressed itself. Only a model call makes an upstream."""
@@ -83,8 +84,12 @@ class Relays:
         own = self._config.by_upstream()[name].model_copy(update={"upstream": str(origin)})
         relay = self._relay(name, own, proxy)
         self._appeared.setdefault(name, relay)
+        self._configure_gates()
         self.on_appearing(self._config)
         return relay
+
+    def _configure_gates(self) -> None:
+        self._observer.gates.configure((relay.routes.describe(), relay.config) for relay in self)
 
     async def close_retired(self) -> None:
         """Those on which no request is open any more."""
@@ -95,7 +100,7 @@ class Relays:
     def _relay(self, name: str, config: Config, proxy: URL | None) -> Relay:
         """Every relay is made here, whether its upstream was configured or has appeared."""
         routes = Routes(config.upstream or "", "" if name == UNNAMED_UPSTREAM else f"/u/{name}")
-        observer = self._observer.for_upstream(name, config)
+        observer = self._observer.for_upstream(name, routes.describe(), config)
         before = self._by_name.get(name) or self._appeared.get(name)
         is_same = before and before.config.upstream == config.upstream
         health = (

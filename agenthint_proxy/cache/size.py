@@ -1,0 +1,108 @@
+"""How many tokens a server's cache holds: as configured, as the server says, or as its counts show.
+
+A token's *depth* is how many tokens have been used since it was. A hit shows that the cache reaches that
+depth, and a miss that it does not.
+"""
+
+from collections import deque
+from typing import Literal, NamedTuple
+
+from agenthint_proxy.cache.granularity import Granularity
+
+REMEMBERED_SAMPLES, ESTIMATE_EVERY = 256, 8
+MISSES_NEEDED = 3
+TOLERANCE = 1.2  # depths are no more exact than this, so within it the server's own figure stands
+PROBE = 1.2  # how far past the deepest hit the cache may be taken to reach
+
+
+class Run(NamedTuple):
+    """Tokens of a prompt that the server has had before, and that one call was the last to use."""
+
+    start: int
+    end: int
+    depth: int | None
+    """Of the first of them. None while that call is open."""
+
+
+class KnownSize(NamedTuple):
+    tokens: int | None
+    source: Literal["configured", "server", "learned"] | None
+
+
+class CacheSize:
+    def __init__(self) -> None:
+        self.configured: int | None = None
+        self._reported: int | None = None
+        self._learned: int | None = None
+        self._granularity = Granularity()
+        self._samples: deque[tuple[int, bool]] = deque(maxlen=REMEMBERED_SAMPLES)  # a depth; was it a hit?
+        self._calls = self._misses_with_nothing_between = 0
+
+    @property
+    def tokens(self) -> int | None:
+        """The size to act on. It may be a step past the known one, to find out whether there is more."""
+        return self.configured or self._learned or self._reported
+
+    @property
+    def known(self) -> KnownSize:
+        if self.configured:
+            return KnownSize(self.configured, "configured")
+        if self._learned and not self._agrees_with_server(self._learned):
+            return KnownSize(self._learned, "learned")
+        return KnownSize(self._reported, "server" if self._reported else None)
+
+    def report(self, tokens: int | None) -> None:
+        """What the server says of itself."""
+        if tokens != self._reported:  # it has been started anew, so what was learned is of another cache
+            self._reported, self._learned = tokens, None
+            self._samples.clear()
+
+    def learn(self, runs: list[Run], cached: int) -> None:
+        """`runs` is what a call would have found in an endless cache, so a changed prompt teaches nothing."""
+        self._granularity.learn(cached)
+        if not runs:
+            return
+        slack = max(self._granularity.slack(cached, only_grew=True), runs[-1].end // 16)
+        if cached:
+            found = next((run for run in runs if cached <= run.end + slack), runs[-1])
+            self._samples.append(((found.depth or 0) + min(cached, found.end) - found.start, True))
+        lost = next((run for run in runs if cached + slack < run.end), None)
+        doubt = self._misses_with_nothing_between
+        if lost is None:
+            self._misses_with_nothing_between = max(0, doubt - 1)
+        elif lost.depth is not None and lost.depth > slack:
+            self._samples.append((lost.depth + max(0, cached - lost.start), False))
+        elif lost.depth is not None:
+            self._misses_with_nothing_between = min(doubt + 1, 2 * MISSES_NEEDED)
+        self._calls += 1
+        if lost or self._calls % ESTIMATE_EVERY == 0:
+            self._learned = self._estimate()
+
+    def _estimate(self) -> int | None:
+        # Room explains nothing on a server that has never cached, or that misses with nothing in between.
+        if not self._granularity.divisor or self._misses_with_nothing_between >= MISSES_NEEDED:
+            return None
+        reached, missed = _line_through(sorted(self._samples))
+        size, further = self._learned or self._reported, int(reached * PROBE)
+        if missed is None:
+            has_run_clear = len(self._samples) == REMEMBERED_SAMPLES
+            if size and (reached > size * TOLERANCE or (has_run_clear and further > size)):
+                return further
+            return self._learned
+        # Too small a size only slows things, and too large a one loses the cache. So it rises by steps.
+        estimate = min((reached + missed) // 2, max(size or missed, further))
+        return None if self._agrees_with_server(estimate) else estimate
+
+    def _agrees_with_server(self, tokens: int) -> bool:
+        return self._reported is not None and 0.9 * self._reported <= tokens <= TOLERANCE * self._reported
+
+
+def _line_through(samples: list[tuple[int, bool]]) -> tuple[int, int | None]:
+    """The depths on either side of the line that best parts hits from misses. None when none does."""
+    line, best, misses_over_hits = len(samples), MISSES_NEEDED - 1, 0
+    for at in reversed(range(len(samples))):
+        misses_over_hits += -1 if samples[at][1] else 1
+        if misses_over_hits > best:
+            line, best = at, misses_over_hits
+    reached = next((depth for depth, is_hit in reversed(samples[:line]) if is_hit), 0)
+    return reached, samples[line][0] if line < len(samples) else None

@@ -1,0 +1,79 @@
+"""How much batch work may be at the server while people are about, since a person's call waits behind it."""
+
+import math
+import statistics
+from collections import deque
+from dataclasses import dataclass
+
+from agenthint_proxy.scheduling.ticket import Ticket
+
+ABOUT_MS = 300_000  # since a person's last call
+FEW = 2  # batch calls: one to work on, and one to follow it
+QUEUED_SHARE = 1 / 8  # a server that runs many calls at once also starts several at once
+STEP_TOKENS = 512  # about so many prompt tokens take as long as one of output
+SLOW = 2.5  # times the wait on a calm server
+RISE, FALL = 1.04, 0.9
+REMEMBERED_WAITS = 16
+
+
+@dataclass(slots=True)
+class Visit:
+    """One call's time at the server."""
+
+    ticket: Ticket
+    sent: float
+    prompt_steps: float
+    batch_calls_ahead: int
+    queued: int
+    """What it adds to the server's queue. That can be seen only of a stream, until its first token."""
+
+
+class QueueLimit:
+    """The limit rises while calls are answered nearly as fast as on a calm server, and falls when not."""
+
+    def __init__(self) -> None:
+        self._batch_calls = self._queued = 0
+        self._limit, self._until = float(FEW), -math.inf
+        self._calm_waits = {is_stream: deque[float](maxlen=REMEMBERED_WAITS) for is_stream in (False, True)}
+
+    def person_called(self, now: float) -> None:
+        self._until = now + ABOUT_MS
+
+    def applies(self, now: float) -> bool:
+        return now < self._until
+
+    def has_room(self, now: float) -> bool:
+        calls = self._batch_calls
+        is_short = calls + 1 <= self._limit and self._queued < max(FEW, calls * QUEUED_SHARE)
+        return is_short or not self.applies(now)
+
+    def send(self, ticket: Ticket, uncached_tokens: int, now: float) -> Visit:
+        steps = uncached_tokens / STEP_TOKENS
+        # A batch call that is sent just behind a person's would share its steps, and lengthen them.
+        queued = 0 if not ticket.is_stream else FEW if ticket.is_attended else 1 + int(steps)
+        visit = Visit(ticket, now, steps, self._batch_calls, queued)
+        self._batch_calls, self._queued = self._batch_calls + (not ticket.is_attended), self._queued + queued
+        return visit
+
+    def first_token(self, visit: Visit, now: float) -> None:
+        if visit.queued:
+            self._queued, visit.queued = self._queued - visit.queued, 0
+            self._adapt(visit, now, 1)
+
+    def end(self, visit: Visit, now: float, output_tokens: int | None) -> None:
+        self._batch_calls -= not visit.ticket.is_attended
+        self._queued -= visit.queued
+        if output_tokens and not visit.ticket.is_stream:
+            self._adapt(visit, now, output_tokens)
+
+    def _adapt(self, visit: Visit, now: float, output_tokens: int) -> None:
+        wait = (now - visit.sent) / (visit.prompt_steps + output_tokens)
+        calm, ahead = self._calm_waits[visit.ticket.is_stream], visit.batch_calls_ahead
+        if ahead < FEW:
+            calm.append(wait)
+        if not calm or ahead > self._limit:  # a call from before the last fall says nothing new
+            return
+        if wait > SLOW * statistics.median(calm):
+            self._limit = max(FEW, self._limit * FALL)
+        elif ahead + FEW >= self._limit:
+            self._limit *= RISE

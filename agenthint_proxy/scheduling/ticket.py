@@ -1,0 +1,28 @@
+"""What the schedule is told of a call."""
+
+import enum
+from dataclasses import dataclass
+
+from agenthint_proxy.scheduling.shape import Shape
+
+
+class Rank(enum.IntEnum):
+    PERSON = 0
+    SIDE = 1
+    BATCH = 2
+
+
+@dataclass(slots=True, eq=False)
+class Ticket:
+    shape: Shape
+    max_hold_ms: float
+    session_id: str | None = None
+    parent_id: str | None = None
+    is_attended: bool = True
+    is_side_call: bool = False
+    is_stream: bool = False
+    body_bytes: int = 0
+
+    @property
+    def rank(self) -> Rank:
+        return Rank.SIDE if self.is_side_call else Rank.PERSON if self.is_attended else Rank.BATCH
