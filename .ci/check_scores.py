@@ -11,6 +11,7 @@ TRACES = {
     "traces": PERFECT | {"spawn": 100},
     "traces/cases": PERFECT,
     "traces/more-agents": ALWAYS | {"turn": 98, "side": 95, "spawn": 80},
+    "traces/newer": ALWAYS | {"turn": 98, "side": 85, "spawn": 80},
 }
 TRAJECTORIES = {"intact": 100, "main": 100, "session": 99.95, "call": 99.95, "epoch": 99.6, "turn": 99.5}
 SEEDS = ("1", "2", "3")
@@ -28,7 +29,7 @@ def under(floors, scores, where):
 
 def shortfalls(data):
     for folder, floors in TRACES.items():
-        placed = last_line_of(data / "tools/replay.py", "-v", *sorted(data.glob(f"{folder}/*.jsonl")))
+        placed = last_line_of(data / "tools/replay.py", "-v", *sorted(data.glob(f"{folder}/*.jsonl*")))
         yield from under(floors, placed, folder)
     for seed in SEEDS:
         runs = sorted(data.glob("trajectories/*.json.gz"))

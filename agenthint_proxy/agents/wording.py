@@ -26,8 +26,8 @@ _AGENT_NOTE = re.compile(
     | (runtime|system|background|task)\ (notification|notice|reminder):
     | \#\ \d+\ [^\n]{1,60}\ failed
     | (invalid|could\ not\ parse|failed\ to\ parse)\ (the\ |your\ |llm\ )?(format|json|response|output|action)
-    | your\ (last\ |previous\ )?(response|output|reply)
-      \ (was\ (not|cut|empty|invalid|truncated)|did\ not|could\ not|failed)
+    | (your\ |(your\ |the\ )?(last|previous)\ )(response|output|reply)
+      \ (was\ (not|cut|empty|invalid|truncated)|did\ not|could\ not|failed|ha[ds]\ [\w ]{0,20}error)
     | please\ always\ provide
     | (please\ )?continue
       \ (if\ you|working\ on\ the\ task|on\ whatever|(exactly\ )?(from\ )?where\ you\ left)
@@ -44,10 +44,12 @@ _TALK = (
 _JOB_WORDS = ("summar", "compact", "condens", "compress", "checkpoint", "title", "memor", "commit message")
 _CONDENSE = r"\b(summar|compact|condens|compress)\w*"
 _SUMMARY = re.compile(rf"{_CONDENSE}[^.]{{0,80}}\b{_TALK}|\b{_TALK}[^.]{{0,80}}{_CONDENSE}")
-_SUMMARY_ORDER = re.compile(
+_ANY_SUMMARY_ORDER = re.compile(
     r"\b(summari[sz]e|condense|compress|(create|write|provide|produce|generate)[^.]{0,40} summary (of|for))"
-    r" (the|this|our)( entire| whole| above| preceding| current)? (conversation|chat|session|dialog)"
-    r"(?!\w* below)"
+)
+_SUMMARY_ORDER = re.compile(
+    rf"{_ANY_SUMMARY_ORDER.pattern} (the|this|our)( entire| whole| above| preceding| current)?"
+    r" (conversation|chat|session|dialog)(?!\w* below)"
 )
 _ABOUT_THIS_TALK = re.compile(
     r"\b(this|our|the (current|above|preceding)) (conversation|chat|session|dialog)"
@@ -119,13 +121,17 @@ class RequestWording:
         stands_alone = not self._has_history and not self._prompt.tools
         if not _has_job_word(words := self._words):
             return Housekeeping.PLAUSIBLE if stands_alone and _VERDICT.search(words) else Housekeeping.NO
-        if self._has_history and len(self._asked) > LONG_ORDER and _is_order(self._asked_edges):
+        is_long = self._has_history and len(self._asked) > LONG_ORDER
+        if is_long and _is_order(self._asked_edges):
             return Housekeeping.LIKELY
         if stands_alone and _TITLE_ORDER.search(words):
             by_program = any(_TITLE_ORDER.search(text[:HEAD].lower()) for text in self._systems)
             return Housekeeping.CERTAIN if by_program else Housekeeping.LIKELY
         if any(pattern.search(words) for pattern in (_SUMMARY, _TITLE, _MEMORY)):
-            return Housekeeping.LIKELY if stands_alone and self.is_transcript else Housekeeping.PLAUSIBLE
+            if stands_alone and self.is_transcript:
+                return Housekeeping.LIKELY
+            is_ordered = is_long and _ANY_SUMMARY_ORDER.search(self._asked_edges[:HEAD])
+            return Housekeeping.ORDERED if is_ordered else Housekeeping.PLAUSIBLE
         return Housekeeping.NO
 
     @property

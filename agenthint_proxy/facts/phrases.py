@@ -17,6 +17,7 @@ MIN_LENGTH, MAX_LENGTH = 10, 80
 MAX_LABEL_LENGTH = 24
 OPENING_LENGTH = 320
 SAMPLED_LENGTH = 1500  # at each end of a text
+EDGE_LENGTH = 24
 
 Phrases = tuple[int, ...]
 
@@ -24,6 +25,7 @@ _PHRASE = re.compile(rf"""[^\s\\:"'<>\[\]=][^\n\\:"'<>\[\]=]{{{MIN_LENGTH - 1},}
 _PHRASE_AND_COLON = re.compile(f"{_PHRASE.pattern}:?")
 _WRAPPED = re.compile(r"`|(?<=[.?!])[,;)}]")  # what a template puts around a text that it does not quote
 _ESCAPED = re.compile(r"\\u(?![dD][89a-fA-F])([0-9a-fA-F]{4})")
+_PLACEHOLDER = re.compile(r"\{\{? ?\w+ ?\}\}?")
 _WIDE_STOP = re.compile("(?<=[\u3002\uff01\uff1f\uff1a])")
 
 
@@ -70,12 +72,47 @@ def first_phrase(text: str) -> Phrases:
     return _hashes([found[0]]) if found else ()
 
 
+def _prose(text: str, limit: int) -> list[str]:
+    return list(filter(_is_prose, _PHRASE_AND_COLON.findall(_by_sentence(_unescaped(ends_of(text, limit))))))
+
+
 def sample_phrases(text: str, count: int, limit: int = SAMPLED_LENGTH) -> Phrases:
     """Up to `count` phrases of prose, spread over the first and last `limit` characters."""
-    prose = list(filter(_is_prose, _PHRASE_AND_COLON.findall(_by_sentence(_unescaped(ends_of(text, limit))))))
+    prose = _prose(text, limit)
     if len(prose) > count:
         prose = [prose[at * len(prose) // count] for at in range(count)]
     return tuple(dict.fromkeys(_hashes(prose)))
+
+
+def _is_heading(phrase: str) -> bool:
+    words = phrase.strip("-*_ 0123456789")
+    is_in_capitals = words.isascii() and not any(word.islower() for word in words.split() if len(word) > 4)
+    return phrase.rstrip().endswith((":", "\uff1a", "**")) or (is_in_capitals and words[-1:].isalpha())
+
+
+def own_phrases(text: str, count: int) -> Phrases:
+    """The same, of a text that may fill in a form: no headings, and the longest phrase of each stretch."""
+    prose = _prose(text, SAMPLED_LENGTH)
+    count = min(count, len(prose))
+    stretches = [prose[at * len(prose) // count : (at + 1) * len(prose) // count] for at in range(count)]
+    longest = [max(stretch, key=len) for stretch in stretches]
+    return tuple(dict.fromkeys(_hashes([each for each in longest if not _is_heading(each)])))
+
+
+def edges_of_templates(text: str) -> Phrases:
+    """How its sentences with placeholders begin and end, which filling them in leaves as it is."""
+    has_any = _PLACEHOLDER.search(ends_of(text, SAMPLED_LENGTH))
+    templates = [_PLACEHOLDER.split(each) for each in _prose(text, SAMPLED_LENGTH)] if has_any else []
+    return _edges([(parts[0], parts[-1]) for parts in templates if len(parts) > 1])
+
+
+def edges_of_sentences(text: str) -> Phrases:
+    return _edges([(each, each) for each in _prose(text, OPENING_LENGTH)])
+
+
+def _edges(parts: list[tuple[str, str]]) -> Phrases:
+    edges = [edge for head, tail in parts for edge in (head[:EDGE_LENGTH], tail.rstrip()[-EDGE_LENGTH:])]
+    return tuple([phrase_hash(f"\n{edge}") for edge in edges if len(edge) == EDGE_LENGTH])
 
 
 def opening_hash(text: str) -> int:

@@ -99,6 +99,10 @@ class Prompt(Struct):
         return last_reply_end(self.history)
 
     @property
+    def last_text(self) -> str:
+        return self.last_two[-1][1] if self.last_two else ""
+
+    @property
     def ends_in_user_text(self) -> bool:
         return bool(self.last_two) and self.last_two[-1][0] == HUMAN
 
@@ -136,8 +140,9 @@ class Housekeeping(enum.IntEnum):
 
     NO = 0
     PLAUSIBLE = 1  # it asks for one, but so might a person
-    LIKELY = 2  # it asks as agents do, which counts once the request is tied to a session
-    CERTAIN = 3  # the program says so itself, in its system prompt or in its known words
+    ORDERED = 2  # a long message opens with the order, which a person would not give in mid-turn
+    LIKELY = 3  # it asks as agents do, which counts once the request is tied to a session
+    CERTAIN = 4  # the program says so itself, in its system prompt or in its known words
 
 
 class Wording(Protocol):

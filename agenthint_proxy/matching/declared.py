@@ -51,11 +51,10 @@ def _is_another_conversation(evidence: Evidence, holder: Session) -> bool:
         return False  # a side call stays with its owner
     if prompt.system != call.system and prompt.tools != call.tools:
         return True
-    first = next((text for kind, text in prompt.source.opening() if kind == HUMAN), "")
     compacted = (
         holder.side_calls
         or holder.compaction is not Compaction.NONE
-        or evidence.wording.is_agents_note(first)
+        or evidence.wording.is_agents_note(evidence.first_text(HUMAN))
     )
     is_busy = call.is_open or holder.status.state is State.TOOL
     return is_busy and not compacted and not alignment.shares_user_text

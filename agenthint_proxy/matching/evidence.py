@@ -7,6 +7,7 @@ from operator import attrgetter
 from agenthint_proxy.facts.history import (
     DIGEST_SIZE,
     FROM_AGENT,
+    HUMAN,
     SYSTEM,
     TEXT,
     digests_in,
@@ -14,6 +15,7 @@ from agenthint_proxy.facts.history import (
     last_reply_start,
 )
 from agenthint_proxy.facts.request import Request
+from agenthint_proxy.matching import commands
 from agenthint_proxy.matching.alignment import Alignment, align, latest_call
 from agenthint_proxy.matching.index import Candidates
 from agenthint_proxy.matching.keys import Key, answered_without_ids_key, last_exchange_key, request_key
@@ -104,9 +106,19 @@ class Evidence:
             return []
         return self.find(answered_without_ids_key(request, self.last_reply_without_ids))
 
-    @cached_property
+    def first_text(self, kind: bytes) -> str:
+        return next((text for each, text in self.prompt.source.opening() if each == kind and text), "")
+
+    @property
     def has_system_prompt(self) -> bool:
-        return any(kind == SYSTEM and text for kind, text in self.prompt.source.opening())
+        return bool(self.first_text(SYSTEM))
+
+    @cached_property
+    def ends_in_output(self) -> bool:
+        """Of a command that an agent without tools has run."""
+        first = self.first_text(HUMAN)
+        instructions = self.first_text(SYSTEM) or first
+        return not self.prompt.tools and commands.ends_in_output(self.prompt.latest, instructions, first)
 
     @cached_property
     def relatives(self) -> list[Alignment]:

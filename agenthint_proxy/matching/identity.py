@@ -73,25 +73,15 @@ def previous_response_id(evidence: Evidence) -> Match | None:
 
 def reply_returned(evidence: Evidence) -> Match | None:
     """The ordinary next call: a session's last request, the model's reply to it, and something new."""
-    found = evidence.replied and evidence.find(keys.answered_key(evidence.history[: evidence.replied]))
-    if not found:
+    if not evidence.replied:
         return None
-    if len(found) > 1:  # one id may have been given to calls with other arguments
-        same = [each for each in evidence.answered_with_the_same_calls() if _got_the_reply(evidence, each)]
-        found = same or found
-    return Match(Step.NEXT, found[0])
-
-
-def _got_the_reply(evidence: Evidence, session: Session) -> bool:
-    return evidence.last_reply in latest_call(session).replies
-
-
-def ids_rewritten(evidence: Evidence) -> Match | None:
-    """The same, from an agent that gives the reply's tool calls other ids."""
+    found = evidence.find(keys.answered_key(evidence.history[: evidence.replied]))
     last = evidence.last_reply[-DIGEST_SIZE:]
-    if last[:1] == UNIQUE_CALL and evidence.find(last):  # this id was not rewritten, and is another's
-        return None
-    found = evidence.answered_with_the_same_calls()
+    if len(found) > 1:  # one id may have been given to calls with other arguments
+        same = evidence.answered_with_the_same_calls()
+        found = [each for each in same if evidence.last_reply in latest_call(each).replies] or found
+    elif not found and not (last[:1] == UNIQUE_CALL and evidence.find(last)):  # its ids may be rewritten
+        found = evidence.answered_with_the_same_calls()
     return Match(Step.NEXT, found[0]) if found else None
 
 
@@ -209,22 +199,16 @@ def detour_ended(evidence: Evidence) -> Match | None:
 
 def summary_came_back(evidence: Evidence) -> Match | None:
     """The model's summary of a session, wherever the request holds it."""
-    found: list[Match] = []
+    found: dict[tuple[int, int], Match] = {}
     for quote in evidence.quotes:
         session, call = quote.session, latest_call(quote.session)
         if not call.is_open and (evidence.is_same_agent(call) or evidence.is_same_agent(call.before or call)):
             match = summary_returned(evidence, session)
             if match and not (match.ends_detour and _may_be_pasted(evidence, session)):
-                found.append(match)
-
-    def strength(match: Match) -> tuple[int, int]:
-        """Runs of one task may get the same summary. What was kept beside it tells them apart."""
-        assert match.session is not None
-        return len(evidence.phrases.anywhere.intersection(match.summary)), evidence.alignment(
-            match.session
-        ).shared
-
-    return max(found, key=strength, default=None)
+                # Runs of one task may get the same summary. What was kept beside it tells them apart.
+                held = evidence.phrases.anywhere.intersection(match.summary)
+                found.setdefault((len(held), evidence.alignment(session).shared), match)
+    return found[max(found)] if found else None
 
 
 def _may_be_pasted(evidence: Evidence, session: Session) -> bool:
@@ -255,22 +239,34 @@ def is_handing_over(session: Session) -> bool:
 
 
 def reply_edited(evidence: Evidence) -> Match | None:
-    """A session's latest reply under the same opening: trimmed, added to, or retold as text."""
+    """A session's latest reply has been trimmed, added to or retold, or its place has been taken."""
     if not evidence.replied or evidence.find(evidence.last_reply[-DIGEST_SIZE:]):
         return None
     said = next((piece for piece in reversed(evidence.prompt.latest) if piece[0] == TEXT), (TEXT, ""))
     found = []
     for quote in evidence.quotes:
         session, call = quote.session, latest_call(quote.session)
-        if evidence.has_same_system(session) and (
-            evidence.history.startswith(call.history) or evidence.opens_like(session)
-        ):
-            by_id = any(digest in call.reply for digest in evidence.phrases.ids)
-            if by_id or holds_reply(evidence.phrases.of(said), session.fingerprints.last_reply):
-                found.append(
-                    (by_id or history_of([(TEXT, said[1][: call.reply_length])]) == call.reply, session)
-                )
-    return step_within(evidence, max(found, key=lambda pair: pair[0])[1]) if found else None
+        opens_alike = evidence.history.startswith(call.history) or evidence.opens_like(session)
+        by_id = any(digest in call.reply for digest in evidence.phrases.ids)
+        is_held = by_id or holds_reply(evidence.phrases.of(said), session.fingerprints.last_reply)
+        if opens_alike and is_held and evidence.has_same_system(session):
+            found.append((by_id or history_of([(TEXT, said[1][: call.reply_length])]) == call.reply, session))
+    if found:
+        return step_within(evidence, max(found, key=lambda pair: pair[0])[1])
+    return _before_unseen_replies(evidence)
+
+
+def _before_unseen_replies(evidence: Evidence) -> Match | None:
+    starts = reply_starts(evidence.history)
+    for start in dict.fromkeys([*starts[::-1][:UNSEEN_REPLIES], *starts[:1]]):
+        found = evidence.find(keys.request_key(evidence.history[:start]))
+        if start == starts[0]:  # every run of a task has this request, so it must be the only one
+            found = [each for each in found if len(starts) == 1 or each.may_lag]
+            found = list(filter(evidence.has_same_system, found))
+        found = [each for each in found if not latest_call(each).is_open]
+        if len(found) == 1 and not evidence.find(evidence.history[start:][:DIGEST_SIZE]):
+            return Match(Step.NEXT, found[0])
+    return None
 
 
 def history_as_text(evidence: Evidence) -> Match | None:
@@ -315,26 +311,10 @@ def _pieces_given(session: Session) -> int:
     return starts[-call.index] // DIGEST_SIZE if call.index < len(starts) else 0
 
 
-def reply_replaced(evidence: Evidence) -> Match | None:
-    """A session's last request, then a reply that is nobody's: changed on the way, or never read."""
-    starts = reply_starts(evidence.history)
-    for start in dict.fromkeys([*starts[::-1][:UNSEEN_REPLIES], *starts[:1]]):
-        for session in evidence.find(keys.request_key(evidence.history[:start])):
-            # A first request is shared by every run of a task, so it needs more to go on.
-            is_first = start == starts[0]
-            fits = not is_first or (
-                evidence.has_same_system(session) and (len(starts) == 1 or session.may_lag)
-            )
-            if fits and not latest_call(session).is_open:
-                return Match(Step.NEXT, session)
-    return None
-
-
 RULES: dict[str, Callable[[Evidence], Match | None]] = {
     "same_request": same_request,
     "previous_response_id": previous_response_id,
     "reply_returned": reply_returned,
-    "ids_rewritten": ids_rewritten,
     "shared_history": shared_history,
     "request_returned": request_returned,
     "detour_ended": detour_ended,
@@ -343,7 +323,6 @@ RULES: dict[str, Callable[[Evidence], Match | None]] = {
     "handoff": handoff,
     "reply_edited": reply_edited,
     "forked_history": forked_history,
-    "reply_replaced": reply_replaced,
     "extended_prompt": extended_prompt,
 }
 NEED_NO_HISTORY = ("same_request", "previous_response_id", "forked_history")

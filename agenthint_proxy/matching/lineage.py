@@ -1,5 +1,6 @@
 """Where a new session comes from: a fork of another, or a sub-agent that another has started."""
 
+from agenthint_proxy.facts.phrases import sample_phrases
 from agenthint_proxy.matching.alignment import latest_call
 from agenthint_proxy.matching.evidence import Evidence
 from agenthint_proxy.matching.quotes import Quote
@@ -38,6 +39,17 @@ def task_phrases(evidence: Evidence, quote: Quote) -> int:
     return 0 if is_same_agent and (count < SAME_AGENT_PHRASES or shares_its_brief) else count
 
 
+def signs_of_a_task(evidence: Evidence, session: Session) -> int:
+    """That the last message is a task from its tool calls: it begins as one does, and repeats more of it."""
+    prompt, arguments = evidence.prompt, set(session.fingerprints.arguments)
+    if not (prompt.ends_in_user_text and arguments and evidence.is_live(session)):
+        return 0
+    repeated = evidence.phrases.of(prompt.last_two[-1]) & arguments
+    return (not arguments.isdisjoint(sample_phrases(prompt.last_text, 1))) + (
+        len(repeated) >= SAME_AGENT_PHRASES
+    )
+
+
 def _is_in_a_tool(evidence: Evidence, session_id: str | None) -> bool:
     session = evidence.candidates.by_id(session_id) if session_id else None
     return bool(session and session.status.tools)
@@ -60,7 +72,7 @@ def lineage_of(evidence: Evidence, match: Match, may_trust_declared: bool) -> Li
     elif not parent_id and _is_in_a_tool(evidence, declared.possible_parent_id):
         parent_id, relation = declared.possible_parent_id, SPAWN
     elif origin and not parent_id and not _is_another_member(evidence, origin):
-        parent_id, relation = origin.id, FORK
+        parent_id, relation = origin.id, SPAWN if signs_of_a_task(evidence, origin) else FORK
     elif not parent_id and len(found := delegators(evidence)) == 1:
         parent_id, relation = found[0].id, SPAWN
     if not parent_id:

@@ -7,7 +7,8 @@ from agenthint_proxy.matching.declared import by_declared_id
 from agenthint_proxy.matching.evidence import Evidence
 from agenthint_proxy.matching.index import Candidates
 from agenthint_proxy.matching.keys import Key
-from agenthint_proxy.matching.lineage import lineage_of
+from agenthint_proxy.matching.lineage import lineage_of, signs_of_a_task
+from agenthint_proxy.matching.steps import Match
 from agenthint_proxy.sessions.decision import Decision, MainCall, Step
 
 
@@ -18,6 +19,10 @@ def place(request: Request, candidates: Candidates, now: float) -> Decision:
         rule = request.declared.evidence
     else:
         (rule, match), declared_id = identity.recognise(evidence), None
+        # A sub-agent that starts from a copy of its parent looks like the parent's next call.
+        if (parent := match.session) and parent.status.tools and signs_of_a_task(evidence, parent) > 1:
+            inherited = evidence.alignment(parent).common
+            rule, match = "forked_history", Match(Step.FIRST, parent=parent, inherited=inherited)
     if side_call := side_calls.recognise(evidence, match):
         return side_call
 

@@ -17,7 +17,7 @@ from agenthint_proxy.facts.history import (
     ends_of,
     history_of,
 )
-from agenthint_proxy.facts.phrases import Phrases, all_phrases, opening_hash, phrase_hash
+from agenthint_proxy.facts.phrases import Phrases, all_phrases, edges_of_sentences, opening_hash, phrase_hash
 from agenthint_proxy.facts.recent import Recent
 from agenthint_proxy.facts.request import Prompt
 from agenthint_proxy.sessions.session import Session
@@ -27,7 +27,8 @@ BUDGET = 100_000  # and in all
 MAX_TEXTS = 64
 MAX_IDS = 64
 REMEMBERED_PHRASES = 8000  # under 1 MB
-REPLY_SHARE = 1 / 3  # of a reply's phrases; agents cut the model's notes to itself out of a summary
+REPLY_SHARE = 1 / 3  # of its phrases; agents trim a reply, or keep only some of its fields
+SUMMARY_PHRASES = 3
 
 _LIKE_AN_ID = re.compile(rf"[\w-]{{{UNIQUE_ID_LENGTH},}}", re.ASCII)
 
@@ -46,12 +47,21 @@ class Quote(Struct, frozen=True, gc=False):
     """Phrases of its recent tool calls."""
 
     @property
+    def parts(self) -> int:
+        return bool(self.questions) + self.exchanges + bool(self.arguments)
+
+    @property
     def weight(self) -> tuple[int, int]:
         return self.ids, self.questions + self.exchanges + self.arguments
 
 
 def holds_reply(phrases: set[int], reply: Phrases) -> bool:
     return bool(reply) and len(phrases.intersection(reply)) >= REPLY_SHARE * len(reply)
+
+
+def holds_summary(phrases: set[int], summary: Phrases) -> bool:
+    """Summaries of other tasks share a form's wording, so it takes most of a short one."""
+    return len(phrases.intersection(summary)) >= min(SUMMARY_PHRASES, len(set(summary)) // 2 + 1)
 
 
 class _Found(NamedTuple):
@@ -107,11 +117,13 @@ class RequestPhrases:
 
     @cached_property
     def by_user(self) -> set[int]:
-        return self._of_kinds(HUMAN)
+        """With the edges of a first request's last sentences, which may have come from a template."""
+        is_first = self._prompt.ends_in_user_text and not self._prompt.replied
+        return self._of_kinds(HUMAN).union(edges_of_sentences(self._prompt.last_text) if is_first else ())
 
     @cached_property
     def anywhere(self) -> set[int]:
-        return self._of_kinds(HUMAN + TEXT + SYSTEM + RESULT)
+        return self._of_kinds(TEXT + SYSTEM + RESULT) | self.by_user
 
     @cached_property
     def ids(self) -> list[bytes]:

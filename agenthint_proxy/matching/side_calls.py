@@ -7,20 +7,22 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from agenthint_proxy.facts.history import DIGEST_SIZE, TEXT, kinds_of
+from agenthint_proxy.facts.history import DIGEST_SIZE, HUMAN, TEXT
 from agenthint_proxy.facts.request import Housekeeping
 from agenthint_proxy.matching import keys
 from agenthint_proxy.matching.alignment import latest_call
+from agenthint_proxy.matching.commands import commands_in
 from agenthint_proxy.matching.evidence import Evidence
 from agenthint_proxy.matching.identity import is_handing_over
 from agenthint_proxy.matching.lineage import task_phrases
-from agenthint_proxy.matching.quotes import Quote
-from agenthint_proxy.matching.steps import SUMMARY_PHRASES, Match
+from agenthint_proxy.matching.quotes import Quote, holds_summary
+from agenthint_proxy.matching.steps import Match, lacks_its_instructions, summary_held
 from agenthint_proxy.sessions.decision import SideCall, Step
 from agenthint_proxy.sessions.lifecycle import Compaction, State
 from agenthint_proxy.sessions.session import Call, Session
 
 WARMING_TOKENS = 16  # the smallest limit that the Responses API takes
+UNASKED_SUMMARY_PHRASES = 2  # one phrase identifies nothing, unless a summary was asked for and had no more
 MAX_COMPACTION_CALLS = 3  # a `compaction_start` that is never closed must not demote a session for ever
 
 Subjects = list[Session] | None
@@ -71,11 +73,26 @@ def declared_side(evidence: Evidence, match: Match) -> Subjects:
 
 
 def side_thread(evidence: Evidence, match: Match) -> Subjects:
-    """It answers the tool calls of a side call."""
-    called_tools = evidence.last_reply and evidence.last_reply[-DIGEST_SIZE:][:1] != TEXT
-    if not called_tools or (match.session and match.session.call and evidence.has_same_system(match.session)):
+    """It goes on from a side call: it answers its tool calls, or is the next step of a compaction."""
+    owner = match.session if match.session and match.session.call else None
+    if evidence.last_reply and evidence.last_reply[-DIGEST_SIZE:][:1] != TEXT:
+        is_its_own = owner and evidence.has_same_system(owner)
+        return None if is_its_own else evidence.find(keys.side_thread_key(evidence.last_exchange)) or None
+    if evidence.prompt.tools or match.summary:
         return None
-    return evidence.find(keys.side_thread_key(evidence.last_exchange)) or None
+    known = [owner] if owner else [] if evidence.declared.session_id else [q.session for q in evidence.quotes]
+    return [each for each in known if _passes_a_summary_on(evidence, each)] or None
+
+
+def _passes_a_summary_on(evidence: Evidence, session: Session) -> bool:
+    """To a helper that lacks the agent's instructions, or back to the side call that wrote it."""
+    if lacks_its_instructions(evidence, session):
+        return bool(summary_held(evidence, session))
+    summaries = session.fingerprints.each_summary()
+    if len(summaries) < 2 or [kind for kind, _ in evidence.prompt.last_two] != [TEXT, HUMAN]:
+        return False
+    reply, message = map(evidence.phrases.of, evidence.prompt.last_two)
+    return all(any(holds_summary(held, each) for each in summaries) for held in (reply, message - reply))
 
 
 def cache_warming(evidence: Evidence, match: Match) -> Subjects:
@@ -119,83 +136,82 @@ def quotes_session(evidence: Evidence, match: Match) -> Subjects:
 
 
 def _retells(evidence: Evidence, quote: Quote) -> bool:
-    session, prompt, wording = quote.session, evidence.prompt, evidence.wording
-    is_an_agent = bool(prompt.tools) and not prompt.limits_tool_choice
-    if is_an_agent and (prompt.tools == latest_call(session).tools or task_phrases(evidence, quote)):
-        return False
-    if quote.ids and not is_an_agent:
-        return True
+    prompt, wording = evidence.prompt, evidence.wording
+    is_asked_for, is_task = wording.housekeeping >= Housekeeping.PLAUSIBLE, task_phrases(evidence, quote)
+    if prompt.tools and not prompt.limits_tool_choice:  # an agent that is handed another's work looks alike
+        is_apart = is_task or prompt.tools == latest_call(quote.session).tools or _is_its_own(evidence, quote)
+        return not is_apart and quote.parts + quote.ids > 1 and (wording.is_transcript or is_asked_for)
+    is_apart = _is_its_own(evidence, quote) or (is_task and not quote.questions and not quote.exchanges)
+    return bool(quote.ids) or (not is_apart and (quote.parts > 1 or not prompt.history or is_asked_for))
+
+
+def _is_its_own(evidence: Evidence, quote: Quote) -> bool:
+    """A conversation of the same program, one that has gone on, or one that opens as the session did."""
+    session = quote.session
+    is_alike = evidence.has_same_system(session) and evidence.prompt.tools == latest_call(session).tools
     # Where neither has a system prompt, only the model's words tell a helper from the same program.
-    if (
-        (evidence.has_system_prompt or not quote.exchanges)
-        and evidence.has_same_system(session)
-        and prompt.tools == latest_call(session).tools
+    if (is_alike and (evidence.has_system_prompt or not quote.exchanges)) or evidence.continues_side_call_of(
+        session
     ):
-        return False
-    if evidence.continues_side_call_of(session):  # it was a conversation of its own after all
-        return False
-    # Another task from the same template, or another member of a group chat, opens as the session did.
-    if evidence.opens_like(session) and not (evidence.replied and quote.exchanges > 1):
-        return False
-    parts = bool(quote.questions) + quote.exchanges + bool(quote.arguments)
-    if is_an_agent:  # one that is handed another's work looks much the same
-        return parts + quote.ids > 1 and (
-            wording.is_transcript or wording.housekeeping >= Housekeeping.PLAUSIBLE
-        )
-    if task_phrases(evidence, quote) and not quote.questions and not quote.exchanges:
-        return False
-    return parts > 1 or not prompt.history or wording.housekeeping >= Housekeeping.PLAUSIBLE
+        return True
+    return evidence.opens_like(session) and not (evidence.replied and quote.exchanges > 1)
 
 
 def repeats_question(evidence: Evidence, match: Match) -> Subjects:
-    """A helper is given the question on which a session is still at work: to pick tools, or to note it."""
+    """A helper is given the question of an agent with tools: to pick them, to guard it, or to note it."""
     prompt, found = evidence.prompt, []
     for quote in [] if evidence.replied else _quotes(evidence, match):
         session, call = quote.session, latest_call(quote.session)
-        is_busy = call.is_open or session.status.state is State.TOOL
+        if (
+            not (quote.questions and call.tools)
+            or evidence.is_same_agent(call)
+            or task_phrases(evidence, quote)
+        ):
+            continue
         verbatim = bool(prompt.history) and prompt.history[-DIGEST_SIZE:] in call.history
-        if not quote.questions or evidence.is_same_agent(call) or task_phrases(evidence, quote):
-            continue
-        if not verbatim and evidence.opens_like(session):
-            continue
-        # Two agents may be asked the same thing. But only a helper begins with another's later question.
-        has_no_tools = bool(call.tools) and not prompt.tools and not quote.exchanges
-        begins_late = verbatim and len(kinds_of(prompt.history)) == 1 and not evidence.opens_like(session)
-        keeps_notes = (
-            verbatim and bool(call.tools) and evidence.wording.housekeeping >= Housekeeping.PLAUSIBLE
+        is_busy = call.is_open or session.status.state is State.TOOL
+        helps = (
+            is_busy
+            and not prompt.tools
+            and not quote.exchanges
+            and (verbatim or not evidence.opens_like(session))
         )
-        if keeps_notes or (is_busy and (has_no_tools or (begins_late and call.index > 1))):
+        if helps or (verbatim and evidence.wording.housekeeping >= Housekeeping.PLAUSIBLE):
             found.append(quote)
     return _most_quoted(found)
 
 
 def other_instructions(evidence: Evidence, match: Match) -> Subjects:
     """A session's history or id, under another system prompt or without its tools."""
-    owner = _owner_in_doubt(evidence, match)
-    return [owner] if owner and _has_other_instructions(evidence, owner, latest_call(owner)) else None
-
-
-def _has_other_instructions(evidence: Evidence, owner: Session, call: Call) -> bool:
-    prompt, wording = evidence.prompt, evidence.wording
-    new_system, new_tools = prompt.system != call.system, prompt.tools != call.tools
-    tools_withdrawn = (new_tools and not prompt.tools) or (
-        prompt.limits_tool_choice and not call.limits_tool_choice
+    if (owner := _owner_in_doubt(evidence, match)) is None:
+        return None
+    prompt, call = evidence.prompt, latest_call(owner)
+    tools_withdrawn = (
+        bool(call.tools and not prompt.tools) or prompt.limits_tool_choice > call.limits_tool_choice
     )
-    asks_for_housekeeping = wording.housekeeping >= Housekeeping.PLAUSIBLE
-    if evidence.replied or prompt.partial:
-        checks_it = new_system and prompt.history == call.history  # as a guardrail beside the call does
-        if tools_withdrawn and (checks_it or wording.reads_like_an_order):
-            return True
-        return asks_for_housekeeping and (tools_withdrawn or (new_system and (new_tools or not prompt.tools)))
+    fits = _gives_an_order if evidence.replied or prompt.partial else _asks_beside
+    return [owner] if fits(evidence, owner, tools_withdrawn) else None
 
-    # It has none of the session's replies: a question beside it, unless it is the first one again.
-    if tools_withdrawn and (asks_for_housekeeping or wording.is_transcript):
+
+def _gives_an_order(evidence: Evidence, owner: Session, tools_withdrawn: bool) -> bool:
+    """On the session's history, where a person's next message would stand."""
+    prompt, call, new_system = evidence.prompt, latest_call(owner), not evidence.has_same_system(owner)
+    if tools_withdrawn:  # a guardrail is sent the very history of the call beside it
+        return evidence.wording.reads_like_an_order or (new_system and prompt.history == call.history)
+    is_another_agent = new_system and (prompt.tools != call.tools or not prompt.tools)
+    return is_another_agent and evidence.wording.housekeeping >= Housekeeping.PLAUSIBLE
+
+
+def _asks_beside(evidence: Evidence, owner: Session, tools_withdrawn: bool) -> bool:
+    """With the session's id and none of its replies, and not as its first question again."""
+    prompt, call, wording = evidence.prompt, latest_call(owner), evidence.wording
+    if tools_withdrawn and (wording.housekeeping >= Housekeeping.PLAUSIBLE or wording.is_transcript):
         return True
-    helps_a_tool = new_tools and owner.status.state is State.TOOL and not evidence.declared.shared_id
-    starts_over = call.history.startswith(prompt.history) and (
-        call.failed or not call.tools or bool(prompt.tools)
-    )
-    return new_system and not starts_over and (not prompt.tools or helps_a_tool)
+    starts_over = call.history.startswith(prompt.history) and (call.failed or not call.tools or prompt.tools)
+    if starts_over or evidence.has_same_system(owner):
+        return False
+    is_in_a_tool = owner.status.state is State.TOOL and not evidence.declared.shared_id
+    return not prompt.tools or (is_in_a_tool and prompt.tools != call.tools)
 
 
 def side_wording(evidence: Evidence, match: Match) -> Subjects:
@@ -203,9 +219,22 @@ def side_wording(evidence: Evidence, match: Match) -> Subjects:
     housekeeping = evidence.wording.housekeeping
     if housekeeping is Housekeeping.CERTAIN:
         return _subjects(evidence, match)
-    owner = _owner_in_doubt(evidence, match) if housekeeping is Housekeeping.LIKELY else None
-    stands_alone = not (evidence.replied or evidence.prompt.tools)
-    return [owner] if owner and (stands_alone or match.step is not Step.REWRITE) else None
+    owner = _owner_in_doubt(evidence, match) if housekeeping >= Housekeeping.ORDERED else None
+    if owner is None or (match.step is Step.REWRITE and (evidence.replied or evidence.prompt.tools)):
+        return None
+    return [owner] if housekeeping is Housekeeping.LIKELY or _is_in_mid_turn(evidence, owner) else None
+
+
+def _is_in_mid_turn(evidence: Evidence, session: Session) -> bool:
+    """The agent has run its tools, or was to run the reply's command and sends no output."""
+    call = latest_call(session)
+    if call.tools:
+        return session.status.state is State.TOOL
+    return (
+        call.position > 1
+        and not evidence.ends_in_output
+        and bool(commands_in(evidence.prompt.last_two[0][1]))
+    )
 
 
 RULES: dict[str, Callable[[Evidence, Match], Subjects]] = {
@@ -247,6 +276,6 @@ def _side_call(evidence: Evidence, rule: str, subjects: list[Session]) -> SideCa
     )
     return replace(
         side_call,
-        summary_phrases_needed=1 if is_asked_for else SUMMARY_PHRASES,
+        summary_phrases_needed=1 if is_asked_for else UNASKED_SUMMARY_PHRASES,
         quoted_phrases=frozenset(evidence.phrases.anywhere),
     )

@@ -6,11 +6,9 @@ from agenthint_proxy.facts.history import DIGEST_SIZE
 from agenthint_proxy.facts.phrases import Phrases
 from agenthint_proxy.matching.alignment import Relation, latest_call
 from agenthint_proxy.matching.evidence import Evidence
-from agenthint_proxy.matching.quotes import holds_reply
+from agenthint_proxy.matching.quotes import holds_summary
 from agenthint_proxy.sessions.decision import Step
 from agenthint_proxy.sessions.session import Session
-
-SUMMARY_PHRASES = 2  # one shared phrase identifies nothing, unless the summary had no more
 
 
 class Match(Struct, frozen=True):
@@ -54,16 +52,15 @@ def step_within(evidence: Evidence, session: Session) -> Match:
 
 def holds_awaited_summary(evidence: Evidence, session: Session) -> bool:
     """The reply to one of the session's side calls has come back, in place of the history."""
-    summaries = session.fingerprints.summaries
     return (
-        bool(summaries)
-        and len(evidence.phrases.anywhere.intersection(summaries)) >= min(SUMMARY_PHRASES, len(summaries))
+        any(holds_summary(evidence.phrases.anywhere, each) for each in session.fingerprints.each_summary())
         and not evidence.history.startswith(latest_call(session).history)
         and not evidence.continues_side_call_of(session)
     )
 
 
-def summary_returned(evidence: Evidence, session: Session) -> Match | None:
+def summary_held(evidence: Evidence, session: Session) -> Match | None:
+    """The request has a summary of the session, and not the history that it stands for."""
     kept, call, history = session.fingerprints, latest_call(session), evidence.history
     if holds_awaited_summary(evidence, session):
         return Match(Step.REWRITE, session, summary=kept.summaries)
@@ -74,9 +71,21 @@ def summary_returned(evidence: Evidence, session: Session) -> Match | None:
         return None
     # A new chat may well have the last one's answer in its system prompt, so that takes more.
     phrases = evidence.phrases.anywhere if call.reads_like_an_order else evidence.phrases.by_user
-    if holds_reply(phrases, kept.last_reply):
+    if holds_summary(phrases, kept.last_reply):
         return Match(Step.REWRITE, session, ends_detour=True, summary=kept.last_reply)
     return None
+
+
+def lacks_its_instructions(evidence: Evidence, session: Session) -> bool:
+    """An agent that acts with neither tools nor a system prompt cannot go on without its first message."""
+    call = latest_call(session)
+    acts = call.position > 1 or bool(call.before and call.before.position > 1)
+    has_others = call.tools or evidence.prompt.tools or evidence.has_system_prompt
+    return acts and not has_others and evidence.has_same_system(session) and not evidence.opens_like(session)
+
+
+def summary_returned(evidence: Evidence, session: Session) -> Match | None:
+    return None if lacks_its_instructions(evidence, session) else summary_held(evidence, session)
 
 
 def returns_from_detour(evidence: Evidence, session: Session) -> bool:

@@ -9,14 +9,13 @@ from agenthint_proxy.facts.history import (
     HUMAN,
     MEDIA,
     RESULT,
-    TEXT,
     digests_in,
     ends_of,
     history_of,
-    kinds_of,
 )
-from agenthint_proxy.facts.phrases import sample_phrases
+from agenthint_proxy.facts.phrases import own_phrases
 from agenthint_proxy.matching.alignment import common_pieces, latest_call, returned_reply
+from agenthint_proxy.matching.commands import ENDING
 from agenthint_proxy.matching.evidence import Evidence
 from agenthint_proxy.matching.identity import is_handing_over
 from agenthint_proxy.matching.lineage import delegators
@@ -25,12 +24,10 @@ from agenthint_proxy.sessions.decision import Step
 from agenthint_proxy.sessions.fingerprints import PHRASES_PER_REPLY
 from agenthint_proxy.sessions.session import SPAWN, Exchange, Lineage
 
-ENDING = 2000  # characters of a reply in which a command is looked for
 SPEAKER_LABEL = 80  # characters that a group chat may add to a reply
 LONG_INSTRUCTIONS = 120  # characters; a person may well say a short thing twice
 
 _NUMBER = re.compile(r"\d+")
-_COMMAND = re.compile(r"(?s)(?:```\w*\n|<\w+>\s*)((?:(?!```|<\w+>).)+?)\s*(?:```|</\w+>)\Z")
 
 
 class NewInput:
@@ -38,10 +35,8 @@ class NewInput:
 
     def __init__(self, evidence: Evidence, match: Match, lineage: Lineage) -> None:
         self.evidence, self.match, self.lineage = evidence, match, lineage
-        call = match.session.call if match.session else None
+        call = match.session.call if match.session and match.step is not Step.FIRST else None
         self.last: Exchange | None = call.before if call and match.ends_detour else call
-        if match.step is Step.FIRST:
-            self.last = None
         self.digests = digests_in(evidence.history[evidence.replied :])
 
     @property
@@ -57,22 +52,19 @@ class NewInput:
     def unseen(self) -> list[bytes]:
         """The digests that the session's last request did not have, and that are not its reminders."""
         history, replied, last = self.evidence.history, self.evidence.replied, self.last
-        if last is None or self.evidence.prompt.partial:
-            return self.digests
+        # If the last request had it all, a person has gone back or asks again.
         if (
-            last.history.startswith(history) and not self.match.summary
-        ):  # a person has gone back, or asks again
+            not last
+            or self.evidence.prompt.partial
+            or (last.history.startswith(history) and not self.match.summary)
+        ):
             return self.digests
         reply = returned_reply(last, history)
         if reply and history.endswith(reply, 0, replied):
             # What ended the last request and has now gone was a reminder, and so is what takes its place.
             kept = history[: replied - len(reply)]
-            reminders = (
-                (len(last.history) - len(kept)) // DIGEST_SIZE
-                if kept and last.history.startswith(kept)
-                else 0
-            )
-            return self.digests[: max(0, len(self.digests) - reminders)]
+            gone = len(last.history) - len(kept) if kept and last.history.startswith(kept) else 0
+            return self.digests[: max(0, len(self.digests) - gone // DIGEST_SIZE)]
         if self.match.step is Step.REWRITE:  # the messages that were kept stand in new places
             return [digest for digest in self.digests if digest in self.texts and digest not in last.history]
         return digests_in(history[max(replied, common_pieces(last.history, history) * DIGEST_SIZE) :])
@@ -104,21 +96,30 @@ def rollout(new: NewInput) -> bool | None:
     return new.last is None and not new.lineage.parent_id
 
 
-def handed_over(new: NewInput) -> bool | None:
-    """The question is put again, to the next agent."""
-    session, is_retold = new.match.session, new.match.step is Step.REWRITE or not new.evidence.replied
-    return False if session and is_handing_over(session) and is_retold else None
-
-
-def only_media(new: NewInput) -> bool | None:
-    """A picture with no words is a person's if the agent had handed back, and otherwise a tool's."""
-    if new.digests and all(digest[:1] == MEDIA for digest in new.digests):
-        return new.last is None or new.last.ended_turn
-    return None
+def question_restated(new: NewInput) -> bool | None:
+    """In mid-turn the person's question is put again: to the next agent, or after a compaction."""
+    session, match, evidence = new.match.session, new.match, new.evidence
+    if session and is_handing_over(session) and (match.step is Step.REWRITE or not evidence.replied):
+        return False
+    if not (match.summary and session and new.last and new.messages) or new.last.ended_turn:
+        return None
+    return (
+        None
+        if evidence.phrases.of((HUMAN, new.messages[-1])).isdisjoint(session.fingerprints.questions)
+        else False
+    )
 
 
 def no_new_text(new: NewInput) -> bool | None:
-    return None if new.messages else False
+    """Only tool results, or a picture, which is a person's if the agent had handed back."""
+    if new.messages:
+        return None
+    had_handed_back, prompt = new.last is None or new.last.ended_turn, new.evidence.prompt
+    if not had_handed_back or not new.digests:
+        return False
+    if new.digests[-1][:1] == RESULT and prompt.last_text.endswith("?") and "\n" not in prompt.last_text:
+        return new.last is None or new.last.position == 1  # a person's question may begin as output does
+    return all(digest[:1] == MEDIA for digest in new.digests)
 
 
 def written_by_agent(new: NewInput) -> bool | None:
@@ -134,30 +135,22 @@ def written_by_agent(new: NewInput) -> bool | None:
     return False
 
 
-def question_restated(new: NewInput) -> bool | None:
-    """After a compaction in mid-turn, the agent puts the person's question again in a message of its own."""
-    session, last = new.match.session, new.last
-    if not (new.match.summary and session and last) or last.ended_turn:
-        return None
-    restated = new.evidence.phrases.of((HUMAN, new.messages[-1]))
-    return None if restated.isdisjoint(session.fingerprints.questions) else False
-
-
 def repeated_instructions(new: NewInput) -> bool | None:
-    """After a tool's result, the agent says again a long part of what it first said, numbers aside."""
-    text = new.messages[-1]
-    if len(text) < LONG_INSTRUCTIONS or not new.has_tool_result:
+    """Between its steps, the agent says again a long text of its own, numbers aside."""
+    evidence, text = new.evidence, new.messages[-1]
+    if len(text) < LONG_INSTRUCTIONS or (evidence.prompt.tools and not new.has_tool_result):
         return None
-    first = next((said for kind, said in new.evidence.prompt.source.opening() if kind == HUMAN), "")
-    whole, part = (_NUMBER.sub("", ends_of(each, ENDING)) for each in (first, text))
-    return False if part in whole and first != text else None
+    first, part = evidence.first_text(HUMAN), _NUMBER.sub("", ends_of(text, ENDING))
+    earlier = [first, *[said for kind, said in evidence.prompt.latest[:-1] if kind == HUMAN]]
+    return (
+        False if first != text and any(part in _NUMBER.sub("", ends_of(e, ENDING)) for e in earlier) else None
+    )
 
 
 def relayed_reply(new: NewInput) -> bool | None:
     """The last message is the whole of another agent's latest reply, as in a group chat."""
     evidence, text = new.evidence, new.messages[-1]
-    phrases = sample_phrases(text, 2 * PHRASES_PER_REPLY)
-    for session in evidence.find_all(phrases):
+    for session in evidence.find_all(own_phrases(text, 2 * PHRASES_PER_REPLY)):
         reply, length = session.fingerprints.last_reply, latest_call(session).reply_length
         is_whole = length <= len(text) <= length + SPEAKER_LABEL
         is_another_agents = evidence.is_live(session) and not evidence.has_same_system(session)
@@ -167,28 +160,17 @@ def relayed_reply(new: NewInput) -> bool | None:
 
 
 def command_output(new: NewInput) -> bool | None:
-    """An agent without tools has run the command that ended the model's reply."""
-    prompt = new.evidence.prompt
-    if prompt.tools or kinds_of(prompt.history[-2 * DIGEST_SIZE :]) != TEXT + HUMAN or len(prompt.latest) < 3:
-        return None
-    (kind_before, before), (_, reply), (_, text) = prompt.latest[-3:]
-    if not reply.endswith(("```", ">")) or not (
-        command := _COMMAND.search(reply, max(0, len(reply) - ENDING))
-    ):
-        return None
-    same_shell_prompt = "\n" in text and text.rpartition("\n")[2] == before.rpartition("\n")[2] != "```"
-    return False if kind_before == RESULT or same_shell_prompt or f">{command[1]}</" in text else None
+    """An agent without tools has run what the model's reply asked for."""
+    return False if new.evidence.ends_in_output else None
 
 
 RULES: dict[str, Callable[[NewInput], bool | None]] = {
     "sub_agent": sub_agent,
     "declared_turn": declared_turn,
     "rollout": rollout,
-    "handed_over": handed_over,
-    "only_media": only_media,
+    "question_restated": question_restated,
     "no_new_text": no_new_text,
     "written_by_agent": written_by_agent,
-    "question_restated": question_restated,
     "repeated_instructions": repeated_instructions,
     "relayed_reply": relayed_reply,
     "command_output": command_output,

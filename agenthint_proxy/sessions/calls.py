@@ -15,7 +15,7 @@ from agenthint_proxy.facts.phrases import opening_hash
 from agenthint_proxy.facts.reply import Ending, Outcome, Reply
 from agenthint_proxy.facts.request import Prompt, Request
 from agenthint_proxy.prediction.statistics import TOOL_ACTION
-from agenthint_proxy.sessions import samples
+from agenthint_proxy.sessions import reasoning, samples
 from agenthint_proxy.sessions.change import Change
 from agenthint_proxy.sessions.decision import MainCall, Step
 from agenthint_proxy.sessions.fingerprints import Fingerprints
@@ -198,13 +198,14 @@ def finish(
         call = replace(call, started=call.started + held, turn_started=call.turn_started + held)
         change.set(call=call)
 
+    reply_length, reply = len(reply.text), reasoning.set_apart(reply)
     references = (reply.references,) if reply.references else ()
     change.set_call(
         outcome=reply.outcome,
         ended=now,
         reply=reply.digests,
         other_replies=references + reply.other_choices,
-        reply_length=len(reply.text),
+        reply_length=reply_length,
         reply_without_ids=reply.without_ids,
         response=reply.response,
         last_prompt=sent if reply.outcome in (Outcome.COMPLETE, Outcome.UNREAD) else call.last_prompt,

@@ -1,5 +1,6 @@
 """What is kept of a conversation's words, so that it is known when they come back. Only hashes."""
 
+from itertools import cycle, islice
 from typing import Self
 
 from msgspec import Struct
@@ -7,8 +8,17 @@ from msgspec.structs import replace
 
 from agenthint_proxy.facts.history import DIGEST_SIZE, HUMAN, RESULT, TEXT, Piece
 from agenthint_proxy.facts.ids import tool_call_id_from
-from agenthint_proxy.facts.phrases import OPENING_LENGTH, Phrases, first_phrase, phrase_hash, sample_phrases
-from agenthint_proxy.facts.reply import Reply
+from agenthint_proxy.facts.phrases import (
+    OPENING_LENGTH,
+    SAMPLED_LENGTH,
+    Phrases,
+    edges_of_templates,
+    first_phrase,
+    own_phrases,
+    phrase_hash,
+    sample_phrases,
+)
+from agenthint_proxy.facts.reply import Reply, ToolCall
 from agenthint_proxy.sessions.flat_prompts import Point, with_replies
 
 MAX_REPLY_DIGESTS = 4096 * DIGEST_SIZE
@@ -17,7 +27,7 @@ PHRASES_PER_QUESTION, PHRASES_PER_REPLY, PHRASES_PER_TOOL_CALL = 2, 6, 4
 FIRST_PHRASES, LAST_PHRASES = 2, 6  # a transcript may be cut at either end
 MAX_TOOL_CALLS = 16
 EARLIER_ARGUMENT_PHRASES = 8  # a sub-agent in the background may start after its parent has gone on
-MAX_SUMMARY_PHRASES = 24
+MAX_SUMMARIES = 4
 
 
 def _added(kept: Phrases, new: Phrases) -> Phrases:
@@ -27,6 +37,13 @@ def _added(kept: Phrases, new: Phrases) -> Phrases:
 
 def question_phrases(text: str) -> Phrases:
     return sample_phrases(text, PHRASES_PER_QUESTION, OPENING_LENGTH)
+
+
+def _task_phrases(arguments: str) -> Phrases:
+    """The longest string is the likeliest task, and a sub-agent's message may begin as that does."""
+    longest = max(arguments[:SAMPLED_LENGTH].split('"'), key=len)
+    phrases = sample_phrases(longest, 1) + sample_phrases(arguments, PHRASES_PER_TOOL_CALL)
+    return (*dict.fromkeys(phrases), *edges_of_templates(arguments)[:PHRASES_PER_TOOL_CALL])
 
 
 class Fingerprints(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -51,7 +68,7 @@ class Fingerprints(Struct, frozen=True, gc=False, omit_defaults=True):
     """From the arguments of its recent tool calls, any of which may be a sub-agent's task."""
 
     summaries: Phrases = ()
-    """From the replies to its side calls, any of which may come back as a summary."""
+    """From the replies to its side calls, any of which may come back as a summary. See `each_summary`."""
     summarised_at: int = 0
     """The call index at the latest of those."""
     side_exchange: bytes = b""
@@ -84,21 +101,15 @@ class Fingerprints(Struct, frozen=True, gc=False, omit_defaults=True):
         kept = self.with_digests(b"".join([reply.digests, reply.references, *reply.other_choices]))
         exchanges = _added(self.exchanges, first_phrase(reply.text))
         if not reply.tool_calls:
-            return replace(
-                kept, exchanges=exchanges, last_reply=sample_phrases(reply.text, PHRASES_PER_REPLY)
-            )
-        calls = reply.tool_calls[:MAX_TOOL_CALLS]
-        arguments = [
-            phrase for call in calls for phrase in sample_phrases(call.arguments, PHRASES_PER_TOOL_CALL)
-        ]
-        return replace(
-            kept,
-            exchanges=exchanges,
-            tool_call_ids=tuple(
-                [phrase_hash(tool_call_id_from(call.call_id)) for call in calls if call.call_id]
-            ),
-            arguments=(*self.arguments[-EARLIER_ARGUMENT_PHRASES:], *arguments),
-        )
+            return replace(kept, exchanges=exchanges, last_reply=own_phrases(reply.text, PHRASES_PER_REPLY))
+        ids = [tool_call_id_from(call.call_id) for call in reply.tool_calls[:MAX_TOOL_CALLS] if call.call_id]
+        kept = replace(kept, exchanges=exchanges, tool_call_ids=tuple(map(phrase_hash, ids)))
+        return kept.with_arguments(reply.tool_calls)
+
+    def with_arguments(self, calls: list[ToolCall]) -> Self:
+        new = [phrase for call in calls[:MAX_TOOL_CALLS] for phrase in _task_phrases(call.arguments)]
+        earlier = [phrase for phrase in self.arguments if phrase not in new][-EARLIER_ARGUMENT_PHRASES:]
+        return replace(self, arguments=(*earlier, *new))
 
     def without_echoes(self, quoted: frozenset[int]) -> Self:
         """Less what the latest reply has only copied from its request, such as one of a list of labels."""
@@ -107,5 +118,12 @@ class Fingerprints(Struct, frozen=True, gc=False, omit_defaults=True):
         return replace(self, last_reply=tuple([each for each in self.last_reply if each not in quoted]))
 
     def with_summary(self, phrases: Phrases, call_index: int) -> Self:
-        summaries = (*self.summaries, *phrases)[-MAX_SUMMARY_PHRASES:]
-        return replace(self, summaries=summaries, summarised_at=call_index)
+        """Each summary fills the same number of places, repeating its phrases if it has too few."""
+        summaries = (*self.summaries, *islice(cycle(phrases), PHRASES_PER_REPLY))
+        return replace(
+            self, summaries=summaries[-MAX_SUMMARIES * PHRASES_PER_REPLY :], summarised_at=call_index
+        )
+
+    def each_summary(self) -> list[Phrases]:
+        starts = range(0, len(self.summaries), PHRASES_PER_REPLY)
+        return [self.summaries[start : start + PHRASES_PER_REPLY] for start in starts]

@@ -35,7 +35,9 @@ class Exchange(Struct, frozen=True, gc=False, omit_defaults=True):
     turn_id: str | None = None
     reply: bytes = b""
     other_replies: tuple[bytes, ...] = ()
-    """What may come back in the reply's place: another of its choices, or references to its items."""
+    """What may come back in the reply's place: another choice, references to its items, or its answer."""
+    position: int = 1
+    """Its number within its turn."""
     ended_turn: bool = False
 
     @property
@@ -67,8 +69,6 @@ class Call(Exchange, frozen=True, gc=False, omit_defaults=True):
     request_number: int = 0
     """The session's version when the request came. A reply to an older request changes nothing here."""
     priority: Priority = Priority.CONTINUING
-    position: int = 1
-    """Its number within its turn."""
     turn_started: float = 0
     started: float = 0
     ended: float = 0

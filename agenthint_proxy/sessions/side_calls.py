@@ -2,9 +2,10 @@
 
 from msgspec.structs import replace
 
-from agenthint_proxy.facts.phrases import Phrases, first_phrase, sample_phrases
+from agenthint_proxy.facts.phrases import Phrases, first_phrase, own_phrases
 from agenthint_proxy.facts.reply import Outcome, Reply
 from agenthint_proxy.facts.request import Declarations
+from agenthint_proxy.sessions import reasoning
 from agenthint_proxy.sessions.change import Change
 from agenthint_proxy.sessions.decision import SideCall
 from agenthint_proxy.sessions.fingerprints import PHRASES_PER_REPLY
@@ -43,5 +44,5 @@ def finish(session: Session, decision: SideCall, is_owner: bool, reply: Reply, n
 
 def _summary_phrases(reply: Reply) -> Phrases:
     """A summary may be written as a tool's arguments, and the provider's own may be encrypted."""
-    text = "\n".join([reply.text, *[tool.arguments for tool in reply.tool_calls]])
-    return sample_phrases(text, PHRASES_PER_REPLY) or (first_phrase(text) if reply.compacts else ())
+    text = "\n".join([reasoning.set_apart(reply).text, *[tool.arguments for tool in reply.tool_calls]])
+    return own_phrases(text, PHRASES_PER_REPLY) or (first_phrase(text) if reply.compacts else ())

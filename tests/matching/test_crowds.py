@@ -11,6 +11,7 @@ from tests.support.wire import Said, Tool, User, calls
 
 
 async def test_identical_rollouts_are_told_apart_by_their_replies(world, api):
+    """`reply_returned`: every agent's ordinary call, here as in rollouts of the OpenAI Agents SDK."""
     talks = [world.talk(api=api) for _ in range(20)]
     ids = [(await talk.ask("Same task", calls())).id for talk in talks]
     assert len(set(ids)) == 20
@@ -46,6 +47,7 @@ async def test_chats_that_open_with_the_same_greeting_are_separate(world):
 
 
 async def test_rollouts_whose_replies_come_back_with_an_addition_keep_their_ids(world):
+    """`reply_edited`: smolagents 1.26.0 adds the closing tag that ended its reply (agents.py)."""
     talks = [world.talk(tools=()) for _ in range(3)]
     ids = [
         (await talk.ask("Same task for all", Said(f"I will look at it.\nls {n}"))).id
@@ -144,3 +146,22 @@ async def test_a_window_keeps_its_session_when_a_twin_is_one_step_ahead(world):
     for number in range(7):
         await step(twin if number else (twin := world.talk(tools=(), system="Another.")), number)
     assert (await step(talk, 6)).id == first.id
+
+
+@pytest.mark.parametrize("tag", ["think", "seed:think"])
+@pytest.mark.parametrize("tools", [0, 1])
+async def test_a_reply_may_come_back_without_reasoning_that_had_only_a_closing_tag(world, tag, tools):
+    talks, sent = [world.talk() for _ in range(3)], []
+    for _ in range(3):
+        for number, talk in enumerate(talks):
+            answer = Said(f"It is {number}.", (Tool(id="call_0"),) * tools)
+            sent.append(await talk.ask(TASK, replace(answer, text=f"Let me see.\n</{tag}>\n{answer.text}")))
+            talk.history[-1 - tools] = answer
+    assert [(each.id, each.counters) for each in sent] == [
+        (first.id, (index, 0)) for index in (1, 2, 3) for first in sent[:3]
+    ]
+
+
+async def test_a_reply_that_is_nobodys_takes_neither_of_two_runs(world):
+    ids = [(await world.talk().ask(TASK)).id for _ in range(2)]
+    assert (await world.talk(history=[User(TASK), Said("Reworded")]).ask("More")).id not in ids

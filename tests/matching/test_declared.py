@@ -51,6 +51,7 @@ def codex(thread, window=0, **metadata):
 
 
 async def test_codex_threads_windows_turns_and_sub_agents(world):
+    """`declared_side` and `declared_turn`: Codex's headers."""
     talk = world.talk(api="responses", headers=codex("root", window=3))
     first = await talk.ask("Fix it", calls("spawn_agent"))
     assert (first.id, first.counters, first.hint["session"]["agent_type"]) == ("root", (1, 0), "codex")
@@ -210,6 +211,7 @@ async def test_a_shared_id_stays_through_an_edit_and_a_held_history(world):
 
 
 async def test_a_call_during_a_declared_compaction_is_a_side_call_until_the_history_is_new(world):
+    """`compaction_event`: the hooks that Claude Code, Codex and Pi run before a compaction."""
     talk = world.talk(headers={"X-Agent-Session": "s"})
     await talk.work(1)
     await world.declare("compaction_start", "s")

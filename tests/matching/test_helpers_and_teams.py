@@ -52,6 +52,7 @@ async def test_the_next_member_of_a_group_chat_neither_continues_nor_forks_the_l
 async def test_a_question_restated_after_a_summary_opens_a_turn_only_if_the_last_had_ended(
     world, reply, level
 ):
+    """`question_restated`: Crush queues the request again after a summary (internal/agent/agent.go)."""
     talk = world.talk()
     await talk.ask(TASK, calls())
     first = await talk.call(reply)

@@ -70,6 +70,7 @@ async def test_repeated_or_empty_tool_call_ids_link_nothing(world, call_id):
 
 @pytest.mark.parametrize("failure", [500, 429, streaming(b'data: {"choices":[]}\n\n', "cut")])
 async def test_a_retry_repeats_the_call_index_and_priority(served, api, failure):
+    """`same_request`: Pi and the OpenAI SDKs send a failed request again."""
     talk = served.talk(api=api)
     sent = [await talk.ask("Fix it", failure), await talk.call(calls())]
     sent += [await talk.call(failure), await talk.call(failure), await talk.call(), await talk.ask("More")]
@@ -120,6 +121,7 @@ async def test_a_conversation_may_move_between_apis(world):
 
 
 async def test_a_reply_that_the_agent_rewords_or_drops_keeps_the_session(world):
+    """`request_returned`: mini-swe-agent 2.4.6 drops a reply that it cannot parse (agents/default.py)."""
     talk = world.talk()
     first = await talk.ask("Fix it")
     talk.history[-1] = Said("A tidied version of the reply")
@@ -297,6 +299,7 @@ def in_one_message(question, *steps):
 
 
 async def test_an_agent_that_writes_its_history_into_one_message_keeps_its_session(world):
+    """`history_as_text`: `create_react_agent` of langchain-classic 1.1.0 has its scratchpad in the prompt."""
     steps = [f"I should try the shelf number {number}." for number in range(3)]
     sent = [
         await world.talk(tools=()).ask(in_one_message(TASK, *steps[:n]), Said(steps[n])) for n in range(3)
@@ -414,6 +417,7 @@ async def test_another_run_of_a_task_is_not_taken_for_its_history_as_text(world)
 
 
 async def test_a_restored_first_call_may_have_been_followed_by_several(world):
+    """`reply_edited`: after a crash, the store lacks the latest replies."""
     talk = world.talk(history=[User(TASK)])
     first = await talk.call(500)
     talk.history += [Said("One"), User("More"), Said("Two")]

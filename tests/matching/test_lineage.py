@@ -1,6 +1,8 @@
 """Forks and sub-agents, and the parents that must not be named."""
 
 import asyncio
+import re
+from dataclasses import replace
 
 import pytest
 
@@ -26,6 +28,7 @@ async def test_asking_again_after_a_good_reply_is_a_new_call_and_the_old_reply_a
 
 
 async def test_a_fork_names_its_parent_and_fork_point(world, api):
+    """`forked_history`: Pi's fork."""
     talk = world.talk(api=api)
     parent = await talk.work(1)
     await talk.work(1, "Now the lexer")
@@ -65,6 +68,7 @@ async def test_two_continuations_at_once_are_a_session_and_its_fork(served):
 
 
 async def test_a_sub_agent_is_a_session_of_its_own_that_no_person_waits_on(world):
+    """`sub_agent`: those of Pi, Cline and Deep Agents."""
     talk = world.talk()
     parent = await talk.ask("Survey it", Said(tools=(Tool("task", {"prompt": "Inspect the lexer module"}),)))
     child = await world.talk(system="You are a scout.").ask("Task: Inspect the lexer module")
@@ -226,3 +230,44 @@ async def test_a_shared_question_and_an_edited_opening_make_no_fork(world):
     await talk.ask("More")
     other = world.talk(tools=(), history=[User("Hi"), Said("OK"), User("Hm"), Said("Well")])
     assert (await other.ask(TASK)).parent is None
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "Review the file {{item}} for spelling mistakes of any kind.",
+        "Count the lines of code in the file {item}",
+    ],
+)
+async def test_a_sub_agent_may_be_made_from_a_template(world, template):
+    """As those of Kimi Code's swarm are."""
+    parent = await world.talk().ask(TASK, delegates(template))
+    task = re.sub("{+item}+", "a.py", template)
+    child = await world.talk(system="You are a scout.").ask(f"<git>main</git>\n{task}")
+    assert (child.parent, child.level) == (parent.id, 2)
+    assert (await world.talk(system="You are a scout.").ask("Review the file b.py for me")).parent is None
+
+
+@pytest.mark.parametrize("parent_goes_first", [True, False])
+async def test_a_sub_agent_may_start_from_a_copy_of_its_parent(world, parent_goes_first):
+    """As those of Letta Code do."""
+    talk, task = world.talk(), f"{ERRAND}. Report what it does with tabs."
+    parent = await talk.ask(TASK, delegates(task))
+    copy = talk.copy()
+    copy.history[-1] = replace(copy.history[-1], text="You are the copy.")
+    if parent_goes_first:
+        await talk.call(calls())
+    child = await copy.ask(task, calls())
+    assert (child.parent, child.level, child.hint["session"]["derivation"]["relation"]) == (
+        parent.id,
+        2,
+        "spawn",
+    )
+    assert [(await each.call()).id for each in (talk, copy)] == [parent.id, child.id]
+
+
+@pytest.mark.parametrize("text", ["Started:\nThe skill was given this.\n{}", f"{ERRAND}."])
+async def test_a_message_that_only_echoes_a_tools_arguments_stays_in_its_session(world, text):
+    talk, task = world.talk(), f"{ERRAND}. Report what it does with tabs."
+    first = await talk.ask(TASK, delegates(task))
+    assert (await talk.ask(text.format(task))).id == first.id

@@ -11,6 +11,8 @@ from tests.support.wire import Result, Said, Tool, User, calls
 
 
 async def test_previous_response_id_chains_retries_and_forks(world):
+    """`previous_response_id`: the OpenAI Agents SDK and Microsoft Agent Framework."""
+
     async def send(entry, previous, answer):
         body = wire.request("responses", [entry], previous_response_id=previous and previous.id)
         return await world.send(body, answer, "/v1/responses")
@@ -237,3 +239,19 @@ async def test_a_held_history_that_is_not_known_is_no_sub_agent_and_no_side_call
     held = world.talk(api="responses", system="B", tools=(), previous_response_id="resp_from_elsewhere")
     sent = await held.ask(f"Inspect the lexer\n{TASK}\nThe loop stops early.")
     assert (sent.parent, sent.counters, sent.level) == (None, (1, 0), 3)
+
+
+@pytest.mark.parametrize("referred", [("reasoning",), ("reasoning", "message"), ("function_call",)])
+async def test_a_reply_may_come_back_partly_as_references(world, referred):
+    """The AI SDK refers to reasoning and messages, and sends tool calls in full."""
+    inputs, sent = [[QUESTION] for _ in range(3)], []
+    for _ in range(3):
+        for items in inputs:
+            said = wire.whole_reply("responses", Said("Looking.", (Tool(),)))["output"]
+            said.insert(0, {"type": "reasoning", "id": wire.fresh_id("rs")})
+            sent.append(await world.send({"input": items}, response(*said), RESPONSES))
+            items += [{"type": "item_reference", "id": i["id"]} if i["type"] in referred else i for i in said]
+            items.append({"type": "function_call_output", "call_id": said[-1]["call_id"], "output": "ok"})
+    assert [(each.id, each.counters, each.parent) for each in sent] == [
+        (first.id, (index, 0), None) for index in (1, 2, 3) for first in sent[:3]
+    ]

@@ -53,6 +53,7 @@ async def test_a_tool_result_is_the_same_however_it_is_escaped_or_wrapped(world)
 
 
 async def test_a_sliding_window_raises_the_epoch_at_each_slide(world, api):
+    """`shared_history`: LangChain's sliding window."""
     talk, sent = world.talk(api=api, history=[User("Fix the parser")]), []
     for number in range(6):
         talk.history = talk.history[-4:]
@@ -143,6 +144,7 @@ async def test_the_less_a_window_keeps_the_more_else_must_agree(world, reply, ke
 
 
 async def test_tool_calls_that_a_handoff_had_left_out_raise_the_epoch_when_they_return(world):
+    """`handoff`: `nest_handoff_history` of the OpenAI Agents SDK 0.30.0 (handoffs/history.py)."""
     talk = world.talk(history=[User(TASK)])
     await talk.call(calls())
     first = await talk.call(calls("transfer_to_expert"))

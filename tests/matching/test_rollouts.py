@@ -219,6 +219,7 @@ async def test_a_rollout_that_the_server_aborts_goes_on_from_its_partial_reply(w
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("limit", [0, 1])
 async def test_scoring_a_known_prompt_is_a_side_call(world, form, limit):
+    """`extended_prompt`: rollouts on token ids, as trainers send them to vLLM and SGLang."""
     rollout = Rollout(world, form, tokens(30))
     assert (await Rollout(world, form, tokens(20)).call(max_tokens=limit)).level == 3
     first = await rollout.call()

@@ -25,6 +25,7 @@ async def test_a_first_message_that_asks_for_a_summary_or_title_is_a_conversatio
 
 
 async def test_memory_extraction_and_its_tool_loop_are_side_calls(world):
+    """`side_thread`: the memory extractor of Qwen Code 0.24.4 runs a tool loop of up to five calls."""
     talk = world.talk()
     last = await talk.work(1)
     memory = talk.copy(system="You keep notes.", tools=("write",))
@@ -63,6 +64,7 @@ async def test_a_title_before_the_first_call_leaves_the_counters_alone(world):
 
 @pytest.mark.parametrize("steps", [0, 2])
 async def test_cache_warming_changes_nothing(world, api, steps):
+    """`cache_warming`: Pi's."""
     talk = world.talk(api=api, history=[User("Fix it")])
     for _ in range(steps):
         await talk.call(calls())
@@ -205,8 +207,8 @@ async def test_a_supposed_side_call_that_goes_on_is_a_conversation_after_all(wor
 @pytest.mark.parametrize(
     ("answer", "helper", "question", "is_side"),
     [
-        (calls(), {"system": "Pick a model.", "tools": ("choose",)}, "Now look at the lexer", True),
-        (calls(), {"system": "Pick a model.", "tools": ("choose",)}, TASK, False),
+        (calls(), {"system": "Pick a model.", "tools": ("choose",)}, "Now look at the lexer", False),
+        (calls(), {"system": "Pick the tools.", "tools": ()}, "Now look at the lexer", True),
         (
             calls(),
             {"system": "Pick a model.", "tools": ("choose",)},
@@ -220,6 +222,7 @@ async def test_a_supposed_side_call_that_goes_on_is_a_conversation_after_all(wor
     ],
 )
 async def test_a_helper_may_be_given_only_the_question(world, answer, helper, question, is_side):
+    """`repeats_question`: Agno's memory manager, and LangChain's `LLMToolSelectorMiddleware`."""
     talk = world.talk()
     await talk.ask(TASK)
     last = await talk.ask("Now look at the lexer", answer)
@@ -255,6 +258,7 @@ async def test_a_guard_that_is_sent_the_whole_history_leaves_the_session_whole(w
     ids=["long", "markup", "short", "a long way"],
 )
 async def test_a_review_under_the_sessions_own_instructions_is_a_detour(world, order, steps, is_detour):
+    """`detour_ended`: Hermes Agent reviews its memory on the session's history, and goes on without that."""
     talk, last = await conversation(world)
     await talk.copy().work(steps, order)
     sent = await talk.ask("Now the lexer")

@@ -10,6 +10,7 @@ from tests.support.wire import Said, Tool, User, calls
 @pytest.mark.parametrize("kept", [0, 3])
 @pytest.mark.parametrize("role", [User, Said])
 async def test_flattened_compaction_keeps_the_session_and_raises_the_epoch(world, api, kept, role):
+    """`summary_returned` and `quotes_session`: Pi's compaction."""
     talk = world.talk(api=api)
     last = await talk.work(3)
     await world.talk(api=api).work(2, "An unrelated task")
@@ -58,6 +59,7 @@ async def test_a_summary_in_the_system_prompt_links_too(world):
     ids=["long", "no tools"],
 )
 async def test_compaction_that_extends_the_history_is_a_side_call(world, api, order, tools):
+    """`side_wording`: Kimi Code's compaction. `other_instructions`: that of Strands, which has no tools."""
     talk = world.talk(api=api)
     last = await talk.work(2)
     side = await talk.copy(tools=tools).ask(order, Said(SUMMARY))
@@ -185,8 +187,8 @@ async def test_a_last_reply_in_the_system_prompt_is_a_summary_only_after_an_orde
     assert ((await world.talk(system=f"{talk.system}\n{SUMMARY}").ask("Go on")).id == last.id) is same
 
 
-@pytest.mark.parametrize(("kept", "same"), [(1, False), (2, True)])
-async def test_a_third_of_a_reply_must_come_back_for_it_to_have_been_a_summary(world, kept, same):
+@pytest.mark.parametrize(("kept", "same"), [(2, False), (3, True)])
+async def test_half_of_a_reply_must_come_back_for_it_to_have_been_a_summary(world, kept, same):
     talk = world.talk()
     await talk.work(1)
     last = await talk.ask("Schreibe alles auf.", Said(paragraphs(6)))
@@ -320,3 +322,63 @@ async def test_an_agent_that_replaces_every_reply_may_quote_the_last_one(world):
         last = await talk.ask(text, Said(SUMMARY))
         talk.history[-1] = Said(f"Calling tools, {text}")
     assert ((sent := await talk.ask(f"You concluded:\n{SUMMARY}")).id, sent.counters) == (last.id, (3, 0))
+
+
+@pytest.mark.parametrize(
+    "heading", ["**{}**", "1. {} of the work so far:", "{} And Open Questions", "{} here"]
+)
+@pytest.mark.parametrize("order", ["Summarise the chat:", None])
+async def test_a_forms_headings_are_nobodys_identity(world, heading, order):
+    def form(about):
+        first, second = (heading.format(name) for name in ("Current state", "Next steps"))
+        return f"{first}\n{paragraphs(2, about)}\n{second}\nNothing is left of {about}."
+
+    if order:
+        talk, last = await summarised(world, Said(form("the parser")))
+    else:
+        await (talk := world.talk()).work(1)
+        last = await talk.ask("Schreibe alles auf.", Said(form("the parser")))
+    assert (await talk.copy(keep=0).ask(form("the invoices"))).id != last.id
+    assert (await talk.copy(keep=0).ask(form("the parser"))).id == last.id
+
+
+async def test_a_summary_comes_back_without_the_models_notes_to_itself(world):
+    talk, last = await summarised(world, Said(f"<analysis>{paragraphs(30)}</analysis>\n{SUMMARY}"))
+    assert (await talk.copy(keep=0).ask(f"So far:\n{SUMMARY}")).id == last.id
+
+
+@pytest.mark.parametrize("headers", [{}, {"X-Agent-Session": "s"}])
+@pytest.mark.parametrize(
+    ("order", "levels"),
+    [("Provide a summary of your work, from the history.", [1, 1, 1]), ("Fasse zusammen.", [3, 1, 3])],
+)
+async def test_a_compaction_of_several_calls_raises_the_epoch_once(world, headers, order, levels):
+    """Terminus 2 has a summary written, questions asked of that, and the questions answered."""
+    talk = world.talk(system=None, tools=(), headers=headers)
+    first = await talk.ask(f"Answer with commands in JSON.\n{TASK}", Said('{"keys": "ls"}'))
+    await talk.ask("$ ls\na.py", Said('{"keys": "cat a.py"}'))
+    questions, answers = paragraphs(3, "what is unclear"), paragraphs(3, "what was meant")
+    author, heir = talk.copy(), talk.copy(keep=0)
+    sent = [
+        await author.ask(f"{order}\n{paragraphs(12, 'the form')}", Said(SUMMARY)),
+        await heir.ask(f"You take over from another.\n{SUMMARY}", Said(questions)),
+        await author.ask(f"Answer these.\n{questions}", Said(answers)),
+    ]
+    assert [(each.id, each.counters[1], each.level) for each in sent] == [(first.id, 0, n) for n in levels]
+    heir.history.insert(0, talk.history[0])
+    sent = [await heir.ask(f"The answers:\n{answers}", Said('{"keys": "ls"}')), await heir.ask("$ ls\na.py")]
+    assert [(each.id, each.counters[1], each.level) for each in sent] == [(first.id, 1, 2)] * 2
+
+
+@pytest.mark.parametrize(("answer", "level"), [(calls(), 1), (None, 3)])
+async def test_a_looser_order_for_a_summary_is_the_agents_only_in_mid_turn(world, answer, level):
+    talk = world.talk()
+    await talk.ask(TASK, answer)
+    assert (await talk.ask(f"Write a summary of what the history shows.\n{paragraphs(12)}")).level == level
+
+
+async def test_a_commands_output_that_reads_like_an_order_is_none(world):
+    talk = world.talk(tools=())
+    await talk.ask(TASK, Said("```sh\nls\n```"))
+    await talk.ask("$ ls\ntodo", Said("```sh\ncat todo\n```"))
+    assert (await talk.ask(f"$ cat todo\nSummarise old messages.\n{paragraphs(12)}")).level == 2

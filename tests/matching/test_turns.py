@@ -26,6 +26,7 @@ from tests.support.wire import Said, User, calls
     ],
 )
 async def test_a_persons_input_is_told_from_what_the_agent_writes(world, text, level):
+    """`no_new_text` and `written_by_agent`: mini-swe-agent's outputs and its complaints."""
     talk = world.talk()
     await talk.ask("Fix the parser")
     assert (await talk.ask(text)).level == level
@@ -54,6 +55,7 @@ async def test_a_reminder_after_each_tool_result_is_neither_a_fork_nor_a_person(
 
 
 async def test_in_a_group_chat_another_agents_reply_is_no_persons_input(world):
+    """`relayed_reply`: AutoGen's group chats."""
     writer, critic = world.talk(system="You write."), world.talk(system="You criticise.")
     await writer.ask("Write a poem", Said("Roses are red, violets blue."))
     assert (await critic.ask("Roses are red, violets blue.", Said("That is hardly original."))).level == 2
@@ -130,6 +132,8 @@ async def test_going_back_or_asking_again_is_a_persons_doing(world):
 
 @pytest.mark.parametrize(("padding", "added", "level"), [(3, "", 2), (3, "Stop that. ", 3), (1, "", 3)])
 async def test_instructions_that_the_agent_repeats_after_each_tool_open_no_turn(world, padding, added, level):
+    """`repeated_instructions`: CrewAI 1.15.56 says `post_tool_reasoning` after each tool."""
+
     def instructions(step):
         return f"Step {step} of 20.\n{paragraphs(padding, 'the format of the answer')}"
 
@@ -202,6 +206,7 @@ COMMAND = "I will wait.\n```bash\nsleep 900\n```"
 async def test_what_follows_a_command_in_plain_text_may_be_its_output(
     world, before, reply, text, tools, level
 ):
+    """`command_output`: SWE-agent and mini-swe-agent."""
     talk = world.talk(tools=tools)
     await talk.ask(before, Said(reply))
     assert (await talk.ask(text)).level == level
@@ -248,3 +253,50 @@ async def test_a_question_after_steps_that_were_merged_into_one_reply_opens_a_tu
         await talk.ask(text)
     talk.history[1:] = [Said("All of those steps, and the answer")]
     assert (await talk.ask("And the lexer?")).level == 3
+
+
+@pytest.mark.parametrize(
+    "reply", ['{{"plan": "Sehen", "keys": "{}\\n"}}', "Gut.\n```sh\n{}\n```", "Aktion: {}"]
+)
+@pytest.mark.parametrize(
+    "frame",
+    ["Ergebnis:\n$ {}\n{}", "Ausgabe von `{}`: {}", "Résultat de {}:\n{}", "输出\uff1a\nme@box:~# {}\n{}"],
+)
+async def test_output_echoes_its_command_or_has_the_frame_of_one_that_did(world, reply, frame):
+    """Terminus 2 sends its terminal's screen."""
+    talk = world.talk(tools=())
+    sent = [await talk.ask(TASK, Said(reply.format("ls -a")))]
+    sent.append(await talk.ask(frame.format("ls -a", "a.py"), Said("Ich warte.")))
+    sent.append(await talk.ask(frame.format("…", "b.py"), Said("Fertig.")))
+    sent.append(await talk.ask("Danke. Jetzt der Lexer"))
+    assert [each.level for each in sent] == [3, 2, 2, 3]
+
+
+@pytest.mark.parametrize(("text", "level"), [("Ergebnis: 3 Dateien", 2), ("Frage: und jetzt", 3)])
+async def test_the_instructions_may_name_the_label_of_output(world, text, level):
+    talk = world.talk(system="Schreibe so.\nFrage: …\nAktion: …\nErgebnis: …", tools=())
+    await talk.ask("Frage: was liegt hier", Said("Aktion: zeige alles"))
+    assert (await talk.ask(text)).level == level
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Exit code: 137 when I run it. Why?",
+        "$ make test\nKilled\nWhat now?",
+        "I ran make test and got this:\nKilled",
+        "`make test` is too slow for me.",
+        "Error: no rule for that target",
+    ],
+)
+async def test_a_person_may_speak_of_a_command(world, text):
+    talk = world.talk(tools=())
+    assert (await talk.ask(text, Said("Try this.\n```sh\nmake test\n```"))).level == 3
+    assert (await talk.ask(text)).level == 3
+
+
+async def test_a_question_among_outputs_is_output(world):
+    talk = world.talk(tools=())
+    for text in (TASK, "Observation: a door"):
+        await talk.ask(text)
+    assert (await talk.ask("Observation: which door do you mean?")).level == 2
