@@ -21,6 +21,7 @@ from agenthint_proxy.facts.reply import Outcome, Usage
 from agenthint_proxy.hint import encoding
 from agenthint_proxy.sessions.session import new_session
 from agenthint_proxy.store import calls
+from agenthint_proxy.store.call_format import store_calls
 from agenthint_proxy.store.database import FILE_NAME, Database
 from agenthint_proxy.store.thread import StoreThread
 from agenthint_proxy.telemetry.call_log import CallLog
@@ -79,6 +80,10 @@ def made_up_calls(count, first_ms, step_ms):
             ended=started + 2000,
             usage=Usage(50_000, 300, 48_000 - lost),
             tools=("bash",),
+            priority=2,
+            attended=True,
+            gap_before=900.0,
+            human_wait_before=0.0,
         )
 
 
@@ -87,13 +92,13 @@ def fill(folder):
     records = made_up_calls(FULL, time.time() * 1000 - WEEK_MS, WEEK_MS / FULL)
     with contextlib.closing(Database(folder)) as database:
         while batch := list(itertools.islice(records, 5000)):
-            calls.write(database, (), calls.rows_for(batch))
+            database.append_calls(store_calls([(each, None) for each in batch]))
             session_id = batch[-1].session_id
     return session_id
 
 
 async def cpu_per_call_us(folder, per_write):
-    """All threads, on a full log. Each call also drops the oldest, and amends its predecessor's gap."""
+    """All threads, on a full log. Each call also drops the oldest."""
     count, recent, in_thread = 6000 if per_write > 1 else 1000, RecentCalls(), StoreThread()
     records = list(made_up_calls(count, time.time() * 1000, 1))
     sessions = {each.session_id: new_session(each.session_id, "agent", 0, 0) for each in records}
@@ -101,7 +106,6 @@ async def cpu_per_call_us(folder, per_write):
         storage = calls.SqliteCalls(folder, lambda job: in_thread(lambda: job(database)))
         log, began = CallLog(storage, recent, Clock(), Log()), time.process_time()
         for number, record in enumerate(records, 1):
-            recent.close_gap(record.session_id, record.call_index - 1, 900.0, 0.0)
             recent.add(sessions[record.session_id], record)
             recent.finish(record)
             if number % per_write == 0:

@@ -25,7 +25,7 @@ from benchmarks.processes import PROXY, ROOT, free_port, peer, server
 from benchmarks.traffic import Conversation
 
 FLUSH_S = 1.5  # the call log is written by then
-LOG_KEYS = (b"calls", b"summaries", b"calls-of", b"amendments")
+LOG_KEYS = (b"log",)
 
 
 @contextlib.contextmanager

@@ -26,7 +26,7 @@ with atheris.instrument_imports(include=["agenthint_proxy"]):
     from agenthint_proxy.hint.composer import Composer
     from agenthint_proxy.net.refusal import Refusal
     from agenthint_proxy.observe.tracker import Tracker
-    from agenthint_proxy.store import format
+    from agenthint_proxy.store import session_format
     from tests.apis.test_readers import read_reply
     from tests.relay.in_memory import SEEDS, check_leg
     from tests.support import wire
@@ -67,7 +67,7 @@ def body(data):
             attempt, read_reply("chat", wire.events("chat", SAID)) if len(data) % 5 else Reply(Outcome.FAILED)
         )
         if attempt.session:
-            format.load_session(format.dump_session(attempt.session)[-1])
+            session_format.load_session(session_format.dump_session(attempt.session))
 
 
 def event(data):

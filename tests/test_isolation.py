@@ -33,7 +33,7 @@ CANARY = "canary7f3a"
         ("cache_explaining", "apis.exact.content"),
         ("cache_explaining", "apis.outlines.Outliner.outline"),
         ("cache_explaining", "cache.explainer.Explainer.explain"),
-        ("store", "store.format.dump_session"),
+        ("store", "store.session_format.dump_session"),
         ("store", "store.database.Database.save"),
         ("reporter", "telemetry.reporter.payload"),
         ("reporter", "telemetry.delivery._headers"),

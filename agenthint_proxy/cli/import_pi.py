@@ -8,8 +8,9 @@ import click
 from msgspec.structs import replace
 
 from agenthint_proxy.cli.options import config_option, load_settings, state_dir_option
-from agenthint_proxy.store import format, pi_sessions
-from agenthint_proxy.store.database import Database, ForeignFile
+from agenthint_proxy.store import pi_sessions
+from agenthint_proxy.store.database import Database, ForeignFile, SessionRow
+from agenthint_proxy.store.session_format import load_session
 
 
 @click.command(
@@ -52,13 +53,13 @@ def _import(path: Path, database: Database, agent_type: str | None) -> bool:
     if session is None:
         click.echo(f"{path}: skipped, as it has no pi-agenthint checkpoint")
         return True
-    stored = (data := database.session(session.id)) and format.load_session(data)
+    stored = (data := database.session(session.id)) and load_session(data)
     if stored and stored.call_index >= session.call_index and stored.epoch >= session.epoch:
         click.echo(f"{path}: skipped, as the store is at call {stored.call_index} already")
         return True
     if stored:
         index, epoch = max(session.call_index, stored.call_index), max(session.epoch, stored.epoch)
         session = replace(session, call_index=index, epoch=epoch)
-    database.save([format.dump_session(session)])
+    database.save([SessionRow.of(session)])
     click.echo(f"{path}: imported session {session.id!r} at call {session.call_index}, epoch {session.epoch}")
     return True

@@ -120,12 +120,21 @@ def overview(status: Document) -> Group:
 
 def session(shown: Document) -> Group:
     calls = table(
-        "call", "epoch", "kind", "placed by", "outcome", "latency", "predicted", "gap", "cached", "tools"
+        "call",
+        "epoch",
+        "kind",
+        "placed by",
+        "outcome",
+        "latency",
+        "predicted",
+        "gap before",
+        "cached",
+        "tools",
     )
     for call in shown["calls"][-SESSIONS_SHOWN:]:
         predicted = (call["hint"] or {}).get("prediction", {}).get("latency_ms")
         names = [call[name] for name in ("call_index", "epoch", "kind", "evidence", "outcome")]
-        times = map(duration, (call["latency_ms"], predicted, call["gap_ms"]))
+        times = map(duration, (call["latency_ms"], predicted, call["gap_before_ms"]))
         calls.add_row(*map(cell, (*names, *times, _share(call["tokens"]), ", ".join(call["tools"]))))
     parent = f", from {shown['parent_session_id']}" if shown["parent_session_id"] else ""
     return Group(

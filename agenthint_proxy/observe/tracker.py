@@ -15,7 +15,7 @@ from agenthint_proxy.facts.event import Event
 from agenthint_proxy.facts.ids import tool_name_from
 from agenthint_proxy.facts.outline import Outline, SentPrompt
 from agenthint_proxy.facts.reply import Reply
-from agenthint_proxy.facts.request import Prompt, Request
+from agenthint_proxy.facts.request import Request
 from agenthint_proxy.facts.tenants import Tenant, Tenants
 from agenthint_proxy.hint.composer import DIALECTS
 from agenthint_proxy.matching.events import keys_for, sessions_for
@@ -32,6 +32,7 @@ from agenthint_proxy.sessions.registry import Registry
 from agenthint_proxy.sessions.session import SPAWN, Call, Priority, Session, new_session, priority_of
 from agenthint_proxy.sessions.timers import Delays, signalled
 from agenthint_proxy.store.choice import new_sessions
+from agenthint_proxy.store.doubt import may_know_more
 from agenthint_proxy.store.local import Wanted
 from agenthint_proxy.telemetry.calls import MAIN, RETRY, SIDE, UNPLACED, CallListener, CallRecord
 from agenthint_proxy.telemetry.recent_calls import RecentCalls
@@ -131,7 +132,7 @@ class Tracker:
             attempt = Attempt(record, session, side_call=decision)
         else:
             assert session is not None
-            attempt = Attempt(self._record_main_call(decision, session), session, session.call)
+            attempt = Attempt(_record_of(decision, session, request.declared.attended), session, session.call)
             attempt.quoted_phrases = decision.quoted_phrases
             self._keep_parent_busy(session)
         record, call, attended = attempt.record, attempt.call, request.declared.attended
@@ -148,7 +149,7 @@ class Tracker:
         if may_wait and repeats_open_call(prompt, candidates):
             return None, Verdict.REPEATS_OPEN_CALL
         decision = place(request, candidates, now)
-        if self.registry.restoring and _may_be_stored(decision, prompt):
+        if self.registry.restoring and may_know_more(decision, prompt, self.registry.holds_copies):
             return None, Verdict.MAY_BE_STORED
         if isinstance(decision, SideCall):
             return side_calls.begin(decision, request.declared, now), decision
@@ -161,16 +162,6 @@ class Tracker:
         record = CallRecord(UNPLACED, cause, None, None, now, now, priority=priority, attended=attended)
         self.recent_calls.add(None, record)
         return Attempt(record, None)
-
-    def _record_main_call(self, decision: MainCall, session: Session) -> CallRecord:
-        before, call, now = decision.session, session.call, session.last_seen
-        assert call is not None
-        if before and before.call and decision.step is not Step.RETRY:
-            waited_for_turn = call.position == 1 and before.call.ended_turn and decision.opens_turn
-            human_wait = call.gap if waited_for_turn else before.status.time_waited(now)
-            self.recent_calls.close_gap(session.id, call.index - decision.calls_made, call.gap, human_wait)
-        kind = RETRY if decision.step is Step.RETRY else MAIN
-        return CallRecord(kind, decision.evidence, call.index, call.epoch, now, now)
 
     def _keep_parent_busy(self, session: Session) -> None:
         """A parent is silent while its sub-agent works, and has not stopped."""
@@ -241,7 +232,13 @@ def _wanted_for(request: Request) -> Wanted:
     return Wanted(ids, keys, (prompt.system, prompt.tools), rivals)
 
 
-def _may_be_stored(decision: Decision, prompt: Prompt) -> bool:
-    """It has a history, or may have, and no session in memory has it."""
-    is_known = decision.subjects if isinstance(decision, SideCall) else decision.session
-    return not is_known and bool(prompt.replied or prompt.partial or prompt.flat)
+def _record_of(decision: MainCall, session: Session, attended: bool) -> CallRecord:
+    before, call, now = decision.session, session.call, session.last_seen
+    assert call is not None
+    is_retry = decision.step is Step.RETRY
+    record = CallRecord(RETRY if is_retry else MAIN, decision.evidence, call.index, call.epoch, now, now)
+    if before and before.call and not is_retry:
+        awaited_person = attended and call.position == 1 and before.call.ended_turn and decision.opens_turn
+        record.gap_before = call.gap
+        record.human_wait_before = call.gap if awaited_person else before.status.time_waited(now)
+    return record

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from agenthint_proxy.facts.ids import DIGEST_PREFIX, digest_id
 from agenthint_proxy.prediction.statistics import StatisticsByScope
 from agenthint_proxy.sessions.change import Change
-from agenthint_proxy.sessions.lifecycle import Signal, State
+from agenthint_proxy.sessions.lifecycle import State
 from agenthint_proxy.sessions.session import Session
-from agenthint_proxy.sessions.timers import Delays, next_timer, signalled
+from agenthint_proxy.sessions.timers import Delays, Fate, next_timer, what_is_due
 
 Listener = Callable[[Session | None, Session | None], None]
 """Is given a session's old and new version. The old one of a new session is None, as is the new one
@@ -100,15 +100,17 @@ class Registry:
         due, session_id = heapq.heappop(self._timers)
         if self._scheduled.get(session_id) == due:
             del self._scheduled[session_id]
-            session = self._sessions[session_id]
-            timer = next_timer(session, self.delays)
-            if timer.due > now:
-                self._schedule(session)
-            elif timer.signal:
-                self.commit(signalled(session, timer.signal, timer.due))
-            else:
-                self._forget(session)
+            self._do_what_is_due(self._sessions[session_id], now)
         return True
+
+    def _do_what_is_due(self, session: Session, now: float, has_no_room: bool = False) -> None:
+        due = what_is_due(session, self.delays, now, has_no_room)
+        if due is Fate.STAYS:
+            self._schedule(session)
+        elif due is Fate.FORGOTTEN or self.holds_copies:
+            self._forget(session)
+        else:
+            self.commit(due)
 
     def put(self, new: Session) -> None:
         """Keep a session in memory, as news to nobody."""
@@ -132,16 +134,14 @@ class Registry:
 
     def _make_room(self, now: float) -> None:
         """Drop the least recently used sessions, but never one with a request open."""
-        for _ in range(len(self._sessions)):
+        for _ in range(2 * len(self._sessions)):  # each may be ended, and then forgotten
             if len(self._sessions) < self.max_sessions:
                 return
             oldest = next(iter(self._sessions.values()))
             if oldest.open_requests:
                 self._sessions.move_to_end(oldest.id)
             else:
-                if oldest.id in self.live and not self.holds_copies:
-                    self.commit(signalled(oldest, Signal.END, now))
-                self._forget(self._sessions[oldest.id])
+                self._do_what_is_due(oldest, now, has_no_room=True)
 
     def _forget(self, session: Session) -> None:
         del self._sessions[session.id]

@@ -1,5 +1,6 @@
-"""How silence changes a session."""
+"""How silence, or the lack of room, changes a session. Each store only says when to look."""
 
+import enum
 import math
 from typing import NamedTuple
 
@@ -25,6 +26,21 @@ class Timer(NamedTuple):
     due: float
     signal: Signal | None
     """None when the session is to be forgotten."""
+
+
+class Fate(enum.Enum):
+    STAYS = enum.auto()
+    FORGOTTEN = enum.auto()
+
+
+def what_is_due(session: Session, delays: Delays, now: float, has_no_room: bool = False) -> Change | Fate:
+    """The next step only. With no room, a session ends and is then forgotten, unless a request is open."""
+    due, signal = next_timer(session, delays)
+    if has_no_room and not session.open_requests:
+        due, signal = now, None if session.status.state is State.FINALIZE else Signal.END
+    if due > now:
+        return Fate.STAYS
+    return signalled(session, signal, due) if signal else Fate.FORGOTTEN
 
 
 def next_timer(session: Session, delays: Delays) -> Timer:

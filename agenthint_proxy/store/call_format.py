@@ -1,15 +1,23 @@
-"""A call's record as bytes: MessagePack, compressed against the words that every record has.
+"""A call as both stores keep it: its record, and a summary of what a report adds up.
 
-That makes it much smaller, and writing costs by the byte. This is a released format, so
-`_COMMON_WORDS` never changes.
+The record is MessagePack, compressed against the words that every record has. That makes it much smaller,
+and writing costs by the byte.
 """
 
+import asyncio
 import base64
+import contextlib
 import sys
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
+from agenthint_proxy.cache.explanation import Explanation
+from agenthint_proxy.facts.reply import Outcome, Usage
+from agenthint_proxy.telemetry.call_storage import FAILURES, NOT_MISSES, place_of
 from agenthint_proxy.telemetry.calls import CallRecord
 
 if sys.version_info >= (3, 14):
@@ -17,7 +25,13 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
+CALLS_IN_A_TURN = 128
+DAMAGE = (ValueError, TypeError, OverflowError, zstd.ZstdError)
+"""What is raised by a call that cannot be stored, or by bytes that are not a call."""
+
+# Stored records count back from the end of these words, so new ones go only in front.
 _COMMON_WORDS = (
+    b"\xa7arrived\xcbB\xa4sent\xcbB\xa8priority\x02\xa8attended\xc3\xaagap_before\xb1human_wait_before"
     b'"parent_session_id":"derivation":{"type":"fork","fork_point":user_waitingbackgroundpause'
     b"\xa8upstream\xa8trace_id\xa7failure\xa4part\xa5index\xa6offset\xa8declared"
     b"\xa4kind\xa4main\xa8evidence\xaereply_returned\xaacall_index\xa5epoch\x00\xa7started\xcbB\xa5proxy"
@@ -42,17 +56,110 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(tuple[CallRecord, bytes]).decode
 
 
-def dump_call(call: CallRecord) -> bytes:
-    """Raises ValueError or OverflowError for a member that cannot be stored."""
+class Summary(Struct, array_like=True, gc=False):
+    """Each member is a column in SQLite. Valkey keeps them by position, so add at the end, with a default."""
+
+    arrived_ms: int
+    session_id: str | None
+    proxy: str
+    agent_type: str | None
+    model: str | None
+    upstream: str
+    api: str
+    failed: int
+    unreported: int
+    input_tokens: int | None
+    cached_tokens: int | None
+    lost_tokens: int | None
+    cause: str | None
+    place: str | None
+    miss: bytes | None
+    """The whole explanation, where it is that of a miss."""
+
+
+class StoredCall(NamedTuple):
+    record: bytes
+    summary: Summary
+    number: int | None
+    """Its place in the log, where it has one already."""
+
+
+dump_summary = _encode
+_decode_summary = msgspec.msgpack.Decoder(Summary).decode
+
+
+def store_call(call: CallRecord, number: int | None = None) -> StoredCall:
+    """Encoding the record also proves that a store will take each of its texts."""
     hint = base64.urlsafe_b64decode(call.hint + "==") if call.hint else b""
-    return _compress(_encode((replace(call, hint=None), hint)), zstd.ZstdCompressor.FLUSH_FRAME)
+    record = _compress(_encode((replace(call, hint=None), hint)), zstd.ZstdCompressor.FLUSH_FRAME)
+    usage, cache = call.usage or Usage(), call.cache
+    miss = cache if cache and cache.cause not in NOT_MISSES else None
+    summary = Summary(
+        arrived_ms=int(call.arrived),
+        session_id=call.session_id,
+        proxy=call.proxy,
+        agent_type=call.agent_type,
+        model=call.model,
+        upstream=call.upstream,
+        api=call.api,
+        failed=int(call.outcome in FAILURES),
+        unreported=int(call.outcome is Outcome.COMPLETE and usage.cached is None),
+        input_tokens=usage.input,
+        cached_tokens=usage.cached,
+        lost_tokens=cache.lost_tokens if cache else None,
+        cause=str(cache.cause) if cache else None,
+        place=place_of(miss) if miss else None,
+        miss=_encode(miss) if miss else None,
+    )
+    return StoredCall(record, summary, number)
 
 
-def load_call(data: bytes) -> CallRecord:
-    """Raises ValueError for damaged bytes."""
-    try:
-        call, hint = _decode(zstd.decompress(data, _DICTIONARY))
-    except (zstd.ZstdError, TypeError) as error:
-        raise ValueError("not a call's record") from error
-    call.hint = base64.urlsafe_b64encode(hint).rstrip(b"=").decode() or None
-    return call
+def store_calls(numbered: Iterable[tuple[CallRecord, int | None]]) -> list[StoredCall]:
+    """One that cannot be stored is left out."""
+    stored = []
+    for call, number in numbered:
+        with contextlib.suppress(*DAMAGE):
+            stored.append(store_call(call, number))
+    return stored
+
+
+async def store_in_turns(calls: Sequence[CallRecord]) -> list[StoredCall]:
+    """On the event loop, which runs in between. A thread would wait for the interpreter at each call."""
+    stored = []
+    for start in range(0, len(calls), CALLS_IN_A_TURN):
+        stored += store_calls([(call, None) for call in calls[start : start + CALLS_IN_A_TURN]])
+        await asyncio.sleep(0)
+    return stored
+
+
+def decompress(record: bytes) -> bytes:
+    return zstd.decompress(record, _DICTIONARY)
+
+
+def hint_from(data: bytes) -> str | None:
+    return base64.urlsafe_b64encode(data).rstrip(b"=").decode() or None
+
+
+def load_calls(records: Iterable[bytes]) -> list[CallRecord]:
+    """A damaged one is left out."""
+    calls = []
+    for record in records:
+        with contextlib.suppress(*DAMAGE):
+            call, hint = _decode(decompress(record))
+            call.hint = hint_from(hint)
+            calls.append(call)
+    return calls
+
+
+def load_summaries(rows: Iterable[bytes]) -> Iterator[Summary]:
+    for row in rows:
+        try:
+            yield _decode_summary(row)
+        except ValueError:
+            continue
+
+
+def load_miss(data: bytes | None) -> Explanation | None:
+    with contextlib.suppress(*DAMAGE):
+        return msgspec.msgpack.decode(data, type=Explanation) if data else None
+    return None

@@ -8,46 +8,38 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from agenthint_proxy.sessions.session import Session
+from agenthint_proxy.store import call_table
+from agenthint_proxy.store.call_format import StoredCall
+from agenthint_proxy.store.schema import VERSION, upgrade
+from agenthint_proxy.store.session_format import dump_session
+
 FILE_NAME = "state.sqlite3"
 BUSY_TIMEOUT_S = 2
 
-MIGRATIONS = (
-    (
-        "CREATE TABLE sessions"
-        " (id TEXT NOT NULL UNIQUE, seen_ms REAL NOT NULL, call_index INTEGER NOT NULL, data BLOB NOT NULL)",
-        "CREATE INDEX sessions_by_age ON sessions (seen_ms)",
-        "CREATE TABLE statistics (agent_type TEXT PRIMARY KEY, data BLOB NOT NULL)",
-    ),
-    (
-        "CREATE TABLE retention (name TEXT PRIMARY KEY, value INTEGER NOT NULL, until_ms REAL NOT NULL)",
-        """CREATE TABLE calls (
-            id INTEGER PRIMARY KEY AUTOINCREMENT, started_ms INTEGER, session_id TEXT, call_index INTEGER,
-            kind TEXT, proxy TEXT, agent_type TEXT, model TEXT, upstream TEXT, api TEXT, failed INTEGER,
-            unreported INTEGER, input_tokens INTEGER, cached_tokens INTEGER, lost_tokens INTEGER,
-            cause TEXT, place TEXT, gap_ms REAL, human_wait_ms REAL, record BLOB
-        )""",
-        # Ids start at the time, so that a cursor into a deleted store skips nothing of the next one.
-        "INSERT INTO sqlite_sequence VALUES ('calls', CAST((julianday() - 2440587.5) * 86400e6 AS INT))",
-        "CREATE INDEX calls_by_session ON calls (session_id)",
-        # These two hold all that a report adds up, so it need not read the records.
-        "CREATE INDEX calls_by_time ON calls (started_ms, failed, input_tokens, cached_tokens)",
-        "CREATE INDEX calls_by_cause ON calls (cause, agent_type, model, upstream, api, place,"
-        " started_ms, input_tokens, lost_tokens, unreported)",
-    ),
-)
-"""The statements that lead from each format to the next. Those of a released format never change."""
-VERSION = len(MIGRATIONS)
-FIRST_WITH_CALLS = 2
-
 # Several proxies may share the file. One that knows less of a session must not set it back.
 _SAVE_SESSION = """
-    INSERT INTO sessions VALUES (?, ?, ?, ?)
+    INSERT INTO sessions VALUES (?, ?, ?, ?, ?)
     ON CONFLICT (id) DO UPDATE
-    SET seen_ms = excluded.seen_ms, call_index = excluded.call_index, data = excluded.data
+    SET seen_ms = excluded.seen_ms, call_index = excluded.call_index, data = excluded.data,
+        called_through = excluded.called_through
     WHERE excluded.call_index >= call_index OR typeof(call_index) != 'integer'
 """
 
-SessionRow = tuple[str, float, int, bytes]
+
+class SessionRow(NamedTuple):
+    id: str
+    seen_ms: float
+    call_index: int
+    data: bytes
+    called_through: str | None
+    """The proxy that has its call open or failed; see `proxies.py`."""
+
+    @classmethod
+    def of(cls, session: Session, unix_offset: float = 0, proxy: str | None = None) -> "SessionRow":
+        call, data = session.call, dump_session(session, unix_offset)
+        called_through = proxy if call and (call.is_open or call.failed) else None
+        return cls(session.id, session.last_seen + unix_offset, session.call_index, data, called_through)
 
 
 class Retention(NamedTuple):
@@ -88,24 +80,48 @@ def _version(db: sqlite3.Connection) -> int:
     return int(version)
 
 
-@contextlib.contextmanager
-def open_for_reading(folder: Path) -> Iterator[sqlite3.Connection]:
-    """One moment's view of the calls. Nothing is created or migrated: a missing or older store has none."""
-    path = (folder / FILE_NAME).absolute()
-    if path.exists():
-        # Unlike mode=ro, mode=rw removes its side files as it closes. A read-only folder can have none.
-        is_frozen = not os.access(folder, os.W_OK) and not Path(f"{path}-wal").exists()
-        with contextlib.closing(
-            _connect(f"{path.as_uri()}?{'immutable=1' if is_frozen else 'mode=rw'}")
-        ) as db:
+class Reader:
+    """Creates and changes nothing. An earlier release's store is read through an upgraded copy."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = (folder / FILE_NAME).absolute()
+        self._copy: sqlite3.Connection | None = None
+
+    @contextlib.contextmanager
+    def view(self) -> Iterator[sqlite3.Connection]:
+        """The store at one moment. A missing one is empty."""
+        with contextlib.closing(_connect(self._address())) as db:
             db.execute("BEGIN")
-            if _version(db) >= FIRST_WITH_CALLS:
+            if _version(db) == VERSION:
+                self.close()
                 yield db
-                return
-    with contextlib.closing(_connect(":memory:")) as empty:
-        for statements in MIGRATIONS:
-            empty.executescript(";".join(statements))
-        yield empty
+            else:
+                self._copy = self._copy or _upgraded_copy(db)
+                yield self._copy
+
+    def _address(self) -> str:
+        if not self._path.exists():
+            return ":memory:"
+        # Unlike mode=ro, mode=rw removes its side files as it closes. A read-only folder can have none.
+        is_frozen = not os.access(self._path.parent, os.W_OK) and not Path(f"{self._path}-wal").exists()
+        return f"{self._path.as_uri()}?{'immutable=1' if is_frozen else 'mode=rw'}"
+
+    def close(self) -> None:
+        if self._copy:
+            self._copy.close()
+            self._copy = None
+
+
+def _upgraded_copy(db: sqlite3.Connection) -> sqlite3.Connection:
+    copy = _connect("")  # a temporary file, which SQLite deletes
+    try:
+        db.backup(copy)
+        with copy:
+            upgrade(copy, _version(copy))
+    except BaseException:
+        copy.close()
+        raise
+    return copy
 
 
 class Database:
@@ -131,10 +147,7 @@ class Database:
             self._use_write_ahead_log()
             with self._db as db:
                 db.execute("BEGIN IMMEDIATE")
-                for statements in MIGRATIONS[_version(db) :]:  # another proxy may have been quicker
-                    for statement in statements:
-                        db.execute(statement)
-                db.execute(f"PRAGMA user_version = {VERSION}")
+                upgrade(db, _version(db))  # another proxy may have been quicker
         self._db.execute("PRAGMA synchronous = NORMAL")
         self._db.execute("PRAGMA temp_store = MEMORY")  # else a statement of many rows writes a journal file
         self._db.execute("PRAGMA cache_size = -8000")  # KiB: room for the pages that one batch touches
@@ -156,10 +169,11 @@ class Database:
 
     def sessions(
         self, before: tuple[float, int], since_ms: float, count: int
-    ) -> list[tuple[float, int, bytes]]:
+    ) -> list[tuple[float, int, bytes, str | None]]:
         """The newest rows older than `before`, each led by its own place in that order."""
         return self._db.execute(
-            "SELECT seen_ms, rowid, data FROM sessions WHERE (seen_ms, rowid) < (?, ?) AND seen_ms >= ?"
+            "SELECT seen_ms, rowid, data, called_through FROM sessions"
+            " WHERE (seen_ms, rowid) < (?, ?) AND seen_ms >= ?"
             " ORDER BY seen_ms DESC, rowid DESC LIMIT ?",
             (*before, since_ms, count),
         ).fetchall()
@@ -188,11 +202,9 @@ class Database:
         with self._db as db:
             db.executemany("DELETE FROM sessions WHERE rowid = ?", [(row_id,) for row_id in row_ids])
 
-    @contextlib.contextmanager
-    def changing_calls(self) -> Iterator[sqlite3.Connection]:
-        """A transaction, at whose end the oldest calls make room for the new ones."""
+    def append_calls(self, calls: Iterable[StoredCall]) -> None:
         with self._db as db:
-            yield db
+            call_table.append(db, calls)
             self._drop_excess_calls()
 
     def _drop_excess_calls(self) -> None:
@@ -214,7 +226,7 @@ class Database:
                 " (SELECT rowid FROM sessions ORDER BY seen_ms DESC LIMIT -1 OFFSET ?)",
                 (count,),
             )
-            db.execute("DELETE FROM calls WHERE started_ms < ?", (now_ms - age_ms,))
+            db.execute("DELETE FROM calls WHERE arrived_ms < ?", (now_ms - age_ms,))
             self._drop_excess_calls()
 
     def _agreed(self, name: str, retention: Retention, until_ms: float) -> float:

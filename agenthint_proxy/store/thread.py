@@ -26,7 +26,8 @@ class StoreThread:
         self._jobs.put((future, job))
         return asyncio.wrap_future(future)
 
-    def stop(self) -> None:
+    def stop(self, last_job: Callable[[], None] = lambda: None) -> None:
+        self._jobs.put((Future(), last_job))
         self._jobs.put(None)
         self._thread.join(STOP_S)
 

@@ -9,12 +9,15 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from agenthint_proxy.config.keys import Config
 from agenthint_proxy.facts.clock import Clock
+from agenthint_proxy.facts.reply import Outcome
 from agenthint_proxy.prediction.statistics import MAX_SCOPES, Observations, Scope, StatisticsByScope
 from agenthint_proxy.sessions.registry import Registry
 from agenthint_proxy.sessions.session import Session
-from agenthint_proxy.store import format
+from agenthint_proxy.store import session_format, statistics_format
 from agenthint_proxy.store.calls import SqliteCalls
 from agenthint_proxy.store.database import (
     FILE_NAME,
@@ -160,8 +163,8 @@ class StoreWriter:
         try:
             for key, data in await self._in_thread(lambda: self._open().statistics()):
                 with self._costing_one_row():
-                    if scope := format.load_scope(key, self._statistics.only_upstream):
-                        format.load_statistics(data, self._statistics.to_add_to(scope))
+                    if scope := statistics_format.load_scope(key, self._statistics.only_upstream):
+                        statistics_format.load_statistics(data, self._statistics.to_add_to(scope))
             running = await self._in_thread(self._presence.others)
             while await self._restore_page(running):
                 self.ready.set()
@@ -173,11 +176,14 @@ class StoreWriter:
         """Whether there may be more."""
         since, offset = self._now() - self._retention.age_ms, self._clock.unix_offset
         rows = await self._in_thread(lambda: self._open().sessions(self._read_up_to, since, PAGE))
-        damaged = {row_id for _, row_id, _ in rows}
-        for seen_ms, row_id, data in rows:
+        damaged = {row_id for _, row_id, *_ in rows}
+        for seen_ms, row_id, data, called_through in rows:
             self._read_up_to = seen_ms, row_id
             with self._costing_one_row():
-                self._registry.restore(format.load_session(data, offset, running))
+                session = session_format.load_session(data, offset)
+                if session.call and called_through in running:  # as its reply or its retry will be
+                    session = replace(session, call=replace(session.call, outcome=Outcome.UNREAD))
+                self._registry.restore(session)
                 self._restored += 1
                 damaged.remove(row_id)
         if damaged:  # its call index would keep a session of that id from being stored again
@@ -212,7 +218,7 @@ class StoreWriter:
 
     async def _write_statistics(self) -> None:
         unsaved, self._statistics_unsaved = self._statistics_unsaved, set()
-        rows = format.statistics_rows(self._statistics, unsaved)
+        rows = statistics_format.statistics_rows(self._statistics, unsaved)
         try:
             await self._in_thread(lambda: self._open().save_statistics(rows, MAX_SCOPES))
         except Exception:
@@ -224,7 +230,7 @@ class StoreWriter:
         rows: list[SessionRow] = []
         for session in filter(None, map(self._registry.get, ids)):
             with self._costing_one_row():
-                rows.append(format.dump_session(session, self._clock.unix_offset, self._presence.name))
+                rows.append(SessionRow.of(session, self._clock.unix_offset, self._presence.name))
         try:
             await self._in_thread(lambda: self._open().save(rows))
         except Exception:

@@ -74,16 +74,16 @@ class CallLog:
             async with asyncio.timeout(timeout_s):
                 if self._writing:
                     await asyncio.shield(self._writing)
-                if not self._writing and (self._recent.finished or self._recent.amendments):
+                if not self._writing and self._recent.finished:
                     self._writing = asyncio.create_task(self._write_waiting())
                 if self._writing:
                     await asyncio.shield(self._writing)
 
     async def _write_waiting(self) -> None:
         try:
-            for _ in range(0, len(self._recent.finished) or 1, BATCH):
-                with self._recent.writing(BATCH) as (amendments, records):
-                    written = await self._storage.write(amendments, self._in_unix_time(records))
+            for _ in range(0, len(self._recent.finished), BATCH):
+                with self._recent.writing(BATCH) as records:
+                    written = await self._storage.write(self._in_unix_time(records))
                 self._written += written
                 self._damaged += len(records) - written
             self._error = None

@@ -30,27 +30,6 @@ class Selection(NamedTuple):
     proxy: str | None = None
 
 
-class Gap(NamedTuple):
-    """The next main call has come. This is for the session's last main call or retry of that index."""
-
-    session_id: str
-    call_index: int
-    gap: float | None
-    human_wait: float | None
-
-
-class TakeBack(NamedTuple):
-    """The session's main calls from this index on have turned out to be side calls."""
-
-    session_id: str
-    call_index: int
-    at_ms: float
-    """When that was found, which is the start of the call that has that index now."""
-
-
-Amendment = Gap | TakeBack
-
-
 class Page(NamedTuple):
     calls: list[CallRecord]
     """Oldest first. Empty only at the end."""
@@ -96,8 +75,8 @@ class Totals(NamedTuple):
 class CallStorage(Protocol):
     """Every method may raise Unavailable. A damaged call is left out, and costs no other."""
 
-    async def write(self, amendments: Sequence[Amendment], calls: Sequence[CallRecord]) -> int:
-        """Amend what is there, in order, and then append: all or nothing. Says how many were appended."""
+    async def write(self, calls: Sequence[CallRecord]) -> int:
+        """Append all or none. Says how many were appended."""
 
     async def page(self, selection: Selection, after: str | None, limit: int) -> Page:
         """In the order of appending, which is the same for every reader. Raises BadCursor."""
@@ -113,6 +92,13 @@ async def pages(storage: CallStorage, selection: Selection) -> AsyncIterator[lis
     while page.calls:
         yield page.calls
         page = await storage.page(selection, page.next, PAGE)
+
+
+def number_in(cursor: str | None) -> int:
+    """That of the last call before it. Raises BadCursor."""
+    if cursor and not re.fullmatch("[0-9]{1,16}", cursor):
+        raise BadCursor
+    return int(cursor or 0)
 
 
 def place_of(explanation: Explanation) -> str | None:

@@ -47,9 +47,9 @@ class CallRecord(Struct, gc=False, omit_defaults=True):
     ended: float | None = None
     usage: Usage | None = None
     tools: tuple[str, ...] = ()
-    gap: float | None = None
-    """The gap after it."""
-    human_wait: float | None = None
+    gap_before: float | None = None
+    """From the end of the session's previous main call to its arrival. A retry and a side call have none."""
+    human_wait_before: float | None = None
     labels: dict[str, str] | None = None
 
     @property
@@ -59,10 +59,6 @@ class CallRecord(Struct, gc=False, omit_defaults=True):
     @property
     def held(self) -> float:
         return self.sent - self.arrived
-
-    def take_back(self) -> None:
-        """It has turned out to be a side call."""
-        self.kind, self.evidence, self.cache = SIDE, "seen_afterwards", None
 
     def in_unix_time(self, unix_offset: float) -> "CallRecord":
         """A copy, which another thread may read."""
@@ -122,8 +118,8 @@ def document(call: CallRecord) -> dict[str, Any]:
         "held_ms": _rounded(call.held),
         "first_token_ms": _rounded(call.first_token, call.sent),
         "latency_ms": _rounded(call.ended, call.sent),
-        "gap_ms": _rounded(call.gap),
-        "human_wait_ms": _rounded(call.human_wait),
+        "gap_before_ms": _rounded(call.gap_before),
+        "human_wait_before_ms": _rounded(call.human_wait_before),
         "tools": call.tools,
         "tokens": call.usage and _tokens(call.usage),
         "cache": to_builtins(call.cache),

@@ -13,7 +13,7 @@ COLUMNS = (
     *("id", "session_id", "agent_type", "call_index", "epoch", "kind", "evidence", "priority", "attended"),
     *("upstream", "api", "model", "outcome", "status", "failure", "request_id", "trace_id"),
     *("started_utc", "started_ms", "held_ms", "first_token_ms", "latency_ms"),
-    *("gap_ms", "human_wait_ms", "tools"),
+    *("gap_before_ms", "human_wait_before_ms", "tools"),
     *("input_tokens", "output_tokens", "cached_tokens", "cache_written_tokens", "cached_share"),
     *("cause", "lost_tokens", "where_part", "where_index", "where_offset"),
     *("added", "removed", "edited", "parameter", "volatile", "hint"),

@@ -7,7 +7,6 @@ import json
 import sqlite3
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -17,7 +16,7 @@ from hypothesis import strategies as st
 
 from agenthint_proxy.cache.explanation import Cause, Where
 from agenthint_proxy.facts.reply import Usage
-from agenthint_proxy.telemetry.call_storage import TakeBack, bucket_starts, duration_ms
+from agenthint_proxy.telemetry.call_storage import bucket_starts, duration_ms
 from agenthint_proxy.telemetry.export import as_text
 from tests.support import wire
 from tests.support.call_logs import record, write_log
@@ -139,13 +138,6 @@ async def test_the_gate_sees_a_call_that_has_only_just_ended(world):
     assert (await run_command("report", "--max-lost", "5")).returncode == 1
 
 
-async def test_a_call_that_is_taken_back_costs_nothing(folder):
-    write_log(folder, [record(Cause.SYSTEM_CHANGED, 5000)])
-    write_log(folder, [], [TakeBack("s-1", 2, time.time() * 1000)])
-    shown = await report()
-    assert (shown["calls"], shown["lost_tokens"], shown["causes"]) == (1, 0, [])
-
-
 async def test_a_provider_that_reports_no_usage_is_named(folder):
     write_log(folder, [record(Cause.TOOLS_REORDERED, None, usage=Usage()) for _ in range(3)])
     shown = await report()
@@ -164,7 +156,7 @@ async def test_one_bad_row_costs_that_row(folder):
     assert write_log(folder, [record(), record(model="\ud800"), record(), record(session_id="last")]) == 3
     with contextlib.closing(sqlite3.connect(folder / "state.sqlite3")) as db, db:
         db.execute(
-            "UPDATE calls SET record = x'00ff', started_ms = 'x' WHERE id = (SELECT min(id) FROM calls)"
+            "UPDATE calls SET record = x'00ff', arrived_ms = 'x' WHERE id = (SELECT min(id) FROM calls)"
         )
     assert [call["session_id"] for call in await exported()] == ["s-1", "last"]
     assert (await report())["calls"] == 3
@@ -224,7 +216,7 @@ def test_csv_has_one_flat_row_for_each_call(folder):
     output = subprocess.run([*COMMAND, "export", "--format", "csv"], capture_output=True, check=True).stdout
     rows = list(csv.DictReader(io.StringIO(output.decode("utf-8-sig"), newline="")))
     assert [row["session_id"] for row in rows] == [ids[0], f"'{ids[1]}", f"'{ids[2]}", ids[3]]
-    figures = ("cause", "lost_tokens", "where_offset", "input_tokens", "latency_ms", "gap_ms")
+    figures = ("cause", "lost_tokens", "where_offset", "input_tokens", "latency_ms", "gap_before_ms")
     assert [rows[0][name] for name in figures] == ["system_changed", "1500", "4000", "10000", "250", ""]
 
 

@@ -36,7 +36,7 @@ async def test_calls_and_their_gaps_outlive_a_restart(start, api):
     world = await start()
     talk = named(world, "s-1", api=api)
     await talk.ask("Find the bug", wire.calls(), takes_ms=300)
-    assert [call["gap_ms"] for call in await logged(world)] == [None]
+    [first] = await logged(world)
     world.wait(2000)
     await talk.call()
     await world.stop()
@@ -45,8 +45,12 @@ async def test_calls_and_their_gaps_outlive_a_restart(start, api):
     world.wait(7000)
     await talk.ask("And now fix it")
     calls = await logged(world)
-    assert [(call["call_index"], call["gap_ms"]) for call in calls] == [(1, 2000), (2, 7000), (3, None)]
-    assert [call["human_wait_ms"] for call in calls] == [0, 7000, None]
+    assert calls[0] == first  # a record is final
+    assert [(call["gap_before_ms"], call["human_wait_before_ms"]) for call in calls] == [
+        (None, None),
+        (2000, 0),
+        (7000, 7000),
+    ]
     assert {(call["session_id"], call["api"], call["failure"]) for call in calls} == {("s-1", api, None)}
     assert calls[0]["latency_ms"] == 300
     assert (await world.session("s-1"))["calls"] == calls
@@ -197,7 +201,11 @@ async def test_with_the_store_locked_calls_go_on_and_a_bounded_number_wait(start
             "error": "state.sqlite3: database is locked",
         }
     calls = await logged(world)
-    assert [(call["call_index"], call["gap_ms"]) for call in calls[:3]] == [(1, 1000), (4, 1000), (5, 1000)]
+    assert [(call["call_index"], call["gap_before_ms"]) for call in calls[:3]] == [
+        (1, None),
+        (4, 1000),
+        (5, 1000),
+    ]
     assert (await world.get())["call_log"]["error"] is None
 
 
@@ -241,8 +249,8 @@ async def test_every_one_of_1200_rollouts_keeps_its_calls(tmp_path):
         for number in range(0, 1200, 7):
             assert not recent.of(f"run-{number}")
             calls = await log.of_session(f"run-{number}")
-            assert [(call.call_index, call.gap) for call in calls] == [
-                *((n, 50) for n in range(1, 10)),
-                (10, None),
+            assert [(call.call_index, call.gap_before) for call in calls] == [
+                (1, None),
+                *((n, 50) for n in range(2, 11)),
             ]
         assert (await log.report(None, None))["calls"] == 12_000

@@ -11,7 +11,7 @@ from multidict import CIMultiDict
 
 from agenthint_proxy.apis import completions
 from agenthint_proxy.apis.completions import CompletionReader
-from agenthint_proxy.store.format import dump_session
+from agenthint_proxy.store.session_format import dump_session
 from tests.support import wire
 from tests.support.provider import Received, streaming
 
@@ -334,7 +334,7 @@ async def test_a_long_prompt_is_read_once_and_leaves_little_behind(world, monkey
     rollout = Rollout(world, "ids", tokens(10))
     last = await rollout.run(40)
     for each in (first, last):
-        assert len(dump_session(world.tracker.registry.get(each.id))[-1]) < 1000
+        assert len(dump_session(world.tracker.registry.get(each.id))) < 1000
 
 
 @pytest.mark.filterwarnings("ignore:deprecated")

@@ -51,6 +51,12 @@ async def test_a_hold_is_in_no_latency_and_no_prediction():
     assert held[-1]["hint"]["prediction"]["latency_ms"] == 300
 
 
+async def test_a_gap_ends_at_the_arrival_and_is_a_persons_only_where_one_attends():
+    for attended, persons_ms in ((True, 1000), (False, 0)):
+        _, second = await converse(Direct(attended=attended), [5000, 5000])
+        assert (second["gap_before_ms"], second["human_wait_before_ms"]) == (1000, persons_ms)
+
+
 async def test_a_call_has_its_priority_without_a_hint():
     (attended,) = await converse(Direct(enabled=False), [0])
     (declared,) = await converse(Direct(enabled=False), [0], headers={"X-Agent-Attended": "false"})

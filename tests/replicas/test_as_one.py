@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import time
 from collections import Counter
 
 import pytest
@@ -120,7 +119,6 @@ async def test_each_timer_and_report_fires_once_also_when_the_last_replica_has_g
 
 
 async def test_the_status_and_the_log_cover_the_fleet(fleet, server):
-    fleet.clock.now = time.time() * 1000  # the log is pruned by the real time
     talk = fleet.talk(headers={"X-Agent-Session": "Run-1"})
     await talk.ask("Fix it", calls())
     for said in (calls(), Said("Done.")):
@@ -137,11 +135,11 @@ async def test_the_status_and_the_log_cover_the_fleet(fleet, server):
     await until(logged)
     status, shown = await fleet.get("?id=run"), await fleet.session("Run-1")
     assert (status["session_count"], status["states"]["pause"], status["found_count"]) == (2, 2, 1)
-    assert [(call["call_index"], call["gap_ms"]) for call in shown["calls"]] == [
-        (1, 10),
+    assert [(call["call_index"], call["gap_before_ms"]) for call in shown["calls"]] == [
+        (1, None),
         (2, 10),
-        (3, 1500),
-        (4, None),
+        (3, 10),
+        (4, 1500),
     ]
     assert [call["cache"]["cause"] for call in shown["calls"]][::3] == ["first_call", "system_changed"]
 
@@ -167,7 +165,6 @@ async def test_what_one_replica_learns_reaches_the_others_and_newcomers(start_fl
 
 async def test_every_key_expires_carries_its_format_and_holds_no_text(start_fleet, server):
     fleet = await start_fleet(limits={"maxSessions": 5, "maxCalls": 8})
-    fleet.clock.now = time.time() * 1000  # the log is pruned by the real time
     for number in range(12):
         talk = fleet.talk(system="The canary rules", headers={"Authorization": "Bearer canary"})
         await talk.ask(

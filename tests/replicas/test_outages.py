@@ -9,7 +9,7 @@ import trustme
 from benchmarks.processes import free_port
 from tests.replicas.conftest import Fleet
 from tests.support.provider import streaming
-from tests.support.wire import calls
+from tests.support.wire import User, calls
 from tests.support.world import until
 
 
@@ -77,6 +77,35 @@ async def test_alone_a_replica_gives_no_hint_for_a_history_that_it_does_not_know
     server.kill()
     sent = await talk.call()
     assert (sent.hint, sent.headers["x-session-id"], sent.response.status) == (None, "s", 200)
+
+
+@pytest.mark.parametrize(("kept", "kind"), [(0, "main"), (1, "main"), (3, "main"), (0, "side")])
+async def test_alone_a_replica_sends_no_counter_from_a_stale_copy(start_fleet, server, kept, kind):
+    here, there = (await start_fleet(2)).replicas
+    talk = here.talk(headers={"X-Agent-Session": "s"})
+    await talk.ask("Fix it", calls())
+    talk.world = there
+    for number in range(2):
+        await talk.call(calls())
+        await talk.call(calls())
+        talk.history = [*talk.history[:kept], User(f"Summary {number}: the parser is half mended.")]
+        await talk.call(calls())
+    server.freeze()
+    talk.world, talk.headers = here, talk.headers | {"X-Agent-Call-Kind": kind}
+    sent = await talk.call()
+    assert (sent.hint, sent.response.status) == (None, 200)
+
+
+async def test_a_copy_that_valkey_could_not_confirm_is_not_taken_for_current(start_fleet, server):
+    here, there = (await start_fleet(2)).replicas
+    talk = here.talk()
+    first = await talk.ask("Fix it", said := calls())
+    talk.world = there
+    for _ in range(3):
+        await talk.call(said)  # so that the last reply leads to the copy
+    server.freeze()
+    talk.world = here
+    assert ((sent := await talk.call()).id, sent.counters) == (first.id, (5, 0))
 
 
 async def test_a_replica_starts_and_serves_without_valkey_and_shows_no_password(serve):

@@ -50,7 +50,7 @@ def changed(**members):
         lambda _: "CAST(x'ff00fe' AS TEXT)",
         lambda _: "7",
         changed(long_gaps=[1.0]),
-        changed(seen=float("nan")),
+        changed(last_seen=float("nan")),
         changed(call={"history": b"odd"}),
     ],
 )

@@ -1,16 +1,21 @@
 """A released store opens whole. Add a dump for each new format, and never change an old one."""
 
 import contextlib
+import json
 import re
 import sqlite3
 from pathlib import Path
 
-from agenthint_proxy.store.database import VERSION
-from tests.store.released import first_half
-from tests.support.wire import User
+import pytest
 
-DUMP = (Path(__file__).parent / "format-1-conversations.sql").read_text()
-IDS = dict(re.findall(r"(?m)^-- ([a-z ]+): (\S+)$", DUMP))
+from agenthint_proxy.store.schema import VERSION
+from tests.store.released import assert_shows_all_of, first_half, totals_of
+from tests.store.test_recovery import query
+from tests.support.wire import User
+from tests.support.world import run_command
+
+HERE = Path(__file__).parent
+SHOWN_BY_0_2 = json.loads((HERE / "format-2-log.json").read_text())
 NEXT_COUNTERS = {
     "chat": (4, 0),
     "responses": (4, 0),
@@ -27,12 +32,25 @@ NEXT_COUNTERS = {
 }
 
 
-async def test_every_kind_of_conversation_in_format_1_goes_on(start, tmp_path):
-    talks = await first_half(await start())  # only for their histories
-    path = tmp_path / "released" / "state.sqlite3"
+def released_store(tmp_path, name):
+    """Its path, and the ids of its conversations."""
+    path, dump = tmp_path / "released" / "state.sqlite3", (HERE / name).read_text()
     path.parent.mkdir()
     with contextlib.closing(sqlite3.connect(path)) as db:
-        db.executescript(DUMP)
+        db.executescript(dump)
+    return path, dict(re.findall(r"(?m)^-- ([a-z ]+): (\S+)$", dump))
+
+
+@pytest.mark.parametrize(
+    ("dump", "other_sessions", "cause"),
+    [
+        ("format-1-conversations.sql", 0, "first_call"),  # it has no outline, so no change is claimed
+        ("format-2.sql", 1, "none"),
+    ],
+)
+async def test_every_kind_of_conversation_goes_on(start, tmp_path, dump, other_sessions, cause):
+    talks = await first_half(await start())  # only for their histories
+    path, ids = released_store(tmp_path, dump)
     world, sent = await start(state_dir=path.parent), {}
     for name, talk in talks.items():
         talk.world = world
@@ -43,14 +61,41 @@ async def test_every_kind_of_conversation_in_format_1_goes_on(start, tmp_path):
         sent[name] = await talk.call()
 
     assert {name: (each.id, each.counters) for name, each in sent.items()} == {
-        name: (IDS[name], counters) for name, counters in NEXT_COUNTERS.items()
+        name: (ids[name], counters) for name, counters in NEXT_COUNTERS.items()
     }
     assert sent["chat"].hint["prediction"]["latency_ms"] == 250
     assert sent["chat"].hint["prediction"]["next_action"]["tools"][0]["name"] == "bash"
-    assert (sent["fork"].parent, sent["fork"].hint["session"]["derivation"]["fork_point"]) == (IDS["chat"], 4)
-    resumed = (await world.session(IDS["chat"]))["calls"][-1]
-    assert resumed["cache"]["cause"] == "first_call"  # format 1 has no outline, so no change is claimed
+    assert (sent["fork"].parent, sent["fork"].hint["session"]["derivation"]["fork_point"]) == (ids["chat"], 4)
+    resumed = (await world.session(ids["chat"]))["calls"][-1]
+    assert resumed["cache"]["cause"] == cause
     store = (await world.get())["store"]
-    assert (store["restored"], store["damaged"], store["ok"]) == (len(IDS), 0, True)
-    with contextlib.closing(sqlite3.connect(path)) as db:
-        assert db.execute("PRAGMA user_version").fetchone() == (VERSION,)
+    assert (store["restored"], store["damaged"], store["ok"]) == (len(ids) + other_sessions, 0, True)
+    assert query(path, "PRAGMA user_version") == [(VERSION,)]
+
+
+async def test_the_call_log_of_format_2_is_whole_and_its_cursors_go_on(start, tmp_path):
+    path, _ = released_store(tmp_path, "format-2.sql")
+    world = await start(state_dir=path.parent)
+    assert_shows_all_of((await world.get("/calls"))["calls"], SHOWN_BY_0_2["calls"])
+    assert totals_of(await world.get("/report")) == totals_of(SHOWN_BY_0_2["report"])
+    await world.talk(headers={"X-Agent-Session": "amended"}).ask("Start anew")
+    rest = (await world.get(f"/calls?session=amended&after={SHOWN_BY_0_2['cursor']}"))["calls"]
+    assert [call["call_index"] for call in rest] == [2, 3, 4, 4, 5]
+
+
+async def test_a_command_reads_format_2_and_leaves_it_to_the_release_that_uses_it(tmp_path):
+    path, _ = released_store(tmp_path, "format-2.sql")
+    before = path.read_bytes()
+    exported = (await run_command("export", "--state-dir", path.parent)).stdout
+    assert_shows_all_of(list(map(json.loads, exported.splitlines())), SHOWN_BY_0_2["calls"])
+    assert path.read_bytes() == before
+
+
+async def test_a_damaged_row_of_format_2_costs_that_row(start, tmp_path):
+    path, ids = released_store(tmp_path, "format-2.sql")
+    query(path, "UPDATE calls SET record = x'00ff' WHERE id = (SELECT min(id) FROM calls)")
+    query(path, "UPDATE sessions SET data = x'80' WHERE id = 'run-7'")
+    world = await start(state_dir=path.parent)
+    assert_shows_all_of((await world.get("/calls"))["calls"], SHOWN_BY_0_2["calls"][1:])
+    store = (await world.get())["store"]
+    assert (store["restored"], store["damaged"]) == (len(ids), 1)

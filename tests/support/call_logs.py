@@ -7,6 +7,7 @@ import time
 from agenthint_proxy.cache.explanation import Cause, Explanation
 from agenthint_proxy.facts.reply import Outcome, Usage
 from agenthint_proxy.store import calls
+from agenthint_proxy.store.call_format import store_calls
 from agenthint_proxy.store.database import Database
 from agenthint_proxy.telemetry.calls import CallRecord
 
@@ -32,10 +33,10 @@ def record(cause=Cause.NONE, lost=0, ago_ms=0, explanation=None, **members):
     return CallRecord("main", "declared", 2, 0, started, started, **usual | members)
 
 
-def write_log(folder, records, amendments=()):
+def write_log(folder, records):
     with contextlib.closing(Database(folder)) as database:
-        calls.write(database, amendments, rows := calls.rows_for(records))
-    return len(rows)
+        database.append_calls(stored := store_calls([(each, None) for each in records]))
+    return len(stored)
 
 
 def storage_in(folder):

@@ -30,6 +30,10 @@ function explanation(cache, remedy) {
 
 function exchange(call, session) {
   const [tokens, predicted] = [call.tokens ?? {}, call.hint?.prediction ?? {}];
+  const next =
+    call.kind !== "side" &&
+    call.outcome === "complete" &&
+    session.calls.find((each) => each.kind === "main" && each.call_index === call.call_index + 1);
   return facts([
     ["Started", moment(call.started_ms, session.now_ms)],
     ["Upstream", call.upstream],
@@ -41,9 +45,11 @@ function exchange(call, session) {
     ["Input tokens", maybe(tokens.input, number)],
     ["Cached", cachedShare(call)],
     ["Output tokens", measured(tokens.output, predicted.output_tokens, number)],
+    ["Held", call.held_ms ? duration(call.held_ms) : null],
     ["First token", maybe(call.first_token_ms, duration)],
     ["Latency", measured(call.latency_ms, predicted.latency_ms, duration)],
-    ["Gap after it", measured(call.gap_ms, predicted.interval_ms, duration)],
+    ["Gap before it", maybe(call.gap_before_ms, duration)],
+    ["Gap after it", measured(next ? next.gap_before_ms : null, predicted.interval_ms, duration)],
   ]);
 }
 

@@ -6,28 +6,38 @@ import { hasFailed } from "./labels.js";
 
 const LONGEST_WAIT_MS = 30e3;
 const LABEL_WIDTH = 70;
-const NAMES = { model: "model", tools: "tools", person: "person", side: "side calls", failed: "failed" };
+const NAMES = {
+  model: "model",
+  held: "held",
+  tools: "tools",
+  person: "person",
+  side: "side calls",
+  failed: "failed",
+};
 
-const latencyOf = (call, session) => call.latency_ms ?? session.now_ms - call.started_ms;
+const sentAt = (call) => call.started_ms + call.held_ms;
+const latencyOf = (call, session) => call.latency_ms ?? session.now_ms - sentAt(call);
 
-// A main call, then the wait until the next: a person's part of it, and the tools'.
+// A main call after its hold, then the wait until the next: a person's part of it, and the tools'.
 function spansOf(call, next, session) {
   const latency = latencyOf(call, session);
+  const ended = sentAt(call) + latency;
   const until = next?.started_ms ?? (session.state === "finalize" ? session.state_since_ms : session.now_ms);
-  const wait = Math.max(0, until - call.started_ms - latency);
+  const wait = Math.max(0, until - ended);
   const paused =
     !next && ["pause", "suspend"].includes(session.state) ? session.now_ms - session.state_since_ms : 0;
   const isAnswered = call.outcome === "complete";
-  const person = Math.min(wait, call.human_wait_ms ?? (isAnswered && !call.tools.length ? wait : paused));
-  const ended = call.started_ms + latency;
+  const seemsPersons = call.attended === false ? 0 : isAnswered && !call.tools.length ? wait : paused;
+  const person = Math.min(wait, next?.human_wait_before_ms ?? seemsPersons);
   const waits = [
+    { kind: "held", start: call.started_ms, ms: call.held_ms },
     { kind: "person", start: ended, ms: person },
     { kind: isAnswered && call.tools.length ? "tools" : "other", start: ended + person, ms: wait - person },
   ];
   return [
     {
       kind: hasFailed(call.outcome) ? "failed" : "model",
-      start: call.started_ms,
+      start: sentAt(call),
       ms: latency,
       drawn: Math.max(1, latency),
     },
@@ -86,7 +96,7 @@ export function timeline(session, width) {
   const spans = main.flatMap((call, at) => spansOf(call, main[at + 1], session));
   const sides = session.calls
     .filter((call) => call.kind === "side")
-    .map((call) => ({ kind: "side", start: call.started_ms, ms: latencyOf(call, session) }));
+    .map((call) => ({ kind: "side", start: sentAt(call), ms: latencyOf(call, session) }));
   const place = scaleOf(spans);
   return [
     svg(

@@ -51,7 +51,7 @@ export const RULES = {
   other_instructions:
     "It has this session's history or id, under another system prompt or without its tools.",
   side_wording: "It is worded as an order for a title or a summary.",
-  seen_afterwards: "The next request showed that this one was a side call.",
+  detour: "The next request showed release 0.2 that this one was a side call.",
 };
 
 export const TERMS = {

@@ -1,42 +1,35 @@
-"""The call log in Valkey.
+"""The call log in Valkey: two sorted sets, whose members begin with a digest of the call's session.
 
-Beside each record stands a short summary, which is all that a report reads. An amendment may come
-from one replica before another has written its call, so amendments are kept apart and applied on reading.
+`RECORDS` is in the order of appending, and a call's score is its number there. `SUMMARIES` is all that a
+report reads. It is in the order of its members, which go on with that number and the time of appending,
+so it also leads to one session's records.
 """
 
 import asyncio
-import contextlib
-import re
-import time
-from collections import defaultdict
-from collections.abc import AsyncIterator, Sequence
-from typing import Any, TypeVar
+import hashlib
+from collections.abc import Iterable, Sequence
+from typing import Any
 
-import msgspec
-import orjson
 from valkey.exceptions import ValkeyError
 
-from agenthint_proxy.facts.reply import Outcome
-from agenthint_proxy.store.valkey.link import ANSWER_S, PREFIX, SCRIPTS, Argument, Link, connect, explain
-from agenthint_proxy.store.valkey.rows import name_of
-from agenthint_proxy.store.valkey.totals import Summary, Tally
-from agenthint_proxy.telemetry.call_storage import (
-    Amendment,
-    BadCursor,
-    Gap,
-    Page,
-    Selection,
-    Totals,
-    Unavailable,
+from agenthint_proxy.store.call_format import (
+    StoredCall,
+    dump_summary,
+    load_calls,
+    load_summaries,
+    store_calls,
+    store_in_turns,
 )
-from agenthint_proxy.telemetry.calls import SIDE, CallRecord
+from agenthint_proxy.store.earlier import valkey_calls as earlier_log
+from agenthint_proxy.store.totals import totals_of
+from agenthint_proxy.store.valkey.link import ANSWER_S, PREFIX, SCRIPTS, Argument, Link, connect, explain
+from agenthint_proxy.store.valkey.names import name_of
+from agenthint_proxy.telemetry.call_storage import Page, Selection, Totals, Unavailable, number_in, pages
+from agenthint_proxy.telemetry.calls import CallRecord
 
+RECORDS, SUMMARIES = f"{PREFIX}log:records", f"{PREFIX}log:summaries"
+OWNER_SIZE, DIGITS = 8, 16  # `append_calls.lua` has them too
 RECORDS_AT_ONCE, SUMMARIES_AT_ONCE = 250, 2000  # a long command would hold up every replica's calls
-
-Row = TypeVar("Row")
-
-_encode = msgspec.msgpack.Encoder().encode
-_records, _summaries = msgspec.msgpack.Decoder(CallRecord), msgspec.msgpack.Decoder(Summary)
 
 
 class ValkeyCalls:
@@ -46,7 +39,7 @@ class ValkeyCalls:
         """A reader needs no limits."""
         self._url, self._age_ms, self.max_calls = url, age_ms, max_calls
         self._link: Link | None = None
-        self._connecting = asyncio.Lock()
+        self._connecting, self._earlier = asyncio.Lock(), earlier_log.EarlierLog(self._ask, age_ms)
 
     async def aclose(self) -> None:
         if self._link:
@@ -65,101 +58,107 @@ class ValkeyCalls:
                 self._link.fail(explain(error))
             raise Unavailable(f"Valkey: {explain(error)}") from None
 
-    async def write(self, amendments: Sequence[Amendment], calls: Sequence[CallRecord]) -> int:
-        rows: list[Argument] = []
-        for call in calls:
-            with contextlib.suppress(ValueError, TypeError, OverflowError):
-                summary = Summary.of(call)
-                rows += [call.id, summary.name, _encode(call), _encode(summary)]
-        head = [int(time.time() * 1000), self._age_ms, self.max_calls, list(map(_noted, amendments))]
-        await self._ask(("EVAL", SCRIPTS["append_calls"], 0, orjson.dumps(head), *rows))
-        return len(rows) // 4
+    async def write(self, calls: Sequence[CallRecord]) -> int:
+        await self._take_over_earlier_log()
+        if stored := await store_in_turns(calls):
+            await self._ask(
+                ("EVAL", SCRIPTS["append_calls"], 2, RECORDS, SUMMARIES, *self._to_append(stored))
+            )
+        return len(stored)
 
-    async def _read(
-        self, what: str, session_id: str | None, after: int | str, limit: int
-    ) -> tuple[int, list[bytes]]:
-        name = name_of(session_id) if session_id else b""
-        [(last, rows)] = await self._ask(("EVAL", SCRIPTS["read_calls"], 0, what, name, after, limit))
-        return last, rows
+    def _to_append(self, calls: Iterable[StoredCall]) -> list[Argument]:
+        arguments: list[Argument] = [self._age_ms, self.max_calls]
+        for record, summary, number in calls:
+            place = (number, summary.arrived_ms) if number else (0, 0)
+            arguments += [*place, _owner(summary.session_id), record, dump_summary(summary)]
+        return arguments
+
+    async def _take_over_earlier_log(self) -> None:
+        """Replicas of release 0.2 add to it for as long as they run."""
+        while found := await self._earlier.read(-1, RECORDS_AT_ONCE):
+            stored = store_calls([(call, number) for number, call in found.items() if call])
+            keys = (RECORDS, SUMMARIES, *earlier_log.KEYS)
+            await self._ask(
+                ("EVAL", earlier_log.MOVE, len(keys), *keys, *self._to_append(stored), min(found), len(found))
+            )
+
+    async def _must_read_earlier_log(self) -> bool:
+        """A replica takes that log over. A mere reader leaves it to the replicas that are using it."""
+        if self.max_calls:
+            await self._take_over_earlier_log()
+            return False
+        return await self._ask(("EXISTS", RECORDS)) == [0]
 
     async def page(self, selection: Selection, after: str | None, limit: int) -> Page:
-        if after and not re.fullmatch("[0-9]{1,16}", after):
-            raise BadCursor
+        last, is_earlier = number_in(after), await self._must_read_earlier_log()
         calls: list[CallRecord] = []
-        last = int(after or 0)
-        while len(calls) < limit:
-            count = min(RECORDS_AT_ONCE, limit - len(calls))
-            last, rows = await self._read("calls", selection.session_id, last, count)
-            if not rows:
+        while count := min(RECORDS_AT_ONCE, limit - len(calls)):
+            if is_earlier:
+                found = await self._earlier.read(last, count)
+            else:
+                found = await self._following(selection.session_id, last, count)
+            if not found:
                 break
-            calls += await self._amended(
-                [call for call in _decoded(_records, rows) if _fits(call, selection)]
-            )
+            last = max(found)
+            calls += [call for call in found.values() if call and _fits(call, selection)]
         return Page(calls, str(last))
 
-    async def latest(self, session_id: str, limit: int) -> list[CallRecord]:
-        return await self._amended(_decoded(_records, (await self._read("calls", session_id, "", limit))[1]))
-
-    async def _amended(self, calls: list[CallRecord]) -> list[CallRecord]:
-        by_session = defaultdict(list)
-        for call in calls:
-            if call.session_id and call.kind != SIDE:
-                by_session[name_of(call.session_id)].append(call)
-        found = await self._ask(
-            *[("HGETALL", PREFIX.encode() + b"amendments:" + name) for name in by_session]
+    async def _following(
+        self, session_id: str | None, after: int, count: int
+    ) -> dict[int, CallRecord | None]:
+        """By their numbers. A damaged one is None."""
+        if session_id is None:
+            [found] = await self._ask(
+                ("ZRANGEBYSCORE", RECORDS, f"({after}", "+inf", "WITHSCORES", "LIMIT", 0, count)
+            )
+            rows = {int(float(score)): row for row, score in zip(found[::2], found[1::2], strict=True)}
+            return {number: _call_in([row]) for number, row in rows.items()}
+        start, end = _range_of(session_id)
+        [entries] = await self._ask(
+            ("ZRANGEBYLEX", SUMMARIES, start + b"%016d\xff" % after, end, "LIMIT", 0, count)
         )
-        for own, fields in zip(by_session.values(), found, strict=True):
-            _amend(own, dict(zip(fields[::2], fields[1::2], strict=True)))
-        return calls
+        return await self._records_of(entries)
+
+    async def _records_of(self, entries: list[bytes]) -> dict[int, CallRecord | None]:
+        numbers = [int(entry[OWNER_SIZE : OWNER_SIZE + DIGITS]) for entry in entries]
+        found = await self._ask(*[("ZRANGEBYSCORE", RECORDS, number, number) for number in numbers])
+        return dict(zip(numbers, map(_call_in, found), strict=True))
+
+    async def latest(self, session_id: str, limit: int) -> list[CallRecord]:
+        await self._take_over_earlier_log()
+        start, end = _range_of(session_id)
+        [entries] = await self._ask(("ZREVRANGEBYLEX", SUMMARIES, end, start, "LIMIT", 0, limit))
+        return [call for call in (await self._records_of(entries[::-1])).values() if call]
 
     async def totals(self, selection: Selection) -> Totals:
-        [taken_back] = await self._ask(("ZRANGE", f"{PREFIX}taken-back", 0, -1))
-        tally = Tally(map(orjson.loads, taken_back))
-        async for summaries in self._summaries(selection):
-            tally.add(summaries)
-        return tally.totals()
-
-    async def _summaries(self, selection: Selection) -> AsyncIterator[list[Summary]]:
-        count = RECORDS_AT_ONCE if selection.session_id else SUMMARIES_AT_ONCE
-        last, rows = await self._read("summaries", selection.session_id, 0, count)
-        while rows:
-            yield [summary for summary in _decoded(_summaries, rows) if _fits(summary, selection)]
-            last, rows = await self._read("summaries", selection.session_id, last, count)
-
-
-def _decoded(decoder: "msgspec.msgpack.Decoder[Row]", rows: list[bytes]) -> list[Row]:
-    decoded = []
-    for row in rows:
-        try:
-            decoded.append(decoder.decode(row))
-        except ValueError:  # a damaged call costs no other
-            continue
-    return decoded
+        rows: list[bytes] = []
+        if await self._must_read_earlier_log():
+            async for calls in pages(self, selection):
+                rows += [dump_summary(each.summary) for each in await store_in_turns(calls)]
+        start, end = _range_of(selection.session_id) if selection.session_id else (b"-", b"+")
+        while entries := (
+            await self._ask(("ZRANGEBYLEX", SUMMARIES, start, end, "LIMIT", 0, SUMMARIES_AT_ONCE))
+        )[0]:
+            rows += [entry[OWNER_SIZE + 2 * DIGITS :] for entry in entries]
+            start = b"(" + entries[-1]
+        return await asyncio.to_thread(totals_of, load_summaries(rows), selection._replace(session_id=None))
 
 
-def _fits(call: CallRecord | Summary, selection: Selection) -> bool:
-    return call.arrived >= (selection.since_ms or 0) and selection.proxy in (None, call.proxy)
+def _owner(session_id: str | None) -> bytes:
+    return hashlib.blake2b(name_of(session_id or ""), digest_size=OWNER_SIZE).digest()
 
 
-def _noted(amendment: Amendment) -> tuple[str, str, str, float | None]:
-    """Its session's name, a field and its value, and the time if it takes calls back."""
-    name = name_of(amendment.session_id).decode()
-    if isinstance(amendment, Gap):
-        return (
-            name,
-            f"gap {amendment.call_index}",
-            orjson.dumps([amendment.gap, amendment.human_wait]).decode(),
-            None,
-        )
-    return name, f"back {amendment.at_ms}", str(amendment.call_index), amendment.at_ms
+def _range_of(session_id: str) -> tuple[bytes, bytes]:
+    owner = _owner(session_id)
+    return b"(" + owner, b"(" + owner + b"\xff"
 
 
-def _amend(calls: list[CallRecord], fields: dict[bytes, bytes]) -> None:
-    taken_back = [
-        (float(field[5:]), int(index)) for field, index in fields.items() if field.startswith(b"back ")
-    ]
-    for call in calls:
-        if any(call.arrived < at_ms and (call.call_index or 0) >= index for at_ms, index in taken_back):
-            call.take_back()
-        elif call.outcome is Outcome.COMPLETE and (waits := fields.get(f"gap {call.call_index}".encode())):
-            call.gap, call.human_wait = orjson.loads(waits)
+def _call_in(rows: list[bytes]) -> CallRecord | None:
+    return next(iter(load_calls(row[OWNER_SIZE:] for row in rows)), None)
+
+
+def _fits(call: CallRecord, selection: Selection) -> bool:
+    session_id, since_ms, proxy = selection
+    if session_id is not None and name_of(session_id) != name_of(call.session_id or ""):
+        return False
+    return call.arrived >= (since_ms or 0) and proxy in (None, call.proxy)

@@ -44,10 +44,7 @@ def _script(name: str) -> str:
     return flags + (folder / "common.lua").read_text("utf-8") + (folder / f"{name}.lua").read_text("utf-8")
 
 
-SCRIPTS = {
-    name: _script(name)
-    for name in ("join", "fetch", "commit", "forget", "claim", "append_calls", "read_calls")
-}
+SCRIPTS = {name: _script(name) for name in ("join", "fetch", "commit", "forget", "claim", "append_calls")}
 _HASHES = {
     name: hashlib.sha1(text.encode(), usedforsecurity=False).hexdigest() for name, text in SCRIPTS.items()
 }

@@ -15,9 +15,10 @@ from yarl import URL
 from agenthint_proxy.facts.clock import Clock
 from agenthint_proxy.facts.tenants import Tenants
 from agenthint_proxy.net.outbound import displayed
+from agenthint_proxy.sessions.change import Change
 from agenthint_proxy.sessions.lifecycle import State
 from agenthint_proxy.sessions.session import Session
-from agenthint_proxy.sessions.timers import next_timer, signalled
+from agenthint_proxy.sessions.timers import what_is_due
 from agenthint_proxy.store.valkey import statistics
 from agenthint_proxy.store.valkey.calls import ValkeyCalls
 from agenthint_proxy.store.valkey.link import ANSWER_S, PREFIX, SCRIPTS, Link, connect, explain
@@ -171,8 +172,8 @@ class Membership:
                 self._sessions.unshared.add(session.id)
 
     def _caught_up(self, session: Session, now: float) -> Session:
-        while (timer := next_timer(session, self._registry.delays)).signal and timer.due <= now:
-            session = signalled(session, timer.signal, timer.due).session
+        while isinstance(change := what_is_due(session, self._registry.delays, now), Change):
+            session = change.session
         return session
 
     async def _bring_back(self, table: Table) -> None:

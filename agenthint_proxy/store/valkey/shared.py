@@ -13,13 +13,13 @@ from collections.abc import Awaitable, Callable, Hashable
 from agenthint_proxy.facts.clock import Clock
 from agenthint_proxy.matching.index import Candidates
 from agenthint_proxy.sessions.change import Change
-from agenthint_proxy.sessions.lifecycle import Signal, State
+from agenthint_proxy.sessions.lifecycle import State
 from agenthint_proxy.sessions.registry import Registry
 from agenthint_proxy.sessions.session import Session
-from agenthint_proxy.sessions.timers import next_timer, signalled
+from agenthint_proxy.sessions.timers import Fate, what_is_due
 from agenthint_proxy.store.local import Decide, Listing, LocalSessions, Result, Wanted
-from agenthint_proxy.store.valkey import rows
 from agenthint_proxy.store.valkey.candidates import Assumed, Fetched, Lagging
+from agenthint_proxy.store.valkey.names import name_of
 from agenthint_proxy.store.valkey.table import Table
 from agenthint_proxy.telemetry.call_storage import Unavailable
 
@@ -110,6 +110,9 @@ class SharedSessions(LocalSessions):
         try:
             version = await table.commit(change.session, change.opened, insist, assumed)
         except Unavailable:
+            if assumed:  # nothing has confirmed the copy. Bringing it back undoes a commit that got there
+                self.unshared.add(change.session.id)
+                raise
             return self._commit_in_memory(change)  # it may have got there, so it is not decided anew
         return self._adopt(change, version or change.session.version or 1) if version or insist else None
 
@@ -119,7 +122,7 @@ class SharedSessions(LocalSessions):
 
     def _adopt(self, change: Change, version: int) -> Session:
         if change.opened:
-            name = rows.name_of(change.session.id)
+            name = name_of(change.session.id)
             self.open_here[name] += change.opened
             if self.open_here[name] <= 0:
                 del self.open_here[name]
@@ -145,7 +148,7 @@ class SharedSessions(LocalSessions):
 
         # At the end of a call, the copy that its beginning left is nearly always current.
         copy = self.registry.get(session_id)
-        if copy and self.table and self.open_here[rows.name_of(session_id)] and (change := change_of(copy)):
+        if copy and self.table and self.open_here[name_of(session_id)] and (change := change_of(copy)):
             with self.table.link.patience():
                 if await self._commit(self.table, change):
                     return
@@ -172,15 +175,12 @@ class SharedSessions(LocalSessions):
         if session is None:
             return bool(await table.forget(name))
         now = self._clock()
-        due, signal = next_timer(session, table.delays)
-        if has_no_room and not session.open_requests:
-            due, signal = now, None if session.status.state is State.FINALIZE else Signal.END
-        if due > now:  # a request is open, or its replica has died: only the schedule changes
+        change = what_is_due(session, table.delays, now, has_no_room)
+        if change is Fate.STAYS:  # a request is open, or its replica has died: only the schedule changes
             await self._commit(table, Change(session, now if has_no_room else None))
             return not has_no_room
-        if signal is None:
+        if change is Fate.FORGOTTEN:
             return bool(await table.forget(name, session.version))
-        change = signalled(session, signal, due)
         if version := await table.commit(change.session):
             was_heard_from = session.id in self.registry.live
             self._adopt(change, version)
@@ -190,7 +190,7 @@ class SharedSessions(LocalSessions):
 
     async def find(self, session_id: str) -> Session | None:
         with contextlib.suppress(Unavailable):
-            return next(iter(await self._by_names([rows.name_of(session_id)])), None)
+            return next(iter(await self._by_names([name_of(session_id)])), None)
         return await super().find(session_id)
 
     async def live(self, id_prefix: str) -> list[Session]:

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from agenthint_proxy.prediction.statistics import MAX_SCOPES, Observations, StatisticsByScope
-from agenthint_proxy.store import format
+from agenthint_proxy.store import statistics_format
 from agenthint_proxy.store.valkey.link import PREFIX, Link
 
 CHANNEL = f"{PREFIX}samples"
@@ -42,9 +42,9 @@ class SharedStatistics:
         snapshots = zip(found[::2], found[1::2], strict=True)
         for name, data in sorted(snapshots, key=lambda pair: not pair[0].startswith(b"[")):  # old keys last
             with contextlib.suppress(ValueError):
-                scope = format.load_scope(name.decode(), self._statistics.only_upstream)
+                scope = statistics_format.load_scope(name.decode(), self._statistics.only_upstream)
                 if scope and scope not in self._statistics:
-                    format.load_statistics(data, self._statistics.to_add_to(scope))
+                    statistics_format.load_statistics(data, self._statistics.to_add_to(scope))
 
     async def publish(self, link: Link, lifetime_ms: int) -> None:
         unsent, self._unsent = self._unsent, []
@@ -53,12 +53,14 @@ class SharedStatistics:
         broadcast = _Broadcast(self._replica, unsent, self._generation)
         link.send("PUBLISH", CHANNEL, msgspec.msgpack.encode(broadcast))
         link.send("MULTI")
-        for row in format.statistics_rows(self._statistics, {observed.scope for observed in unsent}):
+        for row in statistics_format.statistics_rows(
+            self._statistics, {observed.scope for observed in unsent}
+        ):
             link.send("HSET", SNAPSHOT, *row)
         link.send("PEXPIRE", SNAPSHOT, lifetime_ms)
         link.send("HLEN", SNAPSHOT)
         if (await link.send("EXEC"))[-1] > 2 * MAX_SCOPES:
-            kept = {format.dump_scope(scope).encode() for scope in self._statistics}
+            kept = {statistics_format.dump_scope(scope).encode() for scope in self._statistics}
             if dropped := set(await link.send("HKEYS", SNAPSHOT)) - kept:
                 await link.send("HDEL", SNAPSHOT, *dropped)
 

@@ -9,15 +9,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import orjson
+from msgspec.structs import replace
 
 from agenthint_proxy.facts.clock import Clock
 from agenthint_proxy.matching.keys import keys_of
 from agenthint_proxy.sessions.lifecycle import State
 from agenthint_proxy.sessions.session import Session
 from agenthint_proxy.sessions.timers import Delays, next_timer
-from agenthint_proxy.store.valkey import rows
+from agenthint_proxy.store.session_format import dump_session, load_session
 from agenthint_proxy.store.valkey.candidates import Assumed, Fetched
 from agenthint_proxy.store.valkey.link import PREFIX, Link
+from agenthint_proxy.store.valkey.names import name_of, packed
 
 RECHECK_MS = 5000  # a timer that was claimed, or that waits for a request to end, is looked at again
 GRACE_MS = 60_000
@@ -34,8 +36,8 @@ def lifetime_ms(delays: Delays) -> int:
 def _to_confirm(assumed: Assumed, offset: float) -> tuple[int, bytes, bytes]:
     return (
         int(assumed.session.last_seen + offset),
-        rows.packed(assumed.its_keys),
-        rows.packed(assumed.unused_keys),
+        packed(assumed.its_keys),
+        packed(assumed.unused_keys),
     )
 
 
@@ -50,39 +52,37 @@ class Table:
     delays: Delays
     open_here: Counter[bytes]
     """The requests that this replica has open, by the name of the session."""
-    skew_ms: int = 0
-    """How far Valkey's clock is ahead of this machine's. All shared times are by Valkey's."""
-
-    @property
-    def _offset(self) -> float:
-        return self.clock.unix_offset + self.skew_ms
+    _skew_ms: int = 0
+    """How far Valkey's clock is ahead of this machine's."""
+    _offset: float = 0
+    """From `clock` to Valkey's, by which all shared times are. A jump of the wall clock leaves it right."""
 
     async def compare_clocks(self) -> None:
-        asked = time.time()
+        asked = time.monotonic()
         seconds, microseconds = await self.link.send("TIME")
-        its_time = int(seconds) + int(microseconds) / 1e6
-        least, most = 1000 * (its_time - time.time()), 1000 * (its_time - asked)
-        if not least - SKEW_MS <= self.skew_ms <= most + SKEW_MS:
-            self.skew_ms = round((least + most) / 2)
+        least = 1000 * (int(seconds) + int(microseconds) / 1e6 - time.time())
+        most = least + 1000 * (time.monotonic() - asked)
+        if not least - SKEW_MS <= self._skew_ms <= most + SKEW_MS:
+            self._skew_ms = round((least + most) / 2)
+        self._offset = self.clock.unix_offset + self._skew_ms
 
     def _load(self, found: list[list[Any]]) -> dict[bytes, Session]:
         sessions, offset = {}, self._offset
         for name, data, version, epoch, open_elsewhere in found:
             try:
-                sessions[name] = rows.load(
-                    data, version, epoch, open_elsewhere + self.open_here[name], offset
-                )
+                session = load_session(data, offset, open_elsewhere + self.open_here[name])
+                sessions[name] = replace(session, version=version, epoch=epoch)
             except ValueError:
                 self.forget(name)
         return sessions
 
     async def fetch(self, into: Fetched) -> bool:
         """Fetch what is missing. False when there was none of it."""
-        ids, keys = {each: rows.name_of(each) for each in into.missing_ids}, list(into.missing_keys)
+        ids, keys = {each: name_of(each) for each in into.missing_ids}, list(into.missing_keys)
         into.missing_ids, into.missing_keys = set(), set()
-        instructions = rows.packed(into.instructions)
+        instructions = packed(into.instructions)
         found, hits = await self.link.run(
-            "fetch", self.generation, self.replica, instructions, rows.packed(keys), *ids.values()
+            "fetch", self.generation, self.replica, instructions, packed(keys), *ids.values()
         )
         sessions = self._load(found)
         into.by_their_id |= {session_id: sessions.get(name) for session_id, name in ids.items()}
@@ -104,7 +104,7 @@ class Table:
         self, session: Session, opened: int = 0, merge: bool = False, assumed: Assumed | None = None
     ) -> "asyncio.Future[int]":
         """The new version's number, or 0. `opened` is the change in this replica's open requests."""
-        name, offset, now = rows.name_of(session.id), self._offset, self.clock()
+        name, offset, now = name_of(session.id), self._offset, self.clock()
         due = next_timer(session, self.delays).due
         if session.open_requests:  # their replica may die
             due = min(due, now + RECHECK_MS)
@@ -125,11 +125,11 @@ class Table:
             self.generation,
             self.replica,
             name,
-            rows.dump(session, offset),
-            rows.packed(keys_of(session)),
-            rows.packed((call.system, call.tools) if call else (0, 0)),
+            dump_session(session, offset),
+            packed(keys_of(session)),
+            packed((call.system, call.tools) if call else (0, 0)),
             session.status.state.value,
-            rows.name_of(parent_id) if parent_id else b"",
+            name_of(parent_id) if parent_id else b"",
             orjson.dumps(numbers),
             *(_to_confirm(assumed, offset) if assumed else ()),
         )
@@ -157,7 +157,7 @@ class Table:
 
     async def newest(self, skip: int, limit: int, parent_id: str | None = None) -> tuple[int, list[bytes]]:
         """How many there are, of all sessions or of one's children, and the names of some."""
-        key = PREFIX.encode() + (b"children:" + rows.name_of(parent_id) if parent_id else b"recent")
+        key = PREFIX.encode() + (b"children:" + name_of(parent_id) if parent_id else b"recent")
         total, names = self.link.send("ZCARD", key), self.link.send("ZREVRANGE", key, skip, skip + limit)
         return await total, (await names)[:limit]
 

@@ -1,63 +1,44 @@
--- Appends calls to the log, notes amendments beside it, and drops what is too old or too many.
--- A call's number is its place in the two lists, plus the count of all that have been dropped.
-local now, age, max_calls, amendments = unpack(cjson.decode(ARGV[1]))
-local records, summaries, dropped = PREFIX .. 'calls', PREFIX .. 'summaries', PREFIX .. 'calls-dropped'
-local taken_back, ttl, MAX_TAKEN_BACK = PREFIX .. 'taken-back', age + 60000, 10000
+-- Appends calls to the log, and drops those that are too old or too many. Only Valkey's clock says how old.
+-- `calls.py` describes the two sets. A call comes with its number and time only if it has them already.
+local records, summaries = KEYS[1], KEYS[2]
+local age, max_calls = tonumber(ARGV[1]), tonumber(ARGV[2])
+local OWNER_SIZE, DIGITS = 8, 16
+local seconds, microseconds = unpack(redis.call('TIME'))
+local now = seconds * 1000 + math.floor(microseconds / 1000)
 
-local count = redis.call('LLEN', records)
-if redis.call('EXISTS', dropped) == 0 or count ~= redis.call('LLEN', summaries) then
-  -- Some of the log has been lost. It starts again, with numbers above every cursor that was given out.
-  redis.call('SET', dropped, string.format('%d', now * 1000), 'PX', ttl)
-  redis.call('UNLINK', records, summaries)
-  count = 0
+local function digits(number)
+  return string.format('%016d', number)
 end
-local first = tonumber(redis.call('GET', dropped))
 
-for _, amendment in ipairs(amendments) do
-  local name, field, value, at = unpack(amendment)
-  redis.call('HSET', key('amendments', name), field, value)
-  redis.call('PEXPIRE', key('amendments', name), ttl)
-  if at ~= cjson.null then
-    add(taken_back, at, cjson.encode({name, value, at}), ttl)
-    redis.call('ZREMRANGEBYRANK', taken_back, 0, -MAX_TAKEN_BACK - 1)
+local number = tonumber(redis.call('ZRANGE', records, -1, -1, 'WITHSCORES')[2])
+if not number then
+  -- A new log starts above every cursor that an earlier one gave out.
+  number = ARGV[3] == '0' and now * 1000 or 0
+  redis.call('UNLINK', summaries)
+end
+
+for at = 3, #ARGV, 5 do
+  local own_number, own_time, owner, record, summary = unpack(ARGV, at, at + 4)
+  local next_number = math.max(number + 1, tonumber(own_number))
+  -- After a timeout a batch is offered again, though it may have arrived.
+  if redis.call('ZADD', records, 'NX', digits(next_number), owner .. record) == 1 then
+    number = next_number
+    local time = own_time == '0' and now or math.min(now, tonumber(own_time))
+    redis.call('ZADD', summaries, 0, owner .. digits(number) .. digits(time) .. summary)
   end
 end
 
--- After a timeout a batch is offered again, though it may have arrived. Its calls then lead the new one.
-local start, last_batch = 2, key('last-batch', string.match(ARGV[2] or '', '^%w*'))
-local first_id, last_id = unpack(redis.call('HMGET', last_batch, 'first', 'last'))
-for at = 2, first_id == ARGV[2] and #ARGV or 0, 4 do
-  start = ARGV[at] == last_id and at + 4 or start
-end
-if #ARGV > 1 then
-  redis.call('HSET', last_batch, 'first', ARGV[2], 'last', ARGV[#ARGV - 3])
-  redis.call('PEXPIRE', last_batch, math.min(ttl, 86400000))
-end
-
-for at = start, #ARGV, 4 do
-  local name, record, summary = unpack(ARGV, at + 1, at + 3)
-  redis.call('RPUSH', records, record)
-  redis.call('RPUSH', summaries, summary)
-  if name ~= '' then
-    redis.call('RPUSH', key('calls-of', name), string.format('%d', first + count))
-    redis.call('PEXPIRE', key('calls-of', name), ttl)
-  end
-  count = count + 1
-end
-
+local count = redis.call('ZCARD', records)
 for _ = 1, math.min(count, #ARGV + 200) do
-  local started, name = unpack(cmsgpack.unpack(redis.call('LINDEX', summaries, 0)))
-  if count <= max_calls and started > now - age then
+  local record, oldest = unpack(redis.call('ZRANGE', records, 0, 0, 'WITHSCORES'))
+  local start = string.sub(record, 1, OWNER_SIZE) .. digits(tonumber(oldest))
+  local entry = redis.call('ZRANGEBYLEX', summaries, '[' .. start, '(' .. start .. '\255')[1]
+  if entry and count <= max_calls and tonumber(string.sub(entry, #start + 1, #start + DIGITS)) > now - age then
     break
   end
-  redis.call('LPOP', records)
-  redis.call('LPOP', summaries)
-  if name ~= '' and redis.call('LPOP', key('calls-of', name)) and redis.call('EXISTS', key('calls-of', name)) == 0 then
-    redis.call('DEL', key('amendments', name))
-  end
-  redis.call('INCR', dropped)
+  redis.call('ZREM', records, record)
+  redis.call('ZREM', summaries, entry or '')
   count = count - 1
 end
-for _, name in ipairs({records, summaries, dropped}) do
-  redis.call('PEXPIRE', name, ttl)
-end
+redis.call('PEXPIRE', records, age + 60000)
+redis.call('PEXPIRE', summaries, age + 60000)

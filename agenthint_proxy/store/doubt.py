@@ -1,0 +1,35 @@
+"""Which decisions must not be trusted while the store cannot be asked."""
+
+from agenthint_proxy.facts.history import HUMAN, RESULT, UNIQUE_CALL, kinds_of
+from agenthint_proxy.facts.request import Prompt
+from agenthint_proxy.sessions.decision import Decision, SideCall
+from agenthint_proxy.sessions.session import Call
+
+
+def may_know_more(decision: Decision, prompt: Prompt, is_shared: bool) -> bool:
+    """Whether the store may have a session for this request, or a later version of the one in memory.
+
+    `is_shared` says that other replicas serve the same sessions.
+    """
+    sessions = decision.subjects if isinstance(decision, SideCall) else (decision.session,)
+    known = [session for session in sessions if session and (session.call or not is_shared)]
+    if not known:
+        return bool(prompt.replied or prompt.partial or prompt.flat)
+    return is_shared and any(
+        session.may_lag and session.call and not _shows_all_since(session.call, prompt) for session in known
+    )
+
+
+def _shows_all_since(call: Call, prompt: Prompt) -> bool:
+    """Whether the request has every call that was made after this one, so that they can be counted."""
+    history = prompt.history
+    if history == call.history and prompt.previous == call.previous:
+        return True
+    if prompt.partial:
+        return bool(call.response) and prompt.previous == call.response
+    answered = history[: prompt.replied]
+    if UNIQUE_CALL in kinds_of(call.reply) and answered.endswith(call.reply):
+        return True
+    # Some agents keep the start of a history, and put a summary after it.
+    has_insertion = RESULT + HUMAN in kinds_of(answered[len(call.history) :])
+    return not has_insertion and any(history.startswith(call.history + reply) for reply in call.replies)

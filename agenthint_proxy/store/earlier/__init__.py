@@ -1,0 +1,1 @@
+"""Converts what earlier releases have stored. Nothing else knows their formats."""

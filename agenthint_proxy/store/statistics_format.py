@@ -1,0 +1,98 @@
+"""Learned statistics as both stores keep them. Add members with defaults, and rename none."""
+
+from collections.abc import Container
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+
+from agenthint_proxy.facts.ids import tool_name_from
+from agenthint_proxy.prediction.adaptive_ttl import CANDIDATES_S, Tally
+from agenthint_proxy.prediction.statistics import (
+    ACTION,
+    TOOL_ACTION,
+    Scope,
+    Statistics,
+    StatisticsByScope,
+    Window,
+)
+from agenthint_proxy.store.session_format import MAX_NUMBER
+
+Time = Annotated[float, Meta(ge=-MAX_NUMBER, le=MAX_NUMBER)]
+Scores = Annotated[tuple[Time, ...], Meta(min_length=len(CANDIDATES_S), max_length=len(CANDIDATES_S))]
+Windows = list[tuple[str, int, list[Time | str]]]
+
+
+class StoredTally(Struct):
+    scores: Scores
+    gaps: Annotated[float, Meta(ge=0, le=MAX_NUMBER)]
+
+
+class StoredStatistics(Struct):
+    series: Windows
+    tools: Windows
+    retention: tuple[StoredTally, StoredTally, StoredTally]
+
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode_statistics = msgspec.msgpack.Decoder(StoredStatistics).decode
+
+
+def dump_scope(scope: Scope) -> str:
+    return msgspec.json.encode(scope).decode()
+
+
+def statistics_rows(statistics: StatisticsByScope, scopes: Container[Scope]) -> list[tuple[str, bytes]]:
+    return [
+        (dump_scope(scope), dump_statistics(each)) for scope, each in statistics.items() if scope in scopes
+    ]
+
+
+def load_scope(key: str, only_upstream: str | None) -> Scope | None:
+    """Releases up to 0.2 kept statistics by agent type alone, mixing all upstreams. Those serve only one."""
+    try:
+        return msgspec.json.decode(key, type=Scope)
+    except ValueError:
+        return Scope(0, only_upstream, key) if only_upstream else None
+
+
+def dump_statistics(learned: Statistics) -> bytes:
+    series, tools = (
+        [(name, position, list(samples)) for (name, position), samples in windows.items()]
+        for windows in (learned.series, learned.tools)
+    )
+    ttl = learned.ttl
+    pooled, after_short, after_long = (
+        StoredTally(tally.scores, tally.gaps) for tally in (ttl.pooled, ttl.after_short, ttl.after_long)
+    )
+    return _encode(StoredStatistics(series, tools, (pooled, after_short, after_long)))
+
+
+def load_statistics(data: bytes, into: Statistics) -> None:
+    """Raises ValueError for a damaged row, and then changes nothing."""
+    stored = _decode_statistics(data)
+    series = {
+        (name, position): Window(_checked(samples, name == ACTION), into.window)
+        for name, position, samples in stored.series
+    }
+    tools = {
+        (tool_name_from(name), position): Window(_checked(samples, False), into.window)
+        for name, position, samples in stored.tools
+    }
+    if not stored.retention[0].gaps:
+        raise ValueError("the tally of all gaps is empty")
+    into.series |= series
+    into.tools |= tools
+    ttl = into.ttl
+    ttl.pooled, ttl.after_short, ttl.after_long = (Tally(each.scores, each.gaps) for each in stored.retention)
+
+
+def _checked(samples: list[float | str], are_actions: bool) -> list[float | str]:
+    if any(isinstance(sample, str) != are_actions for sample in samples):
+        raise ValueError("a sample is of the wrong type")
+    return [
+        TOOL_ACTION + tool_name_from(sample.removeprefix(TOOL_ACTION))
+        if isinstance(sample, str) and sample.startswith(TOOL_ACTION)
+        else sample
+        for sample in samples
+    ]
