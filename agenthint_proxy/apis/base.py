@@ -56,7 +56,6 @@ class Output(Struct):
     references: list[Piece] = []
     other_choices: list[list[Piece]] = []
     compacts: bool = False
-    declined_to_cache: bool = False
     flat: tuple[bytes, ...] = ()
 
 

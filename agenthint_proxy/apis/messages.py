@@ -237,7 +237,6 @@ class MessagesAssembler(Assembler):
             self._usage.total(),
             self._ending,
             compacts=compacts,
-            declined_to_cache=self._usage.declined_to_cache,
         )
 
 

@@ -153,7 +153,6 @@ class ReplyReader:
             history_of(output.references),
             tuple(map(history_of, output.other_choices)),
             output.compacts,
-            output.declined_to_cache,
             output.flat,
             hash_without_ids(digests, output.tool_calls),
             assembler.host,

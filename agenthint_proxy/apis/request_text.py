@@ -71,7 +71,7 @@ class RequestText:
         self, api: Api[Any], body: bytes, envelope: Envelope, digested: Digested, last_pieces: list[Piece]
     ) -> None:
         """`envelope` may lack the first messages. `digested` covers all, and `last_pieces` the last two."""
-        self._api, self.body, self.envelope, self.digested = api, body, envelope, digested
+        self.api, self.body, self.envelope, self.digested = api, body, envelope, digested
         self._last_pieces = last_pieces
         self._ends_plainly = len(last_pieces) > 1 and SYSTEM not in (last_pieces[-2][0], last_pieces[-1][0])
         self._all = envelope.messages if len(envelope.messages) == digested.count else None
@@ -80,7 +80,7 @@ class RequestText:
 
     def messages(self) -> list[Raw]:
         if self._all is None:
-            self._all = self._api.open(self.body).messages
+            self._all = self.api.open(self.body).messages
         return self._all
 
     def parse_ahead(self) -> None:
@@ -106,7 +106,7 @@ class RequestText:
         """With no more than one message whole in memory."""
         pieces: list[Piece] = []
         for raw in messages:
-            pieces += clipped(self._api.pieces(self._api.message(raw)))
+            pieces += clipped(self.api.pieces(self.api.message(raw)))
         return pieces
 
     def _latest_with_system(self) -> list[Piece]:
@@ -146,7 +146,7 @@ class RequestText:
         messages = self._last_messages(count)[: count - bisect_left(from_end, after + DIGEST_SIZE)]
         if not is_quick(*messages):
             return 0
-        return content.hash_without_ids(reply, self._api.tool_calls(list(map(self._api.message, messages))))
+        return content.hash_without_ids(reply, self.api.tool_calls(list(map(self.api.message, messages))))
 
     def has_tokens(self, count: int) -> bool:
         return (

@@ -56,6 +56,7 @@ def _add_timings(counts: Usage, timings: dict[str, Any]) -> None:
     counts.input = _first_count(counts.input, None if fresh is None or cached is None else fresh + cached)
     counts.output = _first_count(counts.output, timings.get("predicted_n"))
     counts.cached = _first_count(counts.cached, cached)
+    counts.prefill_ms = token_count(timings.get("prompt_ms"))
 
 
 def _checked(counts: Usage, usage: dict[str, Any], cache_apart: bool) -> Usage:
@@ -104,12 +105,6 @@ class AnthropicUsage:
         if self._usage and not any(map(usage.get, _ANTHROPIC_INPUTS)):  # some gateways end with zeros
             usage = {"output_tokens": usage.get("output_tokens")}
         self._usage = self._usage | {name: value for name, value in usage.items() if value is not None}
-
-    @property
-    def declined_to_cache(self) -> bool:
-        return (
-            self._usage.get("cache_creation_input_tokens") == self._usage.get("cache_read_input_tokens") == 0
-        )
 
     def total(self) -> Usage:
         usage = _anthropic_usage(self._usage)

@@ -1,10 +1,19 @@
-"""The first change between two outlines, in the order in which providers render a prompt."""
+"""What differs between two outlines, in the order in which providers render a prompt."""
 
+import contextlib
+from array import array
 from bisect import bisect_left
 from collections import defaultdict
+from collections.abc import Iterator
+from itertools import compress, count, islice
+from operator import ne
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from agenthint_proxy.apis import inspection
+from agenthint_proxy.apis.errors import Unreadable
+from agenthint_proxy.apis.request_text import RequestText
 from agenthint_proxy.cache.explanation import Cause, Explanation, Where
 from agenthint_proxy.facts.outline import (
     BY_MODEL,
@@ -12,40 +21,91 @@ from agenthint_proxy.facts.outline import (
     NO_STAMP,
     SPAN_SIZE,
     SUMMARISES,
+    Details,
     Opening,
     Outline,
     SentPrompt,
     Tools,
-    span_bounds,
+    span_start,
 )
 from agenthint_proxy.facts.request import Prompt
 
 MAX_NAMES = 64  # in each of `added`, `removed` and `edited`
+MAX_PLACES = 4  # in the system text, and again among the messages
 SUMMARY_WITHIN = 64  # messages of the first difference
+SHORTEST_OPENING = 1000  # bytes; less is not worth sharing between sessions
 
 _IN_TOOLS = Where("tools")
 
 
+class Difference(NamedTuple):
+    explanation: Explanation
+    begins_by: int = 0
+    """No more bytes of the prompt than this can stand before it. 0 when that is not known."""
+    ends_by: int = 0
+    """For system text that differs over a long stretch, the same for that stretch's end."""
+    key: str = ""
+    """The same for a difference that comes again at the next call."""
+
+
 def outline_after(earlier: SentPrompt | None, prompt: Prompt) -> Outline | None:
     """The prompt's outline, with what can be learned only while its text is at hand."""
-    if prompt.flat and prompt.outline and earlier and earlier.outline.flat:
-        return replace(prompt.outline, extends_flat=prompt.flat.starts_with(earlier.outline.flat))
-    return prompt.outline
+    outline = prompt.outline
+    if prompt.flat and outline and earlier and earlier.outline.flat:
+        return replace(outline, extends_flat=prompt.flat.starts_with(earlier.outline.flat))
+    if outline and isinstance(prompt.source, RequestText):
+        with contextlib.suppress(Unreadable):
+            if details := _details(earlier, outline, prompt.source):
+                return replace(outline, details=details)
+    return outline
 
 
-def first_change(old: Outline, new: Outline) -> Explanation | None:
+def _details(earlier: SentPrompt | None, new: Outline, text: RequestText) -> Details | None:
+    if earlier is None:
+        is_long = new.tools.size + new.opening.size >= SHORTEST_OPENING
+        return Details(sentences=inspection.system_sentences(text)) if is_long else None
+    old = earlier.outline
+    if not new.messages.startswith(old.messages) and (edits := _edits(old, new)):
+        if not inspection.has_messages_at_hand(text):
+            return None
+        return Details(tuple([inspection.note_on(text, *edit) for edit in edits]))
+    if earlier.reply and old.is_whole and new.is_whole:
+        index = len(old.messages) // HASH_SIZE
+        is_changed = inspection.returned_form(text, index) not in (0, earlier.reply[0])
+        if is_changed and inspection.has_messages_at_hand(text):
+            return Details(changed_reply=inspection.note_on(text, index, is_dropped=False))
+    return None
+
+
+def differences(old: Outline, new: Outline) -> list[Difference]:
     # Nearly always it has only grown, and the reader has handed out the same objects again.
     is_alike = old.tools is new.tools and old.opening is new.opening and old.parameters == new.parameters
     if is_alike and not new.flat and new.messages.startswith(old.messages):
-        return None
-    both_whole = old.is_whole and new.is_whole
-    return (
-        _in_tools(old.tools, new.tools)
-        or (_in_tools(old.opening.tools, new.opening.tools) if both_whole else None)
-        or _in_system(old, new, both_whole)
-        or _in_parameters(old.parameters, new.parameters)
-        or _in_messages(old, new)
-    )
+        return []
+    found = differences_in_opening(old, new)
+    if not found and _has_other_system_messages(old, new):
+        found.append(Difference(Explanation(Cause.SYSTEM_CHANGED, where=Where("system"))))
+    return [*found, *_in_parameters(old, new), *_in_messages(old, new)]
+
+
+def differences_in_opening(old: Outline, new: Outline) -> list[Difference]:
+    """A provider that holds a history holds its system messages too, but not its instructions."""
+    both_whole, found = old.is_whole and new.is_whole, []
+    offered = _in_tools(old.opening.tools, new.opening.tools) if both_whole else None
+    if in_tools := _in_tools(old.tools, new.tools) or offered:
+        found.append(
+            Difference(
+                in_tools, _opening_size(old, new), key=f"{in_tools.cause}:{','.join(in_tools.edited[:1])}"
+            )
+        )
+    if both_whole or old.opening.instructions != new.opening.instructions:
+        found += islice(_in_system(old.opening, new.opening, max(old.tools.size, new.tools.size)), MAX_PLACES)
+    return found
+
+
+def _opening_size(old: Outline, new: Outline) -> int:
+    """Some templates put the tools and the parameters after the system text."""
+    return max(old.tools.size + old.opening.size, new.tools.size + new.opening.size)
 
 
 def _digests(joined: bytes) -> list[bytes]:
@@ -75,23 +135,31 @@ def _by_name(tools: Tools) -> dict[str, list[bytes]]:
     return {name: sorted(digests) for name, digests in found.items()}
 
 
-def _in_system(old: Outline, new: Outline, both_whole: bool) -> Explanation | None:
-    """A provider that holds a history holds its system messages too, but not its instructions."""
-    if old.opening.instructions == new.opening.instructions and not (
-        both_whole and old.messages[: old.leading * HASH_SIZE] != new.messages[: new.leading * HASH_SIZE]
-    ):
-        return None
-    offset, volatile = _first_difference(old.opening, new.opening)
-    return Explanation(Cause.SYSTEM_CHANGED, where=Where("system", offset=offset), volatile=volatile)
+def _has_other_system_messages(old: Outline, new: Outline) -> bool:
+    """Their roles differ, or their text past the last span."""
+    return old.opening.instructions != new.opening.instructions or (
+        old.is_whole
+        and new.is_whole
+        and old.messages[: old.leading * HASH_SIZE] != new.messages[: new.leading * HASH_SIZE]
+    )
 
 
-def _first_difference(old: Opening, new: Opening) -> tuple[int | None, bool]:
-    for at, (offset, _) in zip(
-        range(0, max(len(old.spans), len(new.spans)), SPAN_SIZE), span_bounds(), strict=False
-    ):
-        if old.spans[at : at + HASH_SIZE] != new.spans[at : at + HASH_SIZE]:
-            return offset, _is_volatile(old, new, at // SPAN_SIZE)
-    return None, False  # the spans are the same, and their roles or messages are not
+def _in_system(old: Opening, new: Opening, tools_size: int) -> Iterator[Difference]:
+    """One for each run of spans that differ. After a change in length, that is all the rest."""
+    if old.spans == new.spans:
+        return
+    before, after = (array("I", each.spans)[:: SPAN_SIZE // HASH_SIZE] for each in (old, new))
+    differs = bytes(map(ne, before, after)) + b"\1" * abs(len(before) - len(after)) + b"\0"
+    bytes_per_character, end = new.size / (new.characters or 1), 0
+    while (first := differs.find(1, end)) >= 0:
+        end = differs.find(0, first)
+        where = Where("system", offset=span_start(first))
+        begins_by, ends_by = (
+            tools_size + round(min(span_start(at), new.characters) * bytes_per_character)
+            for at in (first + 1, end)
+        )
+        explanation = Explanation(Cause.SYSTEM_CHANGED, where=where, volatile=_is_volatile(old, new, first))
+        yield Difference(explanation, begins_by, ends_by, f"system:{first}")
 
 
 def _is_volatile(old: Opening, new: Opening, number: int) -> bool:
@@ -103,38 +171,65 @@ def _is_volatile(old: Opening, new: Opening, number: int) -> bool:
     return now.stamp != NO_STAMP and all(old.span(each).stamp != now.stamp for each in later)
 
 
-def _in_parameters(old: str, new: str) -> Explanation | None:
-    if old == new:
-        return None
-    name = min(set(old.split()) ^ set(new.split())).partition("=")[0]
-    return Explanation(Cause.PARAMETER_CHANGED, parameter=name)
+def _in_parameters(old: Outline, new: Outline) -> list[Difference]:
+    names = {each.partition("=")[0] for each in set(old.parameters.split()) ^ set(new.parameters.split())}
+    return [
+        Difference(Explanation(Cause.PARAMETER_CHANGED, parameter=name), _opening_size(old, new), key=name)
+        for name in sorted(names)
+    ]
 
 
-def _first_edit(old: Outline, new: Outline) -> int | None:
-    """The place of the first of the old messages that is not there as it was."""
-    before, after = old.messages, new.messages
-    if old.held != new.held or old.in_conversation or new.in_conversation or after.startswith(before):
-        return None
+def _edits(old: Outline, new: Outline) -> list[tuple[int, bool]]:
+    """Where each run of the old messages begins that is not there as it was, and whether it was dropped."""
+    if old.held != new.held or old.in_conversation or new.in_conversation:
+        return []
+    leading = new.leading
+    before, after = old.messages[old.leading * HASH_SIZE :], new.messages[leading * HASH_SIZE :]
+    if after.startswith(before):
+        return []
     counts = range(1, len(before) // HASH_SIZE + 1)
-    index = bisect_left(counts, True, key=lambda count: not after.startswith(before[: count * HASH_SIZE]))
+    first = bisect_left(counts, True, key=lambda count: not after.startswith(before[: count * HASH_SIZE]))
     # Words of the model's that end a request are the start of its reply, and come back completed.
-    at = index * HASH_SIZE
-    is_prefill = index == len(counts) - 1 and before[at : at + 1] == after[at : at + 1] == BY_MODEL
-    return None if is_prefill else index
+    at = first * HASH_SIZE
+    if first == len(counts) - 1 and before[at : at + 1] == after[at : at + 1] == BY_MODEL:
+        return []
+    was, now = array("I", before[at:]), array("I", after[at:])
+    if not now or now[0] in was:
+        return [(leading + first, True)]
+    # Further places can be told only while the messages around them have kept theirs.
+    later = islice(compress(count(), map(ne, was, now)), 1, 4 * MAX_PLACES)
+    starts = [place for place in later if was[place - 1] == now[place - 1]][: MAX_PLACES - 1]
+    return [(leading + first + place, now[place] in was) for place in (0, *starts)]
 
 
-def _in_messages(old: Outline, new: Outline) -> Explanation | None:
+def _in_messages(old: Outline, new: Outline) -> list[Difference]:
     if old.flat or new.flat:
-        return None if new.extends_flat else Explanation(Cause.HISTORY_EDITED, where=Where("message"))
-    index = _first_edit(old, new)
-    return None if index is None else Explanation(Cause.HISTORY_EDITED, where=Where("message", index))
+        return (
+            []
+            if new.extends_flat
+            else [Difference(Explanation(Cause.HISTORY_EDITED, where=Where("message")))]
+        )
+    if not (new.details and new.details.edits):
+        return [
+            Difference(Explanation(Cause.HISTORY_EDITED, where=Where("message", at)))
+            for at, _ in _edits(old, new)
+        ]
+    return [
+        Difference(
+            Explanation(
+                Cause.HISTORY_EDITED, where=Where("message", note.index), role=note.role, tool=note.tool
+            ),
+            note.end,
+        )
+        for note in new.details.edits
+    ]
 
 
 def summary_replaces_history(old: Outline, new: Outline) -> bool:
     """The list is shorter, and a new message that calls itself a summary stands where the old ones began."""
-    if len(new.messages) >= len(old.messages) or (index := _first_edit(old, new)) is None:
+    if len(new.messages) >= len(old.messages) or not (edits := _edits(old, new)):
         return False
-    at = index * HASH_SIZE
+    at = edits[0][0] * HASH_SIZE
     # The last message is left out: it may be a person's request for a summary.
     for digest in _digests(new.messages[at:-HASH_SIZE][: SUMMARY_WITHIN * HASH_SIZE]):
         if digest[:1] == SUMMARISES and digest not in old.messages:

@@ -102,7 +102,7 @@ class Status:
             "children": [_summary(child, offset) for child in children.sessions],
             "calls": [document(call) for call in calls],
             "remedies": {
-                call.id: remedy(call.cache)
+                call.id: remedy(call.cache, call.agent_type)
                 for call in calls
                 if call.cache and call.cache.cause not in NOT_MISSES
             },

@@ -47,6 +47,12 @@ def span_bounds() -> Iterator[tuple[int, int]]:
             size *= 2
 
 
+def span_start(number: int) -> int:
+    """The first of the `span_bounds` with this number."""
+    doublings = max(0, number // SPANS_PER_DOUBLING - 1)
+    return (number - doublings * SPANS_PER_DOUBLING) * SHORTEST_SPAN << doublings
+
+
 class Tools(Struct, frozen=True, gc=False, omit_defaults=True):
     digests: bytes = b""
     """One for each tool, in the request's order. With no names, one for them all."""
@@ -83,6 +89,30 @@ class Markers(Struct, frozen=True, gc=False):
     """For each of the last few markers among the messages, how many blocks it covers."""
 
 
+class MessageNote(Struct, frozen=True, gc=False):
+    index: int
+    end: int
+    """How many bytes of the prompt stand before its end."""
+    role: str | None = None
+    tool: str | None = None
+
+
+class Sentences(NamedTuple):
+    """Two arrays. The hashes are valid only within this process."""
+
+    hashes: bytes
+    lengths: bytes
+
+
+class Details(Struct, frozen=True, gc=False):
+    """What a prompt's text shows beside its session's last prompt. They last only until the call ends."""
+
+    edits: tuple[MessageNote, ...] = ()
+    changed_reply: MessageNote | None = None
+    sentences: Sentences | None = None
+    """Of the system text of a session's first call."""
+
+
 class Outline(Struct, frozen=True, gc=False, omit_defaults=True):
     model: int
     tools: Tools = Tools()
@@ -106,6 +136,7 @@ class Outline(Struct, frozen=True, gc=False, omit_defaults=True):
     markers: Markers | None = None
     explicit_mode: bool = False
     """It turns off OpenAI's own breakpoint, so only its markers have anything cached."""
+    details: Details | None = None
 
     @property
     def is_whole(self) -> bool:
@@ -139,3 +170,10 @@ class SentPrompt(Struct, frozen=True, gc=False, omit_defaults=True):
     readings: Readings | None = None
     """Where they differ, as a later call may show that `tokens` was the wrong one."""
     reported_cached: bool = False
+    in_cache: int = 0
+    """The tokens that its markers had read or written."""
+    host: int = 0
+    harmless: str = ""
+    """The keys of the differences that the provider has served all the same, joined by spaces."""
+    reply: tuple[int, int] | None = None
+    """An exact digest of a long reply, and its tokens."""

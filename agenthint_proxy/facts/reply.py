@@ -21,6 +21,8 @@ class Usage(Struct, gc=False, omit_defaults=True):
     cache_written: int | None = None
     written_for_an_hour: int = 0
     """The part of `cache_written` that has the higher price."""
+    prefill_ms: float | None = None
+    """How long the prompt took, by llama.cpp's own account."""
     first_step: "Usage | None" = None
     """Where these counts sum up several steps of a hosted tool's loop, those of the request's own prompt."""
     # What `cache/counting.py` needs in order to find the right reading.
@@ -65,8 +67,6 @@ class Reply(Struct):
     """The digests of each choice after the first."""
     compacts: bool = False
     """It holds the provider's own summary, which replaces the history before it."""
-    declined_to_cache: bool = False
-    """The provider says that it neither read from its cache nor wrote to it."""
     flat: tuple[bytes, ...] = ()
     """For a flat prompt: each form in which one of its choices may come back."""
     without_ids: int = 0

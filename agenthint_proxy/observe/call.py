@@ -49,6 +49,7 @@ class CallObservation:
         self._tracker, self._explaining, self._log = shared
         self._attempt, self._reading, self._commits = attempt, reading, Commits()
         self._is_uploaded = self._ended = False
+        self._reply_headers: Headers = {}
 
     def let_go(self) -> None:
         """The call was held until now. It is about to be sent, or its client has left and `end` follows."""
@@ -70,6 +71,7 @@ class CallObservation:
     def reply_started(self, status: int, headers: Headers) -> Hold | None:
         self.request_sent()
         self.record.status, self.record.request_id = status, request_id_in(headers)
+        self._reply_headers = headers
         if not 200 <= status < 300:
             self.end(Outcome.FAILED, f"the upstream answered HTTP {status}")
         elif content_encoding := headers.get("Content-Encoding"):
@@ -132,7 +134,7 @@ class CallObservation:
         stopped_short = reply.outcome is Outcome.INCOMPLETE and record.first_token is not None
         if not failure and (stopped_short or reply.outcome is Outcome.FAILED):
             self.fault_in_reply = record.failure
-        sent_prompt = self._explaining.explain(self._attempt, reply, now)
+        sent_prompt = self._explaining.explain(self._attempt, reply, self._reply_headers, now)
         try:
             self._commits.pending = self._tracker.finish(self._attempt, reply, now, sent_prompt)
         except Exception as error:

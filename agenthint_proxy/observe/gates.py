@@ -31,6 +31,7 @@ _NOT_ABOUT_ROOM = (
     Cause.PARAMETER_CHANGED,
     Cause.UPSTREAM_CHANGED,
     Cause.NO_CACHE_MARKER,
+    Cause.MARKER_MISPLACED,
 )
 
 
@@ -56,6 +57,10 @@ class Gate:
         self._config, self._schedule.size.configured = config, config.cache_tokens
         if self._holds:
             self._tell(lambda now: None)
+
+    @property
+    def cache_tokens(self) -> int | None:
+        return self._schedule.size.known.tokens
 
     def describe(self) -> dict[str, Any]:
         schedule, (tokens, source) = self._schedule, self._schedule.size.known

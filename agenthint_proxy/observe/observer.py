@@ -62,7 +62,12 @@ class Observer:
         observer.upstream, observer.config, observer.limits = name, config, config.limits
         observer.composer = Composer(config, self.tracker.statistics, self.tracker.clock)
         observer._server = server  # noqa: SLF001
+        explaining = self._shared.explaining.for_server(server, observer._cache_tokens)  # noqa: SLF001
+        observer._shared = self._shared._replace(explaining=explaining)  # noqa: SLF001
         return observer
+
+    def _cache_tokens(self) -> int | None:
+        return gate.cache_tokens if (gate := self.gate) else self.config.cache_tokens
 
     @property
     def gate(self) -> Gate | None:

@@ -72,7 +72,14 @@ def _no_usage(groups: list[Group]) -> list[Document]:
             g.calls for g in follow_ups or alike
         ):
             silent.append(
-                {"upstream": upstream, "api": api, "calls": unreported, "advice": how_to_get_usage(api)}
+                {
+                    "upstream": upstream,
+                    "api": api,
+                    "calls": unreported,
+                    "advice": how_to_get_usage(
+                        api, any(g.input_tokens for g in alike if g.unreported == g.calls)
+                    ),
+                }
             )
     return silent
 

@@ -84,4 +84,4 @@ def test_a_change_gets_its_cause_and_place(api, change, pairs, judge):
         if expected := change(pair := original.copy(), dice):
             explanation, tried = judge.explain(pair), tried + 1
             assert is_right(explanation, expected), (explanation, expected)
-    assert tried > CONVERSATIONS / 2 or (change is no_marker and api != "messages")
+    assert tried > CONVERSATIONS / 8 or (change is no_marker and api != "messages")

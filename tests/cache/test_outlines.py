@@ -7,12 +7,16 @@ import pytest
 
 from agenthint_proxy.apis import api_at
 from agenthint_proxy.apis.prompts import PromptReader
-from agenthint_proxy.cache.difference import first_change
+from agenthint_proxy.cache.difference import differences
 from agenthint_proxy.facts.outline import span_bounds
 from tests.support import wire
 from tests.support.wire import User
 
 PROSE = "Read the code before you change it, and keep to its style. " * 20
+
+
+def first_change(old, new):
+    return next((each.explanation for each in differences(old, new)), None)
 
 
 def outline(api, body, **layout):

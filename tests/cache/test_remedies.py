@@ -17,7 +17,7 @@ def test_each_cause_has_its_own_line_even_with_no_place():
             Explanation(Cause.SYSTEM_CHANGED, where=Where("system", offset=4000), volatile=True),
             "near character 4,000, at what looks like a clock",
         ),
-        (Explanation(Cause.SYSTEM_CHANGED, where=Where("system", offset=0)), "near its start: keep it"),
+        (Explanation(Cause.SYSTEM_CHANGED, where=Where("system", offset=0)), "near the start: keep that"),
         (Explanation(Cause.HISTORY_EDITED, where=Where("message", 0)), "message 0 is edited"),
         (Explanation(Cause.PARAMETER_CHANGED, parameter="thinking"), "thinking changes"),
         (
@@ -32,5 +32,6 @@ def test_a_remedy_names_the_place(explanation, words):
 
 
 def test_only_apis_with_stream_options_are_told_to_send_them():
-    assert "include_usage" in how_to_get_usage("chat")
-    assert "include_usage" not in how_to_get_usage("messages")
+    assert "include_usage" in how_to_get_usage("chat", has_usage=False)
+    assert "include_usage" not in how_to_get_usage("messages", has_usage=False)
+    assert "include_usage" not in how_to_get_usage("chat", has_usage=True)

@@ -145,7 +145,7 @@ async def test_a_provider_that_reports_no_usage_is_named(folder):
     gate = await run_command("report", "--max-lost", "0")
     assert (gate.returncode, "3 of 3 main calls lack" in gate.stderr) == (2, True)
     assert [(await run_command("report", "--max-breaks", n)).returncode for n in "23"] == [1, 0]
-    assert "stream_options.include_usage" in gate.stdout
+    assert "include_usage" in gate.stdout
 
     # This engine leaves the count out only when it is zero.
     write_log(folder, [record(Cause.FIRST_CALL, None, upstream="vllm"), record(upstream="vllm")])

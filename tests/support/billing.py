@@ -25,14 +25,14 @@ class Agent:
         headers = {"X-Agent-Session": session_id, **(headers or {})}
         self.talk = world.talk(headers=headers, history=[User("Find the bug in the parser.")], **options)
 
-    async def call(self, usage, tokens=0, **extra):
+    async def call(self, usage, tokens=0, said=None, reply=None, **extra):
         """Its last message is padded until the request has four bytes a token. Direct returns the record."""
-        talk, said = self.talk, calls()
+        talk, said = self.talk, said or calls()
         missing = 4 * tokens - len(json.dumps(talk.body(**extra)))
         last = talk.history.pop()
         text = last.text + " and" * (missing // 4)
         talk.history.append(User(text) if isinstance(last, User) else Result(last.call_id, text))
-        reply = wire.whole_reply(talk.api, said) | {"usage": usage}
+        reply = wire.whole_reply(talk.api, said) | {"usage": usage, **(reply or {})}
 
         async def answer(request):
             return web.json_response(reply)
@@ -41,5 +41,5 @@ class Agent:
         await talk.world.send(
             talk.body(**extra), reply if is_direct else answer, wire.PATHS[talk.api], talk.headers
         )
-        talk.history += [said, Result(said.tools[0].id)]
+        talk.history += [said, *[Result(tool.id) for tool in said.tools]]
         return talk.world.tracker.recent_calls.finished[-1] if is_direct else None

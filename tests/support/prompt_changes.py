@@ -9,9 +9,13 @@ from dataclasses import dataclass, field
 
 from agenthint_proxy.apis import APIS
 from agenthint_proxy.apis.prompts import PromptReader
-from agenthint_proxy.cache.explainer import EndedCall, explain
+from agenthint_proxy.cache.difference import outline_after
+from agenthint_proxy.cache.ended_call import EndedCall
+from agenthint_proxy.cache.explainer import explain, explain_first
 from agenthint_proxy.cache.explanation import Cause
+from agenthint_proxy.cache.openings import Openings
 from agenthint_proxy.cache.provider import Provider
+from agenthint_proxy.cache.traffic import Traffic
 from agenthint_proxy.facts.reply import Outcome, Reply, Usage
 
 TEXTS = ("content", "text", "output", "arguments", "input", "thinking", "reasoning_content", "summary")
@@ -39,6 +43,7 @@ class Pair:
     upstream: str = "default"
     gap_s: float = 1
     cached: int | None = 0
+    is_new_session: bool = False
 
     def copy(self):
         return Pair(self.api, *json.loads(json.dumps([self.old, self.new])))
@@ -317,6 +322,48 @@ def hit_despite_a_change(pair, dice):
     return {"cause": Cause.NONE, "lost": 0}
 
 
+# Between sessions
+
+
+def _new_session(pair, at_least):
+    """The strings of a long system text in two first calls, or nothing."""
+    _asks_for_caching(pair)
+    pair.is_new_session = True
+    if len(_system_text(pair, pair.old)) < at_least:
+        return []
+    return list(zip(pair.system(pair.old), pair.system(pair.new), strict=True))
+
+
+def id_opens_each_session(pair, dice):
+    if places := _new_session(pair, 5000):
+        for (holder, key), ticket in zip(places[0], dice.sample([7, 42, 981, 20_310], 2), strict=True):
+            holder[key] = f"Ticket T-{ticket}. {holder[key]}"
+        return {"cause": Cause.PREFIX_NOT_SHARED, "part": "system", "offset": [0], "volatile": True}
+    return None
+
+
+def tools_in_each_sessions_own_order(pair, dice):
+    if _new_session(pair, 5000) and tools_reordered(pair, dice):
+        return {"cause": Cause.PREFIX_NOT_SHARED, "part": "tools"}
+    return None
+
+
+def id_ends_each_sessions_system_text(pair, dice):
+    if places := _new_session(pair, 5000):
+        for (holder, key), ticket in zip(places[-1], dice.sample(range(10**6), 2), strict=True):
+            holder[key] += f" Ticket T-{ticket}."
+        return {"cause": Cause.FIRST_CALL}
+    return None
+
+
+def unrelated_session(pair, dice):
+    if places := _new_session(pair, 2000):
+        for _, (holder, key) in places:
+            holder[key] = " ".join(dice.sample(words := holder[key].split(" "), len(words)))
+        return {"cause": Cause.FIRST_CALL}
+    return None
+
+
 # What is no change. Nothing is reported, so that only the comparison speaks.
 
 
@@ -403,8 +450,18 @@ CHANGES = (
     long_gap,
     miss,
     hit_despite_a_change,
+    id_opens_each_session,
+    tools_in_each_sessions_own_order,
 )
-HARMLESS = (spacing_and_escapes, key_order, string_or_array, marker_moved, unrendered_members)
+HARMLESS = (
+    spacing_and_escapes,
+    key_order,
+    string_or_array,
+    marker_moved,
+    unrendered_members,
+    id_ends_each_sessions_system_text,
+    unrelated_session,
+)
 
 
 class Judge:
@@ -416,13 +473,23 @@ class Judge:
         self._readers = {api.name: PromptReader(api, 100_000) for api in APIS}
 
     def explain(self, pair):
-        old, new = (
-            self._readers[pair.api].read(json.dumps(body, **layout).encode()).outline
-            for body, layout in ((pair.old, {}), (pair.new, pair.layout))
+        provider, now, traffic, openings = (
+            Provider.of(pair.api, None),
+            pair.gap_s * 1000,
+            Traffic(),
+            Openings(),
         )
-        provider, now = Provider(pair.api == "messages", cache_apart=False), pair.gap_s * 1000
-        reply = Reply(Outcome.COMPLETE, usage=Usage(self.TOKENS))
-        _, earlier = explain(None, EndedCall(old, "default", provider, 0, 0, reply))
-        usage = Usage(self.TOKENS + 100, cached=pair.cached and min(pair.cached, self.TOKENS))
-        reply = Reply(Outcome.COMPLETE, usage=usage)
-        return explain(earlier, EndedCall(new, pair.upstream, provider, now, now, reply))[0]
+        provider.cache_apart = False
+
+        def ended(earlier, body, layout, upstream, at, cached):
+            prompt = self._readers[pair.api].read(json.dumps(body, **layout).encode())
+            tokens = prompt.outline.size // 4 if pair.is_new_session else self.TOKENS + 100 * bool(at)
+            reply = Reply(Outcome.COMPLETE, usage=Usage(tokens, cached=cached and min(cached, tokens - 100)))
+            return EndedCall("s", outline_after(earlier, prompt), upstream, provider, traffic, at, at, reply)
+
+        _, earlier = explain_first(ended(None, pair.old, {}, "default", 0, None), openings, None)
+        if pair.is_new_session:
+            return explain_first(
+                ended(None, pair.new, pair.layout, pair.upstream, now, pair.cached), openings, None
+            )[0]
+        return explain(earlier, ended(earlier, pair.new, pair.layout, pair.upstream, now, pair.cached))[0]

@@ -1,0 +1,126 @@
+"""What explains a cache miss and only a request's text can show. None of it keeps any of the text."""
+
+import contextlib
+from array import array
+from itertools import takewhile
+from typing import Any
+
+import orjson
+from msgspec import Raw, Struct
+from xxhash import xxh3_64_intdigest
+
+from agenthint_proxy.apis.content import Content, parts_of
+from agenthint_proxy.apis.decoding import Decoder
+from agenthint_proxy.apis.request_text import RequestText
+from agenthint_proxy.apis.sizes import is_quick
+from agenthint_proxy.config.keys import LARGE_BYTES
+from agenthint_proxy.facts.history import HUMAN, MEDIA, RESULT, SYSTEM, TEXT
+from agenthint_proxy.facts.ids import tool_name_from
+from agenthint_proxy.facts.outline import MessageNote, Sentences
+from agenthint_proxy.facts.reply import ToolCall
+
+CALL_WITHIN = 16  # messages before its result
+REPLY_MESSAGES = 8
+SKETCHED_CHARACTERS, MAX_SENTENCES, LONGEST_SENTENCE = 65_536, 1024, 400
+
+_ROLES = {SYSTEM: "system", HUMAN: "user", MEDIA: "user", RESULT: "tool"}
+
+
+class _Named(Struct):
+    name: str | None = None
+
+
+class _Call(Struct):
+    id: str | None = None
+    function: _Named | None = None
+
+
+class _Links(Struct):
+    """What ties a tool's result to its call, in any API."""
+
+    name: str | None = None
+    call_id: str | None = None
+    tool_call_id: str | None = None
+    tool_calls: list[_Call] | None = None
+    content: Content = None
+
+
+_links = Decoder(_Links)
+
+
+def has_messages_at_hand(text: RequestText) -> bool:
+    return len(text.body) <= LARGE_BYTES or len(text.envelope.messages) == text.digested.count
+
+
+def note_on(text: RequestText, index: int, is_dropped: bool) -> MessageNote:
+    """A message that has been dropped cannot be described, as only its digest was kept."""
+    messages = text.messages()
+    end = len(text.envelope.instructions) + len(text.envelope.tools) + sum(map(len, messages[: index + 1]))
+    if is_dropped or index >= len(messages) or not is_quick(messages[index]):
+        return MessageNote(index, end)
+    message = text.api.message(messages[index])
+    pieces = text.api.pieces(message)
+    role = _ROLES.get(pieces[0][0], "assistant") if pieces else None
+    if role == "tool":
+        names = _tools_answered(messages[index], messages[max(0, index - CALL_WITHIN) : index])
+    else:
+        names = {call.name for call in text.api.tool_calls([message])}
+    return MessageNote(index, end, role, tool_name_from(names.pop()) if len(names) == 1 else None)
+
+
+def _tools_answered(result: Raw, before: list[Raw]) -> set[str]:
+    links = _links(result)
+    wanted = {links.call_id, links.tool_call_id, *[part.tool_use_id for part in parts_of(links.content)]} - {
+        None
+    }
+    for raw in filter(is_quick, reversed(before)):
+        if any(str(each).encode() in bytes(raw) for each in wanted):
+            calls = _links(raw)
+            named = [(calls.call_id, calls.name), *[(part.id, part.name) for part in parts_of(calls.content)]]
+            named += [(call.id, call.function.name) for call in calls.tool_calls or () if call.function]
+            if names := {name for call_id, name in named if name and call_id in wanted}:
+                return names
+    return set()
+
+
+def reply_form(api: str, said: str, calls: list[ToolCall]) -> int:
+    """A digest of a reply's every character. 0 when it has none."""
+    arguments = [_respelled(call.arguments) if api == "messages" else call.arguments for call in calls]
+    joined = "".join([said, *arguments])
+    return xxh3_64_intdigest(joined.encode(errors="replace")) if joined else 0
+
+
+def _respelled(arguments: str) -> str:
+    """Messages has them as an object, of which only the keys' order can reach the prompt."""
+    with contextlib.suppress(orjson.JSONDecodeError, orjson.JSONEncodeError):
+        return orjson.dumps(orjson.loads(arguments)).decode()
+    return arguments
+
+
+def returned_form(text: RequestText, index: int) -> int:
+    """`reply_form` of the model's messages that begin at `index`."""
+    since = text.digested.count - index
+    if not 0 < since <= len(text.envelope.messages):
+        return 0
+    said: list[str] = []
+    messages: list[Any] = []
+    for raw in takewhile(is_quick, text.envelope.messages[-since:][:REPLY_MESSAGES]):
+        pieces = text.api.pieces(message := text.api.message(raw))
+        if pieces and pieces[0][0] in _ROLES:
+            break
+        said += [words for kind, words in pieces if kind == TEXT]
+        messages.append(message)
+    return reply_form(text.api.name, "\n".join(said), text.api.tool_calls(messages))
+
+
+def system_sentences(text: RequestText) -> Sentences:
+    """Unlike spans, these are found again when text before them has grown or shrunk."""
+    system = "".join([words for _, words in takewhile(lambda piece: piece[0] == SYSTEM, text.opening())])
+    sentences = system[:SKETCHED_CHARACTERS].replace("\n", ".").split(".")
+    if max(map(len, sentences)) > LONGEST_SENTENCE:
+        step = LONGEST_SENTENCE // 2
+        sentences = [
+            each[max(0, end - step) : end] for each in sentences for end in range(len(each), 0, -step)
+        ]
+    sentences = sentences[:MAX_SENTENCES]
+    return Sentences(array("q", map(hash, sentences)).tobytes(), array("H", map(len, sentences)).tobytes())

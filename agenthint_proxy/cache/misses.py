@@ -1,0 +1,84 @@
+"""Why a provider missed a prompt that only grew. The evidence in the traffic comes before the blame."""
+
+from agenthint_proxy.cache.counting import ROUNDING
+from agenthint_proxy.cache.ended_call import EndedCall
+from agenthint_proxy.cache.explanation import Cause, Evidence, Explanation, Where
+from agenthint_proxy.facts.outline import HASH_SIZE, Markers, SentPrompt
+
+MARKER_REACH = 20  # Anthropic looks at so many blocks, from a marker backwards
+
+
+def causes_of_miss(earlier: SentPrompt, call: EndedCall, cached: int) -> list[Explanation]:
+    """Those that the requests themselves show, whether or not the prompt has changed as well."""
+    unmarked, expired = _marking(earlier, call, cached), _expiry(earlier, call, cached)
+    # A marker that keeps a little behind the end does not account for a loss of what it did cover.
+    if expired and unmarked and unmarked.where and not _is_stuck(earlier, call):
+        return [expired, unmarked]
+    return list(filter(None, (unmarked, expired)))
+
+
+def no_marker(call: EndedCall) -> Explanation:
+    return Explanation(
+        Cause.NO_CACHE_MARKER, evidence=Evidence(explicit_mode=True) if call.outline.explicit_mode else None
+    )
+
+
+def _marking(earlier: SentPrompt, call: EndedCall, cached: int) -> Explanation | None:
+    old, new = earlier.outline, call.outline
+    if not call.provider.caches_on_request(new):
+        return None
+    if not (old.lifetime_s and new.lifetime_s):
+        return no_marker(call)
+    if not (old.markers and new.markers and old.is_whole and new.is_whole):
+        return None
+    if old.markers.messages < len(old.messages) // HASH_SIZE:
+        was_served = cached + ROUNDING >= (earlier.in_cache or 1)
+        if was_served or _is_stuck(earlier, call) or _expiry(earlier, call, cached):
+            return _misplaced(old.markers, old.leading)
+    if old.markers.blocks and not new.explicit_mode and new.messages.startswith(old.messages):
+        last = old.markers.blocks[-1]
+        if not (later := [block for block in new.markers.blocks if block >= last]):
+            return _misplaced(new.markers, new.leading)
+        if later[0] - last >= MARKER_REACH:
+            return Explanation(Cause.MARKER_MISPLACED, evidence=Evidence(blocks_apart=later[0] - last))
+    return None
+
+
+def _is_stuck(earlier: SentPrompt, call: EndedCall) -> bool:
+    old, new = earlier.outline.markers, call.outline.markers
+    return bool(old and new and old.messages == new.messages)
+
+
+def _misplaced(markers: Markers, leading: int) -> Explanation:
+    """`where` is the place of the last marker."""
+    where = Where("message", markers.messages - 1) if markers.messages > leading else Where("system")
+    return Explanation(Cause.MARKER_MISPLACED, where=where)
+
+
+def _expiry(earlier: SentPrompt, call: EndedCall, cached: int) -> Explanation | None:
+    lifetime_s, idle_s = call.provider.lifetime_s(earlier.outline), (call.sent - earlier.cached_at) / 1000
+    is_still_there = earlier.in_cache and cached + ROUNDING >= earlier.in_cache
+    if not 0 < lifetime_s < idle_s or is_still_there:
+        return None
+    return Explanation(Cause.EXPIRED, evidence=Evidence(idle_s=round(idle_s), lifetime_s=lifetime_s))
+
+
+def left_to_the_provider(earlier: SentPrompt, call: EndedCall, cached: int, tokens: int) -> Explanation:
+    provider, traffic = call.provider, call.traffic
+    # At a new turn, many chat templates write the last one again without its reasoning.
+    may_be_template = call.opens_turn and 2 * cached > tokens
+    is_hosted = provider.usual_lifetime_s or provider.caches_on_request(call.outline)
+    if not (is_hosted or may_be_template):
+        traffic.learn(call.session_id, min(earlier.tokens or 0, tokens), cached, is_miss=True)
+    others, their_tokens = traffic.since(call.session_id) or (0, 0)
+    size, needed = traffic.cache_tokens, their_tokens + tokens
+    # A slot of llama.cpp holds one conversation, so any other can take its place.
+    is_evicted = others and ((size and needed > size) or (provider.server and not may_be_template))
+    evidence = Evidence(
+        calls_between=others,
+        working_set=None if is_hosted and not size else needed,
+        cache_tokens=size,
+        server=provider.server,
+        opens_turn=may_be_template,
+    )
+    return Explanation(Cause.EVICTED if is_evicted else Cause.PROVIDER_MISSED, evidence=evidence)

@@ -1,0 +1,50 @@
+"""Which prompts a server has answered of late, as they compete for the room in its cache."""
+
+from collections.abc import Callable, Hashable
+from itertools import islice
+from operator import indexOf
+
+from agenthint_proxy.cache.size import REMEMBERED_SAMPLES, CacheSize, Run
+
+REMEMBERED = 1024  # sessions and side calls, and at most twice as many
+
+
+class Traffic:
+    """Of all tenants, as they share the server. It holds only counts."""
+
+    def __init__(self) -> None:
+        self.given_size: Callable[[], int | None] = lambda: None
+        """The cache's size, as the configuration or a schedule knows it."""
+        self.hits_wanted = 0
+        """Hits are worth learning from only for a while after a miss."""
+        self._learned = CacheSize()
+        self._tokens: dict[Hashable, int] = {}  # the one that was answered last comes last
+        self._shared: dict[Hashable, int] = {}
+
+    @property
+    def cache_tokens(self) -> int | None:
+        return self.given_size() or self._learned.known.tokens
+
+    def add(self, owner: Hashable, tokens: int, shared: int | None) -> None:
+        """A session's prompt replaces its earlier one. What its first found cached takes no room."""
+        if self._tokens.pop(owner, None) is None and len(self._tokens) >= 2 * REMEMBERED:
+            self._tokens = dict(islice(self._tokens.items(), REMEMBERED, None))
+            self._shared = {each: size for each, size in self._shared.items() if each in self._tokens}
+        if shared:
+            self._shared[owner] = shared
+        self._tokens[owner] = max(0, tokens - self._shared.get(owner, 0))
+
+    def since(self, owner: Hashable) -> tuple[int, int] | None:
+        """How many others have been answered after the owner's last call, and their tokens."""
+        if owner not in self._tokens:
+            return None
+        others = indexOf(reversed(self._tokens), owner)
+        return others, sum(islice(reversed(self._tokens.values()), others))
+
+    def learn(self, owner: Hashable, reusable: int, cached: int, is_miss: bool) -> None:
+        """From a prompt that only grew."""
+        self.hits_wanted = REMEMBERED_SAMPLES if is_miss else self.hits_wanted - 1
+        if not self.given_size() and (between := self.since(owner)):
+            # Others keep a shared beginning cached, so that says nothing of the room.
+            shared = cached if is_miss and 2 * cached < reusable else 0
+            self._learned.learn([Run(0, reusable - shared, between[1])], cached - shared)
