@@ -9,6 +9,7 @@ services:
     environment:
       AGENTHINT_UPSTREAM: ${AGENTHINT_UPSTREAM:?set it to the provider's base URL}
       AGENTHINT_CONTROL_TOKEN: ${AGENTHINT_CONTROL_TOKEN:-}
+      AGENTHINT_EVENTS_TOKEN: ${AGENTHINT_EVENTS_TOKEN:-}
     ports:
       - 127.0.0.1:8787:8787
     extra_hosts:
@@ -29,7 +30,7 @@ services:
     environment:
       OPENAI_BASE_URL: http://agenthint-proxy:8787/v1
       AGENTHINT_URL: http://agenthint-proxy:8787
-      AGENTHINT_CONTROL_TOKEN: ${AGENTHINT_CONTROL_TOKEN:-}
+      AGENTHINT_EVENTS_TOKEN: ${AGENTHINT_EVENTS_TOKEN:-}
       OPENAI_API_KEY: ${OPENAI_API_KEY:-none}
       MODEL: ${MODEL:-default}
     depends_on:

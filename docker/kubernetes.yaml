@@ -21,7 +21,7 @@ spec:
           restartPolicy: Always
           env:
             - {name: AGENTHINT_UPSTREAM, value: "http://inference-gateway:8000/v1"}
-            # Only this pod can reach it. To scrape metrics, use 0.0.0.0 and set AGENTHINT_CONTROL_TOKEN.
+            # Only this pod can reach it. To scrape metrics, use 0.0.0.0 and set AGENTHINT_READ_TOKEN.
             - {name: AGENTHINT_HOST, value: "127.0.0.1"}
           startupProbe:
             exec: &answers

@@ -77,7 +77,7 @@ class Status:
                 "cached": counters.tokens.cached,
                 "cached_share": share(counters.tokens.cached, counters.tokens.input_with_cache_report),
             },
-            "strict_priority": upstreams[0]["strict_priority"] if upstreams else None,
+            "strict_priority": upstreams[0]["strict_priority"] if upstreams else "no upstream yet",
             "reporting": self.reporting(),
             "releases": self.releases(),
             "store": self.store(),

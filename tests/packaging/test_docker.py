@@ -15,6 +15,7 @@ import yaml
 
 from agenthint_proxy.config.keys import Config
 from benchmarks.processes import ROOT, free_port, peer
+from benchmarks.team_stack import SERVICES
 from tests.support.world import until
 
 pytestmark = pytest.mark.packaging
@@ -26,7 +27,8 @@ def needs(program):
 
 
 def test_hadolint_finds_nothing():
-    done = subprocess.run([needs("hadolint"), DOCKERFILE], capture_output=True, text=True)
+    files = [DOCKERFILE, ROOT / "docker/team/router.Dockerfile"]
+    done = subprocess.run([needs("hadolint"), *files], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "")
 
 
@@ -47,7 +49,7 @@ def test_the_manifest_is_a_native_sidecar_that_matches_the_image():
     assert f"VOLUME {sidecar['volumeMounts'][0]['mountPath']}" in DOCKERFILE.read_text()
 
 
-def test_the_replicas_compose_file_is_valid_and_publishes_only_its_load_balancer():
+def test_the_replicas_compose_file_is_valid_and_publishes_no_way_round_its_load_balancer():
     argv = [
         needs("docker-compose"),
         "-f",
@@ -56,15 +58,40 @@ def test_the_replicas_compose_file_is_valid_and_publishes_only_its_load_balancer
         "--format",
         "json",
     ]
-    resolved = subprocess.check_output(argv, env=os.environ | {"AGENTHINT_UPSTREAM": "http://gateway/v1"})
+    needed = ("SERVER_1", "SERVER_2", "AGENTHINT_READ_TOKEN", "AGENTHINT_EVENTS_TOKEN")
+    resolved = subprocess.check_output(argv, env=os.environ | dict.fromkeys(needed, "given"))
     services = json.loads(resolved)["services"]
-    published = {name: [port["host_ip"] for port in each.get("ports", ())] for name, each in services.items()}
-    assert published == {"valkey": [], "agenthint-proxy": [], "balancer": ["127.0.0.1"]}
-    assert services["agenthint-proxy"]["environment"]["AGENTHINT_STATE_URL"] == "redis://valkey:6379"
+    published = {(name, port["host_ip"]) for name, each in services.items() for port in each.get("ports", ())}
+    assert published == {(name, "127.0.0.1") for name in ("balancer", "prometheus", "grafana")}
+    assert all(
+        Path(each["source"]).is_file() for service in services.values() for each in service.get("volumes", ())
+    )
+    assert services["balancer"]["stop_grace_period"] == services["agenthint-proxy"]["stop_grace_period"]
+
+
+def test_the_replicas_manifest_has_the_configuration_and_the_router_of_the_compose_file():
+    found = {
+        (each["kind"], each["metadata"]["name"]): each
+        for each in yaml.safe_load_all((ROOT / "docker/kubernetes.replicas.yaml").read_text())
+    }
+    assert (
+        found["ConfigMap", "agenthint-proxy"]["data"]["proxy.json"]
+        == (ROOT / "docker/team/proxy.json").read_text()
+    )
+    [router] = found["Deployment", "router"]["spec"]["template"]["spec"]["containers"]
+    flags = [
+        [word for word in words if "://" not in word]
+        for words in (router["args"], SERVICES["router"]["command"].split())
+    ]
+    assert flags[0] == flags[1]
+    scheduler = found["StatefulSet", "server"]["spec"]["template"]["spec"]["containers"][0]
+    assert scheduler["args"] == SERVICES["scheduler-1"]["command"]
 
 
 def test_the_replicas_manifest_matches_the_image_and_allows_a_whole_drain():
-    deployment, service, budget = yaml.safe_load_all((ROOT / "docker/kubernetes.replicas.yaml").read_text())
+    deployment, service, budget, *_ = yaml.safe_load_all(
+        (ROOT / "docker/kubernetes.replicas.yaml").read_text()
+    )
     pod, limits = deployment["spec"]["template"], Config().limits
     [proxy] = pod["spec"]["containers"]
     assert (
