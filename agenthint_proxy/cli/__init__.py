@@ -15,7 +15,7 @@ COMMANDS = {
     "serve": "Run the proxy.",
     "check": "Validate a configuration, and start nothing.",
     "run": "Run one command through a proxy of its own.",
-    "demo": "Watch a built-in agent's hints. Needs no key and no network.",
+    "demo": "See the hints, and what scheduling gains. Needs no model or key.",
     "status": "Show a running proxy's counters and sessions.",
     "report": "Rank the causes of prompt cache misses, each with a remedy.",
     "export": "Print the call log as JSON Lines or CSV.",

@@ -1,10 +1,14 @@
 import asyncio
+import itertools
 import random
+import statistics
 import tempfile
+from functools import partial
 from typing import Any
 
 import aiohttp
 import click
+from rich.progress import BarColumn, MofNCompleteColumn, Progress
 
 from agenthint_proxy.app import Proxy
 from agenthint_proxy.cli import process, signals, tables
@@ -12,57 +16,128 @@ from agenthint_proxy.cli.options import exit_on_config_error
 from agenthint_proxy.config.environment import CONTROL_TOKEN, control_token
 from agenthint_proxy.config.keys import Config
 from agenthint_proxy.config.loading import Settings
-from agenthint_proxy.demo.agent import Agent, long_story, short_story
-from agenthint_proxy.demo.provider import Provider
+from agenthint_proxy.demo.agent import Agent, Answer, long_story, short_story
+from agenthint_proxy.demo.crowd import Crowd
+from agenthint_proxy.demo.engine import Hardware
+from agenthint_proxy.demo.server import Server
+from agenthint_proxy.hint import encoding
 from agenthint_proxy.telemetry.logs import Log
 
-LIVELY_SESSIONS = 4
+HARDWARE = Hardware(cache_tokens=32_000)
+SLOW_HARDWARE = Hardware(cache_tokens=48_000, step_ms=30, ms_per_prompt_token=0.1)  # for the eye to follow
+AGENTS, MAX_AGENTS, LIVELY_SESSIONS = 32, 128, 3
+BETWEEN_CROWDS_S = 15
+DIRECT, SCHEDULED = "direct", "with --schedule"
 
 
 @click.command(epilog="\b\nExample:\n  agenthint-proxy demo --keep")
-@click.option("--keep", is_flag=True, help="Stay up with several busy sessions, to look at the page.")
+@click.option("--keep", is_flag=True, help="Stay up with busy sessions and held calls, to look at the page.")
+@click.option(
+    "--agents",
+    type=click.IntRange(0, MAX_AGENTS),
+    default=AGENTS,
+    show_default=True,
+    help="How many batch agents crowd the server. 0 leaves that part out.",
+)
 @click.option("--port", type=click.IntRange(0, 65535), default=0, help="A free one by default.")
-def command(keep: bool, port: int) -> None:
-    """Send a built-in agent's calls through the real proxy, and print their hints and cache misses."""
+def command(keep: bool, agents: int, port: int) -> None:
+    """Send built-in agents' calls through the real proxy to a simulated server.
+
+    It prints their hints, explains a cache miss, and measures what scheduling gains.
+    """
     log = Log()
+    process.raise_file_limit()
     with tempfile.TemporaryDirectory() as state_dir, exit_on_config_error():
-        process.run(_demo(keep, port, state_dir, log), log)
+        process.run(_demo(keep, agents, {"port": port, "stateDir": state_dir}, log), log)
 
 
-async def _demo(keep: bool, port: int, state_dir: str, log: Log) -> None:
+async def _demo(keep: bool, agents: int, keys: dict[str, Any], log: Log) -> None:
     stop = signals.stop_event()
     signals.on_hangup(stop.set)  # a demo should not outlive its terminal
-    provider = Provider()
-    async with provider.serving() as upstream:
-        config = Config.model_validate({"upstream": upstream, "port": port, "stateDir": state_dir})
-        proxy = Proxy(Settings(config), log)
-        async with proxy.serving(), aiohttp.ClientSession() as http:
+    server = Server(SLOW_HARDWARE if keep else HARDWARE)
+    async with server.serving() as upstream:
+        batch = {"url": upstream, "attended": False}
+        keys |= {"upstream": upstream, "upstreams": {"batch": batch}, "schedule": True}
+        proxy = Proxy(Settings(Config.model_validate(keys)), log)
+        async with proxy.serving(), aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
             story = short_story(Agent(http, proxy.url))
-            _show_hints([(step, provider.last_hint, provider.last_cached_share) async for step in story])
+            _show_hints([(step, answer, server.last_hint or "") async for step, answer in story])
             _show_misses(await proxy.status.calls.report(None, None))
-            if not keep:
-                click.echo("\nTo see it live: agenthint-proxy demo --keep")
-                click.echo("With your agent: agenthint-proxy run --upstream URL -- COMMAND")
-                return
-            click.echo(
-                f"\nOpen {proxy.url}/agenthint/ui, or run: agenthint-proxy status --watch --url {proxy.url}"
-            )
-            if control_token():
-                click.echo(f"The page asks for a password: give ${CONTROL_TOKEN}, with any name.")
-            click.echo("Ctrl-C ends the demo.")
             async with asyncio.TaskGroup() as group:
-                stories = [
-                    long_story(Agent(http, proxy.url), random.Random(n)) for n in range(LIVELY_SESSIONS)
-                ]
-                tasks = [group.create_task(story) for story in stories]
+                rest = _keep_busy(http, proxy.url, agents) if keep else _race(http, proxy.url, agents)
+                playing = group.create_task(rest)
+                playing.add_done_callback(lambda _: stop.set())
                 await stop.wait()
-                for task in tasks:
-                    task.cancel()
+                playing.cancel()
 
 
-def _show_hints(steps: list[tuple[str, dict[str, Any], float | None]]) -> None:
+async def _keep_busy(http: aiohttp.ClientSession, url: str, agents: int) -> None:
+    click.echo(f"\nOpen {url}/agenthint/ui, or run: agenthint-proxy status --watch --url {url}")
+    if control_token():
+        click.echo(f"The page asks for a password: give ${CONTROL_TOKEN}, with any name.")
+    click.echo("Ctrl-C ends the demo.")
+    async with asyncio.TaskGroup() as group:
+        for seed in range(LIVELY_SESSIONS):
+            group.create_task(long_story(Agent(http, url), random.Random(seed)))
+        for seed in itertools.count():
+            await Crowd(agents, seed).work(partial(Agent, http, f"{url}/u/batch"))
+            await asyncio.sleep(BETWEEN_CROWDS_S)
+
+
+async def _race(http: aiohttp.ClientSession, url: str, agents: int) -> None:
+    """Both sides run at once, each on a server of its own, so whatever else the machine does hits both."""
+    if agents:
+        click.echo(
+            f"\nNow {agents} batch agents and a person share a simulated server that caches "
+            f"{HARDWARE.cache_tokens:,} tokens.\nThe same work goes to one such server directly, "
+            "and to another through the proxy:"
+        )
+        twin, direct, scheduled = Server(HARDWARE), Crowd(agents), Crowd(agents)
+        async with twin.serving() as twins_url:
+            alone = partial(Agent, http, twins_url.removesuffix("/v1"))
+            await alone().call(tokens=1)  # the other server has had the system prompt already
+            await asyncio.gather(
+                direct.work_beside(alone(), alone),
+                scheduled.work_beside(Agent(http, url), partial(Agent, http, f"{url}/u/batch")),
+                _show_progress({DIRECT: direct, SCHEDULED: scheduled}),
+            )
+        _show_comparison(direct, scheduled)
+    click.echo("\nTo see it live:   agenthint-proxy demo --keep")
+    click.echo("With your agent:  agenthint-proxy run -- COMMAND")
+    click.echo("With your server: agenthint-proxy serve --upstream URL --schedule")
+
+
+async def _show_progress(crowds: dict[str, Crowd]) -> None:
+    console = tables.console()
+    columns = "{task.description}", BarColumn(), MofNCompleteColumn(), "agents done"
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
+        bars = {progress.add_task(name, total=crowd.agents): crowd for name, crowd in crowds.items()}
+        while not progress.finished:
+            await asyncio.sleep(0.1)
+            for bar, crowd in bars.items():
+                progress.update(bar, completed=len(crowd.job_times_s))
+
+
+def _show_comparison(*crowds: Crowd) -> None:
+    table = tables.table("", DIRECT, SCHEDULED, "speed-up")
+    for name, measure in (
+        ("all agents done", lambda crowd: max(crowd.job_times_s)),
+        ("an agent's job, on average", lambda crowd: statistics.fmean(crowd.job_times_s)),
+        ("the person's first token, on average", lambda crowd: statistics.fmean(crowd.persons_waits_s)),
+    ):
+        direct_s, scheduled_s = map(measure, crowds)
+        times = tables.duration(1000 * direct_s), tables.duration(1000 * scheduled_s)
+        table.add_row(name, *times, f"{direct_s / scheduled_s:.1f} x")
+    table.add_row("cached input", *(f"{statistics.fmean(crowd.cached_shares):.0%}" for crowd in crowds))
+    tables.console().print(table)
+    click.echo("Agents that take turns push each other out of a full cache. The proxy lets those that fit")
+    click.echo("finish first, and the person before them. With room for all, there is nothing to gain.")
+
+
+def _show_hints(steps: list[tuple[str, Answer | None, str]]) -> None:
     table = tables.table("what happened", "session", "call", "epoch", "priority", "ttl", "parent", "cached")
-    for step, hint, cached_share in steps:
+    for step, answer, header in steps:
+        hint = encoding.decode(header)
         session, priority = hint["session"], hint["priority"]
         cells = (
             step,
@@ -72,7 +147,7 @@ def _show_hints(steps: list[tuple[str, dict[str, Any], float | None]]) -> None:
             f"{priority['level']} {priority['reason']}",
             f"{hint['cache_control'][0]['ttl_s']} s" if "cache_control" in hint else "",
             session.get("parent_session_id", "")[:7],
-            "" if cached_share is None else f"{cached_share:.0%}",
+            f"{answer.cached_share:.0%}" if answer else "",
         )
         table.add_row(*map(tables.cell, cells))
     console = tables.console()
@@ -80,7 +155,7 @@ def _show_hints(steps: list[tuple[str, dict[str, Any], float | None]]) -> None:
         "The agent sent no id. This is what the provider read in X-Agent-Hint:", table, highlight=False
     )
     console.print("The last hint in full:")
-    console.print_json(data=steps[-1][1])
+    console.print_json(data=hint, indent=None)
 
 
 def _show_misses(report: dict[str, Any]) -> None:

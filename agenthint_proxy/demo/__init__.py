@@ -1,1 +1,1 @@
-"""A scripted provider and agent, which talk through the real proxy."""
+"""A simulated model server and scripted agents, which talk through the real proxy."""

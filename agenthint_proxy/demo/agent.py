@@ -1,11 +1,13 @@
 """An agent that sends no session id, and the stories it plays."""
 
 import asyncio
+import json
 import random
+import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 import aiohttp
 
@@ -18,6 +20,12 @@ PROJECT_NOTES = "Run the tests after each change, and keep to the project's styl
 TOOL_NAMES = ("bash", "read", "edit")
 DAY_STARTS = datetime(2026, 1, 5, 9, 0)
 TASKS = ("Fix the failing test", "Add a --verbose flag", "Explain the cache layer", "Speed up the parser")
+
+
+class Answer(NamedTuple):
+    message: Message
+    first_token_s: float
+    cached_share: float
 
 
 @dataclass
@@ -44,23 +52,33 @@ class Agent:
     def hear(self, text: str) -> None:
         self._history.append({"role": "user", "content": text})
 
-    async def _post(self, body: Message) -> Message | None:
-        async with self._http.post(
-            f"{self._url}/v1/chat/completions", json={"model": "demo", **body}
-        ) as reply:
+    async def _post(self, body: Message) -> Answer | None:
+        asked, url = time.monotonic(), f"{self._url}/v1/chat/completions"
+        options = {"model": "demo", "stream": True, "stream_options": {"include_usage": True}}
+        async with self._http.post(url, json=options | body) as reply:
             self._session_id = reply.headers.get("X-Agent-Session", self._session_id)
-            return (await reply.json())["choices"][0]["message"] if reply.ok else None
+            if not reply.ok:
+                return None
+            events = [
+                (time.monotonic() - asked, json.loads(line.removeprefix(b"data:")))
+                async for line in reply.content
+                if line.startswith(b"data: {")
+            ]
+        (first_token_s, first), usage = events[0], events[-1][1]["usage"]
+        cached_share = usage["prompt_tokens_details"]["cached_tokens"] / usage["prompt_tokens"]
+        return Answer(first["choices"][0]["delta"], first_token_s, cached_share)
 
-    async def call(self, tool_seconds: float = 0, **script: object) -> None:
+    async def call(self, tool_seconds: float = 0, **script: object) -> Answer | None:
         """One model call, and the tool that it asks for."""
         system = {"role": "system", "content": f"{ROLE}The time is {self._time}.\n{PROJECT_NOTES}"}
         tools = [{"type": "function", "function": {"name": name}} for name in self._tool_names]
-        reply = await self._post({"messages": [system, *self._history], "tools": tools, "script": script})
-        if reply:
-            self._history.append(reply)
-            for call in reply.get("tool_calls", ()):
+        answer = await self._post({"messages": [system, *self._history], "tools": tools, "script": script})
+        if answer:
+            self._history.append(answer.message)
+            for call in answer.message.get("tool_calls", ()):
                 await asyncio.sleep(tool_seconds)
                 self._history.append({"role": "tool", "tool_call_id": call["id"], "content": "ok\n" * 100})
+        return answer
 
     async def ask_approval(self, seconds: float) -> None:
         headers = {"Authorization": f"Bearer {token_for(EVENTS_TOKEN)}"}
@@ -69,37 +87,29 @@ class Agent:
             async with self._http.post(f"{self._url}/agenthint/events", json=body, headers=headers):
                 await asyncio.sleep(seconds if "kind" in event else 0)
 
-    async def compact(self, summary: str) -> None:
+    async def compact(self, summary: str) -> Answer | None:
         transcript = "\n".join(f"[{message['role']}]: {message['content']}" for message in self._history)
         messages = [{"role": "user", "content": f"Summarise this conversation.\n{transcript}"}]
-        await self._post({"messages": messages, "script": {"say": summary, "seconds": 0.03}})
         self._history = [{"role": "user", "content": f"Earlier:\n{summary}"}]
+        return await self._post({"messages": messages, "script": {"say": summary, "tokens": 9}})
 
 
-async def short_story(agent: Agent) -> AsyncIterator[str]:
+async def short_story(agent: Agent) -> AsyncIterator[tuple[str, Answer | None]]:
     """Yields what has just happened, after each request."""
     agent.hear("Fix the failing test")
-    await agent.call(0.03, tool="bash", seconds=0.05)
-    yield "a person asks"
-    await agent.call(0.04, tool="bash", seconds=0.03)
-    yield "tool result"
-    await agent.call(fail=True)
-    yield "provider fails"
-    await agent.call(0.02, tool="bash", seconds=0.04)
-    yield "retry"
+    yield "a person asks", await agent.call(0.03, tool="bash", tokens=4)
+    yield "tool result", await agent.call(0.04, tool="bash", tokens=3)
+    yield "provider fails", await agent.call(fail=True)
+    yield "retry", await agent.call(0.02, tool="bash", tokens=4)
     await agent.ask_approval(0.1)
     agent.read_clock(seconds_later=47)
-    await agent.call(say="The test passes now.", seconds=0.04)
-    yield "after approval"
+    yield "after approval", await agent.call(say="The test passes now.", tokens=5)
     fork = agent.fork(keeping=3)
     fork.hear("Try it another way")
-    await fork.call(say="Here is another way.", seconds=0.03)
-    yield "a fork"
-    await agent.compact("The failing test was fixed in calc.py.")
-    yield "summary call"
+    yield "a fork", await fork.call(say="Here is another way.", tokens=5)
+    yield "summary call", await agent.compact("The failing test was fixed in calc.py.")
     agent.hear("Now tidy up")
-    await agent.call(say="All tidy.", seconds=0.03)
-    yield "compacted"
+    yield "compacted", await agent.call(say="All tidy.", tokens=3)
 
 
 async def long_story(agent: Agent, chance: random.Random) -> None:
@@ -113,9 +123,9 @@ async def long_story(agent: Agent, chance: random.Random) -> None:
             agent.hear(f"{chance.choice(TASKS)} in module {chance.randrange(10_000)}")
             for _ in range(chance.randint(2, 5)):
                 tool = chance.choice(("bash", "bash", "read", "edit"))
-                await agent.call(chance.uniform(0.1, 1.5), tool=tool, seconds=chance.uniform(0.3, 1.5))
+                await agent.call(chance.uniform(0.1, 1.5), tool=tool, tokens=chance.randint(15, 60))
                 if tool == "edit":
                     await agent.ask_approval(chance.uniform(1, 3))
-            await agent.call(say="That is done.", seconds=chance.uniform(0.5, 2))
+            await agent.call(say="That is done.", tokens=chance.randint(20, 80))
             await asyncio.sleep(chance.uniform(2, 6))
         await agent.compact(f"The work so far touched module {chance.randrange(10_000)}.")

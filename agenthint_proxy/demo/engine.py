@@ -48,6 +48,13 @@ class Engine:
         job.blocks = list(accumulate(texts, lambda before, text: hash((before, text)), initial=0))[1:]
         self.queue.append(job)
 
+    def cancel(self, job: Job) -> None:
+        """Its client has left. A job that has ended is left alone."""
+        if job in self.running:
+            self._finish(job)
+        elif job in self.queue:
+            self.queue.remove(job)
+
     def begin_step(self) -> float:
         """Returns how many milliseconds it takes."""
         hardware = self.hardware

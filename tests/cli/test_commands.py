@@ -2,6 +2,7 @@ import asyncio
 import json
 import os
 import pty
+import re
 import signal
 import socket
 import subprocess
@@ -28,8 +29,10 @@ async def test_version():
     assert (await run_command("--version")).stdout == f"agenthint-proxy {agenthint_proxy.__version__}\n"
 
 
-async def test_the_demo_prints_decoded_hints_and_ignores_the_users_settings(tmp_path):
-    done = await run_command("demo", env={"AGENTHINT_CONFIG": "missing", "HTTP_PROXY": "http://127.0.0.1:1"})
+async def test_the_demo_prints_decoded_hints_and_a_comparison_and_ignores_the_users_settings(tmp_path):
+    settings = {"AGENTHINT_CONFIG": "missing", "HTTP_PROXY": "http://127.0.0.1:1"}
+    done = await run_command("demo", "--agents", "2", env=settings)
+    assert len(re.findall(r"(?:[\d.]+ m?s +){2}[\d.]+ x", done.stdout)) == 3
     rows = [
         line.split() for line in done.stdout.splitlines() if "user_waiting  " in line or "background" in line
     ]

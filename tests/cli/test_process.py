@@ -73,10 +73,10 @@ async def test_run_passes_a_hangup_on_and_lets_open_calls_finish(launch, provide
 
 
 async def test_the_demo_ends_on_a_hangup_once_open_calls_have_finished(launch, http):
-    process = launch("demo", "--keep", stdout=subprocess.PIPE, text=True)
+    process = launch("demo", "--keep", "--agents", "0", stdout=subprocess.PIPE, text=True)
     invitation = await asyncio.to_thread(lambda: next(line for line in process.stdout if "/ui" in line))
     world = World(re.search(r"http://[\d.:]+", invitation)[0], None, http)
-    script = {"say": "A slow reply", "seconds": 1}
+    script = {"say": "A slow reply", "tokens": 30}
     call = asyncio.ensure_future(
         world.post(wire.request("chat", [User("Hi")], script=script), headers={"X-Agent-Session": "slow"})
     )
@@ -111,6 +111,6 @@ async def test_serve_relays_and_stops_cleanly_with_closed_streams(launch, provid
 
 
 async def test_other_commands_show_no_traceback_with_closed_streams(launch):
-    assert await exit_code(launch("demo", closed=[0, 1, 2])) == 0
+    assert await exit_code(launch("demo", "--agents", "0", closed=[0, 1, 2])) == 0
     process = launch("decode", "-", closed=[0], stderr=subprocess.PIPE)
     assert (await exit_code(process), process.stderr.read().count(b"\n")) == (1, 1)

@@ -130,4 +130,4 @@ async def test_the_command_of_a_run_can_use_the_token(provider):
 
 
 async def test_the_demos_approval_is_heard_when_a_token_is_set():
-    assert "4 user_waiting" in (await run_command("demo", env={TOKEN: "right"})).stdout
+    assert "4 user_waiting" in (await run_command("demo", "--agents", "0", env={TOKEN: "right"})).stdout

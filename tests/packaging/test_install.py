@@ -47,7 +47,7 @@ async def test_demo_serve_setup_and_the_page_work(install, source, wheel, tmp_pa
             [program, *arguments], cwd=tmp_path, capture_output=True, text=True, check=True
         ).stdout
 
-    assert "user_waiting" in output("demo")
+    assert "user_waiting" in output("demo", "--agents", "0")
     plugin = Path(next(line for line in output("setup", "pi").splitlines() if "pi.js" in line).strip(' "'))
     assert plugin.is_relative_to(tmp_path)
     assert plugin.read_text() == output("setup", "pi", "--plugin")
