@@ -19,6 +19,10 @@ def text(unit, size):
     return b'"%b"' % (unit * (size // len(unit)))
 
 
+def numbers(size):
+    return b'"%b"' % b"".join(b"%d 1a 2:M" % number for number in range(size // 8))[:size]
+
+
 def user(content):
     return b'{"role":"user","content":%b}' % content
 
@@ -89,7 +93,7 @@ def requests(api):
         "nearly too many short parts": lambda: of(user(array(b'"ab"', 1_048_000))),
         "the most parts on the event loop": lambda: of(user(array(b"{}", QUICK_COMMAS - 5))),
         "the most system text on the event loop": lambda: of(
-            b'{"role":"system","content":%b}' % text(b"1a 2:M", QUICK_BYTES - 100), hello
+            b'{"role":"system","content":%b}' % numbers(QUICK_BYTES - 100), hello
         ),
         "nested parts": lambda: of(
             user(array(b'{"type":"tool_result","content":%b}' % array(b"{}", 100), 800))

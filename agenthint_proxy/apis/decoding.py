@@ -14,7 +14,7 @@ Shape = TypeVar("Shape")
 
 
 def first_byte(value: Raw) -> bytes:
-    return bytes(memoryview(value)[:1])
+    return bytes(memoryview(value)[:1]) if value else b""
 
 
 def is_present(value: Raw) -> bool:

@@ -64,7 +64,7 @@ def value(raw: Raw) -> bytes | None:
     if size > SHORT_VALUE_BYTES and is_too_large_to_respell(raw):
         return xxh3_64_digest(raw)
     try:
-        spelled = orjson.dumps(orjson.loads(bytes(raw)), None, orjson.OPT_SORT_KEYS)
+        spelled = orjson.dumps(orjson.loads(bytes(raw)), option=orjson.OPT_SORT_KEYS)
     except (orjson.JSONDecodeError, orjson.JSONEncodeError):
         return xxh3_64_digest(raw)
     return None if spelled in _NOTHING else xxh3_64_digest(spelled)

@@ -9,7 +9,7 @@ import contextlib
 import secrets
 from itertools import compress, repeat
 from operator import not_
-from typing import Any
+from typing import Any, cast
 
 from msgspec import Raw
 from xxhash import xxh3_64_intdigest
@@ -105,16 +105,20 @@ class RememberingReader(PromptReader):
     def _digest_earlier(self, messages: list[Raw]) -> list[MessageDigests]:
         keys = self._keys(messages)
         known = self._messages.get_each(keys)
-        new = dict(compress(zip(keys, messages, strict=True), map(not_, known)))
-        read = dict(zip(new, super()._digest_earlier(list(new.values())), strict=True))
-        self._messages.put_each(read)
-        return [digests or read[key] for key, digests in zip(keys, known, strict=True)]
+        if all(known):
+            return cast(list[MessageDigests], known)
+        missing = list(map(not_, known))
+        read = super()._digest_earlier(list(compress(messages, missing)))
+        self._messages.put_each(dict(zip(compress(keys, missing), read, strict=True)))
+        in_order = iter(read)
+        return [digests or next(in_order) for digests in known]
 
     def _digest(self, messages: list[Raw]) -> tuple[list[MessageDigests], list[Piece]]:
         """The last few are remembered too, as they are earlier ones in the next request."""
         digests, last_pieces = super()._digest(messages)
-        last = slice(-ALWAYS_PARSED, None)
-        self._messages.put_each(dict(zip(self._keys(messages[last]), digests[last], strict=True)))
+        if len(messages) > ALWAYS_PARSED:  # many a first request has no next
+            last = slice(-ALWAYS_PARSED, None)
+            self._messages.put_each(dict(zip(self._keys(messages[last]), digests[last], strict=True)))
         return digests, last_pieces
 
 

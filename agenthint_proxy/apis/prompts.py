@@ -31,7 +31,7 @@ _blocks = Decoder(list[_Block | str])
 
 def _text_of(instructions: Raw) -> bytes | Raw:
     """As one JSON string, still undecoded, so that a cache marker or a change of form is no change."""
-    if first_byte(instructions) != b"[" or len(instructions) > MIB:
+    if not 0 < len(instructions) <= MIB or first_byte(instructions) != b"[":
         return instructions
     texts = [
         block.encode() if isinstance(block, str) else bytes(block.text)[1:-1]
@@ -65,7 +65,7 @@ class PromptReader:
         """Also the pieces of the last few, whose text nearly every call needs."""
         if len(messages) > self._max_messages:
             raise TooLarge
-        earlier = self._digest_earlier(messages[:-ALWAYS_PARSED])
+        earlier = self._digest_earlier(messages[:-ALWAYS_PARSED]) if len(messages) > ALWAYS_PARSED else []
         digests, pieces = read_messages(self._api, messages[-ALWAYS_PARSED:], self._on_fault)
         return earlier + digests, [piece for each in pieces for piece in clipped(each)]
 

@@ -15,7 +15,7 @@ from agenthint_proxy.config.keys import KIB, MIB
 MAX_TEXT_BYTES = 20 * MIB  # 16 MB of text, and the JSON around it
 MAX_VALUES = 1 << 20
 MAX_CONTAINERS = 1 << 18  # objects and arrays, which take far longer to build than other values
-QUICK_BYTES, QUICK_COMMAS = 256 * KIB, 4000
+QUICK_BYTES, QUICK_COMMAS = 512 * KIB, 8000
 SCAN_BYTES = 64 * KIB  # a large document is scanned in such slices, and the event loop runs between them
 
 SHORTEST_MEDIA = 4 * KIB

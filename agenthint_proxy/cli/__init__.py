@@ -24,20 +24,27 @@ COMMANDS = {
     "setup": "Print the configuration that connects an agent.",
     "import-pi": "Take over the counters in Pi session files.",
 }
+_WHILE_IMPORTING = {
+    # aiohttp reads every certificate of the system twice, into contexts that `net/outbound.py` never uses.
+    "SSL_CERT_FILE": os.devnull,
+    # It would load the C++ library, over 1 MB, for lists that its low-level server never uses.
+    "FROZENLIST_NO_EXTENSIONS": "1",
+}
 
 
 @contextlib.contextmanager
 def _quick_imports() -> Iterator[None]:
     gc.disable()  # looking for garbage all along would be a tenth of start-up
-    # aiohttp reads every certificate of the system twice, into contexts that `net/outbound.py` never uses.
-    bundle, os.environ["SSL_CERT_FILE"] = os.environ.get("SSL_CERT_FILE"), os.devnull
+    before = {name: os.environ.get(name) for name in _WHILE_IMPORTING}
+    os.environ.update(_WHILE_IMPORTING)
     try:
         yield
     finally:
-        if bundle is None:
-            del os.environ["SSL_CERT_FILE"]
-        else:
-            os.environ["SSL_CERT_FILE"] = bundle
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
         gc.freeze()
         gc.enable()
 

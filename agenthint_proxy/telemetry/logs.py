@@ -14,7 +14,6 @@ import json
 import logging
 import os
 import queue
-import sys
 import threading
 import time
 import traceback
@@ -32,15 +31,8 @@ LEVELS = ("debug", "info", "warning", "error")
 def _renderer(terminal: bool) -> Callable[[dict[str, Any]], str]:
     if not terminal:
         return partial(json.dumps, default=repr)
-    # Where rich is installed, structlog imports it for tracebacks: a fifth of our start-up time.
-    # An embedded proxy, which runs in a thread, leaves its host's imports alone.
-    hidden = "rich" not in sys.modules and threading.current_thread() is threading.main_thread()
-    if hidden:
-        sys.modules["rich"] = None  # type: ignore[assignment]
-    import structlog
+    import structlog  # slow to import, and only a terminal needs it
 
-    if hidden:
-        del sys.modules["rich"]
     console = structlog.dev.ConsoleRenderer(colors=not os.getenv("NO_COLOR"), sort_keys=False, pad_event_to=0)
     return partial(console, None, "")
 
