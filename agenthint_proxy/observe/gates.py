@@ -20,6 +20,7 @@ from agenthint_proxy.scheduling.ticket import Ticket
 from agenthint_proxy.sessions.lifecycle import State
 from agenthint_proxy.sessions.session import Session
 from agenthint_proxy.telemetry.calls import CallRecord
+from agenthint_proxy.telemetry.holds import SAMPLE_EVERY_S, HoldStatistics, Sample
 from agenthint_proxy.telemetry.logs import Log
 
 HELD_SHARE = 0.5  # of the memory for bodies; the rest is for the calls that may go
@@ -47,6 +48,8 @@ class Gate:
         self._timer_at = math.inf
         self._asking: asyncio.Task[None] | None = None
         self._ask_at, self._has_said_unknown = -math.inf, False
+        self.statistics = HoldStatistics()
+        self._sampling: asyncio.Handle | None = None
 
     def _new_schedule(self) -> Schedule:
         schedule = Schedule(self._config.limits.max_held_bytes * HELD_SHARE)
@@ -73,13 +76,18 @@ class Gate:
             "overdue": schedule.overdue,
         }
 
+    def is_holding(self, record: CallRecord) -> bool:
+        return self._tickets.get(id(record)) in self._holds
+
     async def wait_for_turn(self, record: CallRecord, ticket: Ticket, let_go: Callable[[], None]) -> None:
         """`let_go` is called if the call had to wait."""
         self.ask_for_size()
+        self._sampling = self._sampling or asyncio.get_running_loop().call_soon(self._sample)
         self._tickets[id(record)] = ticket
         self._holds[ticket] = hold = asyncio.get_running_loop().create_future()
         self._tell(lambda now: self._schedule.arrive(ticket, now))
         if hold.done():
+            self.statistics.count(ticket.is_attended, 0)
             return
         try:
             # The bound is the schedule's to keep. This is for the day on which it does not.
@@ -89,6 +97,7 @@ class Gate:
         finally:
             self._holds.pop(ticket, None)
             let_go()
+            self.statistics.count(ticket.is_attended, record.held)
 
     def first_token(self, record: CallRecord) -> None:
         if ticket := self._tickets.get(id(record)):
@@ -115,6 +124,7 @@ class Gate:
         self._set_timer(math.inf, 0)
         if self._asking:
             self._asking.cancel()
+        self._stop_sampling()
 
     def _start_anew(self, error: Exception) -> None:
         self._log.fault("scheduling", error)
@@ -142,6 +152,19 @@ class Gate:
         self._timer_at = at
         if at < math.inf:
             self._timer = asyncio.get_running_loop().call_later((at - now + 1) / 1000, on_time)
+
+    def _sample(self) -> None:
+        self._sampling = asyncio.get_running_loop().call_later(SAMPLE_EVERY_S, self._sample)
+        self._tell(lambda now: None)  # while nothing is held, no timer frees the places that have lapsed
+        now, used = int(self._clock() + self._clock.unix_offset), self._schedule.picture.pinned
+        self.statistics.history.append(Sample(now, self.cache_tokens, used, len(self._holds)))
+        if not (used or self._tickets):
+            self._stop_sampling()
+
+    def _stop_sampling(self) -> None:
+        if self._sampling:
+            self._sampling.cancel()
+        self._sampling = None
 
     def ask_for_size(self) -> None:
         """Now and then while calls come, since the server may have been started with another."""
@@ -193,6 +216,12 @@ class Gates:
             self._tracker.first_token_listeners.append(self._first_token)
             self._tracker.ending_listeners.append(self._end)
             self._tracker.registry.listeners.append(self._follow_session)
+
+    def statistics(self) -> dict[str, HoldStatistics]:
+        return {server: gate.statistics for server, gate in self._by_server.items()}
+
+    def is_holding(self, record: CallRecord) -> bool:
+        return any(gate.is_holding(record) for gate in self._by_server.values())
 
     def ask_for_sizes(self) -> None:
         for gate in self._by_server.values():

@@ -30,7 +30,7 @@ class Relays:
 
     def __init__(self, config: Config, observer: Observer, forwarding: Forwarding | None = None) -> None:
         self._observer, self._via = observer, f"1.1 agenthint-{secrets.token_hex(4)}"
-        self._forwarding = forwarding
+        self._forwarding, self.gates = forwarding, observer.gates
         self._by_name: dict[str, Relay] = {}
         self._by_destination: dict[tuple[URL, URL | None, bool], Relay] = {}
         self._appeared: dict[str, Relay] = {}
@@ -89,7 +89,7 @@ class Relays:
         return relay
 
     def _configure_gates(self) -> None:
-        self._observer.gates.configure((relay.routes.describe(), relay.config) for relay in self)
+        self.gates.configure((relay.routes.describe(), relay.config) for relay in self)
 
     async def close_retired(self) -> None:
         """Those on which no request is open any more."""
