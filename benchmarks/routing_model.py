@@ -28,6 +28,16 @@ def ensure_model(layers=None):
     return model
 
 
+def ensure_tokenizer():
+    """The model's folder without its weights, which is all that a simulator reads."""
+    folder = FOLDER / "tokenizer"
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in ("config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json"):
+        if not (folder / name).exists():
+            (folder / name).write_bytes(fetch(name))
+    return folder
+
+
 def fetch(filename):
     return Path(hf_hub_download(NAME, filename, cache_dir=FOLDER / "hub")).read_bytes()
 
