@@ -1,42 +1,12 @@
 """What each agent module provides."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 
-from agenthint_proxy.agents.connection import Api, Connection
-from agenthint_proxy.agents.recipes import Recipe
 from agenthint_proxy.facts.request import Declarations
 
 Headers = Mapping[str, str]
 """Looked up without regard to letter case."""
-
-
-@dataclass(frozen=True)
-class Command:
-    """What `run` was asked to start."""
-
-    arguments: tuple[str, ...]
-    """Those after the program's name."""
-    environment: Mapping[str, str]
-    model: str | None = None
-    apis: tuple[Api, ...] = ()
-    """Those that --api names."""
-
-
-@dataclass(frozen=True)
-class Overlay:
-    """How to start a command so that it is connected, with no change to the user's files."""
-
-    arguments: tuple[str, ...]
-    """In place of the command's."""
-    variables: Mapping[str, str] = field(default_factory=dict)
-    notices: Sequence[str] = ()
-    """What the user should know before it starts."""
-
-
-class CannotConnect(Exception):
-    """Says why, and what the user can do."""
 
 
 @dataclass(frozen=True)
@@ -50,13 +20,6 @@ class Agent:
     read_headers: Callable[[Headers, Declarations], None] | None = None
     program: str | None = None
     """The command that starts it. `setup` and the hooks' endpoint take this as another name."""
-    recipe: Callable[[Connection, str], Recipe] | None = None
-    """From a proxy and a model's name, the configuration that connects it."""
-    providers: Callable[[Command], dict[str, str]] | None = None
-    """Where its own configuration sends calls, as upstreams by name. `run` serves these too."""
-    connect: Callable[[Command, Connection, Path], Overlay] | None = None
-    """The folder is private, and lasts as long as the command. Raises CannotConnect."""
-    plugin: Path | None = None
     hooks: Mapping[str, str | None] = field(default_factory=dict)
     """Its native hooks that say something of the lifecycle, and the event that each stands for.
 

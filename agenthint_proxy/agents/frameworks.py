@@ -1,12 +1,11 @@
-"""Agents that send no id and have no hooks: at most a name, a recipe and some wording."""
+"""Agents that send no id and have no hooks: at most a name and some wording."""
 
-from agenthint_proxy.agents import sdk
 from agenthint_proxy.agents.base import Agent
 
 AGENTS = (
-    Agent("openai-agents", user_agents=("agents/",), recipe=sdk.recipe),
-    Agent("pydantic-ai", user_agents=("pydantic-ai/",), recipe=sdk.recipe),
-    Agent("langchain", recipe=sdk.recipe),
+    Agent("openai-agents", user_agents=("agents/",)),
+    Agent("pydantic-ai", user_agents=("pydantic-ai/",)),
+    Agent("langchain"),
     Agent(
         "smolagents",
         system_prompts=("You are an expert assistant who can solve any task using",),
@@ -19,10 +18,9 @@ AGENTS = (
     Agent(
         "aider",
         user_agents=("aider/",),
-        recipe=sdk.recipe,
         system_prompts=("Act as an expert",),
         note_wording=("I added these files to the chat", "# Fix any errors below", "I ran this command:"),
     ),
-    Agent("mini-swe-agent", recipe=sdk.recipe),
-    Agent("openai", recipe=sdk.recipe),
+    Agent("mini-swe-agent"),
+    Agent("openai"),
 )

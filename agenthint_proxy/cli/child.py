@@ -1,6 +1,5 @@
 """The command that `run` starts. The terminal, the signals and the exit code are its own."""
 
-import asyncio
 import contextlib
 import errno
 import os
@@ -10,6 +9,8 @@ import signal
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+
+from agenthint_proxy.cli.wording import inert
 
 FROM_TERMINAL = ("SIGINT", "SIGQUIT")
 FORWARDED = ("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
@@ -30,10 +31,14 @@ class Child:
         for number in self._early_signals:
             self._process.send_signal(number)
 
-    async def exit_code(self) -> int:
-        """As a shell gives it: 128 plus the number, if a signal ended the command."""
+    def stop(self) -> None:
         assert self._process
-        code = await asyncio.to_thread(self._process.wait)
+        self._process.terminate()
+
+    def wait(self) -> int:
+        """The exit code as a shell gives it: 128 plus the number, if a signal ended the command."""
+        assert self._process
+        code = self._process.wait()
         return code if code >= 0 else 128 - code
 
     def _on_signal(self, number: int, _: object) -> None:
@@ -45,6 +50,13 @@ class Child:
                 os._exit(128 + number)
         elif name in FORWARDED or not _in_foreground():
             self._process.send_signal(number)
+
+
+def say(message: str) -> None:
+    """A line of ours, on the terminal that is the command's."""
+    # Unbuffered, as a failed flush at exit would replace the command's exit code with 120.
+    with contextlib.suppress(OSError):
+        os.write(sys.stderr.fileno(), f"agenthint-proxy: {inert(message)}\n".encode())
 
 
 def _in_foreground() -> bool:

@@ -1,5 +1,8 @@
+"""Starts the command first, on a socket that already listens. The proxy loads while the command does."""
+
 import contextlib
 import os
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -7,19 +10,16 @@ from typing import Any
 
 import click
 
-from agenthint_proxy.agents import agent_started_by, sdk
-from agenthint_proxy.agents.base import CannotConnect, Command
-from agenthint_proxy.agents.connection import ANTHROPIC, APIS, OPENAI, Connection, Upstream
-from agenthint_proxy.app import Proxy
-from agenthint_proxy.cli import Problem, connecting, process, running
-from agenthint_proxy.cli.child import Child
+from agenthint_proxy.cli import Problem, running
+from agenthint_proxy.cli.child import Child, say
 from agenthint_proxy.cli.options import exit_on_config_error, load_settings, proxy_options
-from agenthint_proxy.cli.wording import counted, inert
-from agenthint_proxy.config.loading import Settings
-from agenthint_proxy.telemetry.logs import Log
-from agenthint_proxy.telemetry.report import Document
+from agenthint_proxy.cli.wording import inert
+from agenthint_proxy.launch.address import ANTHROPIC, OPENAI, SDKS, GivenUpstream, ProxyAddress
+from agenthint_proxy.launch.base import CannotConnect, Command
+from agenthint_proxy.launch.plan import plan
+from agenthint_proxy.net.binding import bind, url_of
 
-API_CHOICES = {"openai": (OPENAI,), "anthropic": (ANTHROPIC,), "both": APIS}
+API_CHOICES = {"openai": (OPENAI,), "anthropic": (ANTHROPIC,), "both": SDKS}
 
 
 @click.command(
@@ -32,85 +32,55 @@ Examples:
 )
 @proxy_options
 @click.option("--model", metavar="NAME", help="The model that a coding agent is to use.")
-@click.option("--api", type=click.Choice(list(API_CHOICES)), help="Whose base-URL variable to set.")
+@click.option("--api", type=click.Choice(list(API_CHOICES)), help="Whose calls go to --upstream.")
+@click.option("--hooks/--no-hooks", default=None, help="A coding agent's hooks. On, except for codex.")
+@click.option("--model-host", metavar="HOST", multiple=True, help="Also read the calls to this https host.")
 @click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
-def command(words: tuple[str, ...], model: str | None, api: str | None, **options: Any) -> None:
+def command(
+    words: tuple[str, ...],
+    model: str | None,
+    api: str | None,
+    hooks: bool | None,
+    model_host: tuple[str, ...],
+    **options: Any,
+) -> None:
     """Run COMMAND through a proxy of its own, and end with its exit code.
 
-    pi, codex, opencode, claude and qwen are connected with hooks, and none of their files is changed.
-    With no upstream given, they keep the providers that they have.
+    The command chooses its provider, key and model as it would alone, and none of its files is changed.
+    pi, codex, opencode, claude and qwen are known by name, and can be given hooks.
 
-    Any other command gets OPENAI_BASE_URL or ANTHROPIC_BASE_URL, whichever belongs to the upstream.
-    With no upstream given, it is taken from those variables.
+    --upstream sends its calls there instead, without the key of any other provider.
     """
     options["port"] = options["port"] or 0
     settings = load_settings(**options)
-    asked = Command(words[1:], os.environ, model, API_CHOICES.get(api or "", ()))
-    # The terminal is the command's, so nothing is logged unless that is asked for.
-    log = Log(settings.config.log_level, sys.stderr if options["log_level"] else None)
-    with contextlib.closing(log), exit_on_config_error(), tempfile.TemporaryDirectory() as folder:
+    config, name = settings.config, Path(words[0]).name
+    asked = Command(words[0], words[1:], os.environ, model, API_CHOICES.get(api or "", ()), hooks, model_host)
+    upstreams = tuple(GivenUpstream(each, own.upstream or "") for each, own in config.by_upstream().items())
+    with exit_on_config_error(), contextlib.ExitStack() as stack:
+        listening = stack.enter_context(bind(config.host, config.port))
+        url = url_of(*listening.getsockname()[:2])
+        stack.enter_context(running.listed("run", url, settings.state_dir, name))
+        tidying = stack.enter_context(contextlib.ExitStack())
         try:
-            upstreams = connecting.upstreams_for(agent_started_by(words[0]), asked, settings.config)
-            settings = connecting.serving(settings, upstreams)
-            code = process.run(_run(settings, log, words[0], asked, upstreams, Path(folder)), log)
+            folder = Path(tempfile.mkdtemp(prefix="agenthint-run-"))
+            tidying.callback(shutil.rmtree, folder, ignore_errors=True)
+            planned = plan(asked, ProxyAddress(url, upstreams), folder)
         except CannotConnect as reason:
-            raise Problem(f"cannot connect {inert(Path(words[0]).name)}: {inert(str(reason))}") from None
-    sys.exit(code)
-
-
-async def _run(
-    settings: Settings, log: Log, program: str, asked: Command, upstreams: tuple[Upstream, ...], folder: Path
-) -> int:
-    agent, proxy = agent_started_by(program), Proxy(settings, log)
-    async with proxy.serving(), contextlib.AsyncExitStack() as stack:
-        stack.enter_context(running.listed("run", proxy.url, settings.state_dir))
-        overlay = (agent.connect or sdk.connect)(asked, Connection(proxy.url, upstreams), folder)
-        for notice in overlay.notices:
-            _say(inert(f"{Path(program).name}: {notice}"))
-        environment = connecting.child_environment({**os.environ, **overlay.variables}, proxy.url)
-        try:
-            child = Child((program, *overlay.arguments), environment)
+            raise Problem(inert(f"cannot connect {name}: {reason}")) from None
         except OSError as error:
-            _say(f"cannot run {program!r}: {error.strerror}")
-            return 127 if isinstance(error, FileNotFoundError) else 126
-        process.raise_file_limit()  # only now, so that the command keeps the limit it was given
-        code = await child.exit_code()
-        sessions = await proxy.end_sessions()
-        report = await proxy.calls.own_report()
-    variables = [] if agent.connect else list(overlay.variables)
-    _summarise(proxy, await proxy.status.overview(limit=0), sessions, report, variables)
-    return code
+            raise Problem(f"cannot write to a temporary folder ({error.strerror}); set TMPDIR") from None
+        for notice in planned.notices:
+            say(f"{name}: {notice}")
+        try:
+            child = Child(planned.words, planned.environment)
+        except OSError as error:
+            say(f"cannot run {words[0]!r}: {error.strerror}")
+            sys.exit(127 if isinstance(error, FileNotFoundError) else 126)
+        stack.callback(child.stop)  # it must not go on without a proxy that failed to start
 
+        from agenthint_proxy.cli import run_lingering, run_serving
 
-def _summarise(
-    proxy: Proxy, status: Document, sessions: int, report: Document | None, variables: list[str]
-) -> None:
-    counters = proxy.counters
-    if not counters.calls and not counters.skips and not counters.relay_errors:
-        advice = f". If the command does not read {' or '.join(variables)}, see `agenthint-proxy setup`"
-        _say(f"no model call came through{advice if variables else ''}")
-        return
-    share = status["tokens"]["cached_share"]
-    _say(
-        f"{counted(counters.injected, 'call')} hinted in {counted(sessions, 'session')}, "
-        f"{status['skipped']} skipped"
-        + ("" if share is None else f", {share:.0%} of input tokens cached")
-        + _top_cause(report)
-    )
-    for problem in (status["last_relay_error"], status["store"]["error"], status["reporting"]["last_error"]):
-        if problem:
-            _say(f"last error: {problem}")
-
-
-def _top_cause(report: Document | None) -> str:
-    if not report or not report["causes"]:
-        return ""
-    top = report["causes"][0]
-    lost = "" if top["lost_tokens"] is None else f", {counted(top['lost_tokens'], 'token')} lost"
-    return f". Top cache miss: {top['cause']} ({counted(top['calls'], 'call')}{lost}): {inert(top['remedy'])}"
-
-
-def _say(message: str) -> None:
-    # Unbuffered, as a failed flush at exit would replace the command's exit code with 120.
-    with contextlib.suppress(OSError):
-        os.write(sys.stderr.fileno(), f"agenthint-proxy: {message}\n".encode(errors="backslashreplace"))
+        code = run_serving.serve(settings, bool(options["log_level"]), listening, planned, child)
+        if run_lingering.hand_over(settings, listening, planned.forwarding, folder):
+            tidying.pop_all()
+    sys.exit(code)

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import click
 
+from agenthint_proxy.cli.wording import inert
 from agenthint_proxy.config.environment import default_state_dir
 
 if sys.platform != "win32":
@@ -27,6 +28,9 @@ class Entry(NamedTuple):
     pid: int
     state_dir: str
     network: str
+    program: str = ""
+    """What `run` started, without its arguments."""
+    folder: str = ""
 
 
 def _folder() -> Path:
@@ -42,11 +46,12 @@ def _network() -> str:
 
 
 @contextlib.contextmanager
-def listed(command: str, url: str, state_dir: Path) -> Iterator[None]:
+def listed(command: str, url: str, state_dir: Path, program: str = "") -> Iterator[None]:
     """A proxy that cannot be listed, as in a read-only container, serves all the same."""
-    entry = Entry(url, command, os.getpid(), os.path.abspath(state_dir), _network())
+    entry = Entry(url, command, os.getpid(), os.path.abspath(state_dir), _network(), program)
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):
+            entry = entry._replace(folder=os.getcwd() if program else "")
             path = _folder() / f"{os.urandom(8).hex()}.json"
             for folder in (path.parent.parent, path.parent):
                 folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -69,7 +74,7 @@ def proxies() -> list[Entry]:
                 if not _is_ours(path):
                     continue
                 members = json.loads(path.read_bytes())
-                entry = Entry(*(members[name] for name in Entry._fields))
+                entry = Entry(*(members[name] for name in Entry._fields if name in members))
                 if not _is_held(path):
                     _remove(path)
                 elif entry.network == network:
@@ -98,15 +103,18 @@ def _remove(path: Path) -> None:
         path.unlink()
 
 
+def _describe(entry: Entry) -> str:
+    started = f" -- {entry.program} in {entry.folder}" if entry.program else ""
+    return f"{entry.command}{started}, pid {entry.pid}, state in {entry.state_dir}"
+
+
 def choose(member: str, usual: str, option: str, quiet: bool = False) -> str:
     """The `url` or `state_dir` that the running proxies have. Among several, only the usual one is taken."""
     entries = proxies()
     values: set[str] = {getattr(entry, member) for entry in entries}
     if len(values) <= 1:
         return next(iter(values), usual)
-    listing = "".join(
-        f"\n  {each.url}  {each.command}, pid {each.pid}, state in {each.state_dir}" for each in entries
-    )
+    listing = "".join(f"\n  {each.url}  {inert(_describe(each))}" for each in entries)
     if usual not in values:
         raise click.ClickException(f"several proxies are running; choose one with {option}:{listing}")
     if not quiet:

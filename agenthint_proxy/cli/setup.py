@@ -8,16 +8,17 @@ from typing import Any
 
 import click
 
-from agenthint_proxy.agents import AGENTS, BY_NAME
-from agenthint_proxy.agents.connection import Connection, Upstream
+from agenthint_proxy.agents import BY_NAME
 from agenthint_proxy.cli import Problem
 from agenthint_proxy.cli.client import address_options, ask, proxy_url
 from agenthint_proxy.cli.options import config_option, load_settings
 from agenthint_proxy.config.environment import TENANT, TENANT_HEADER
 from agenthint_proxy.facts.labels import carries_key
 from agenthint_proxy.facts.request import UNNAMED_UPSTREAM
+from agenthint_proxy.launch import BY_PROGRAM, SDK_PROGRAMS, launcher_for
+from agenthint_proxy.launch.address import GivenUpstream, ProxyAddress
 
-NAMES = [agent.program or agent.name for agent in AGENTS if agent.recipe]
+NAMES = [*BY_PROGRAM, *SDK_PROGRAMS]
 
 
 @click.command(
@@ -48,21 +49,22 @@ def command(
     if agent is None:
         click.echo(f"Run `agenthint-proxy setup AGENT` with one of: {', '.join(NAMES)}")
         return
-    known = BY_NAME.get(agent.lower())
-    if known is None or known.recipe is None:
+    named = BY_NAME.get(agent.lower())
+    name = (named.program or named.name) if named else ""
+    known = launcher_for(name)
+    if name not in NAMES:
         raise Problem(
             f"no recipe for {agent!r}; choose from {', '.join(NAMES)}. Most agents work as `openai`"
         )
     if plugin:
         if known.plugin is None:
-            raise Problem(
-                f"only {' and '.join(name for name in NAMES if BY_NAME[name].plugin)} have a plug-in"
-            )
+            having = (program for program, each in BY_PROGRAM.items() if each.plugin)
+            raise Problem(f"only {' and '.join(having)} have a plug-in")
         click.echo(known.plugin.read_text("utf-8"), nl=False)
         return
 
     origin = proxy_url(url, port)
-    recipe = known.recipe(_connection(origin, options), model)
+    recipe = known.recipe(_address(origin, options), model)
     if as_json:
         click.echo(json.dumps(dataclasses.asdict(recipe), indent=2))
         return
@@ -72,17 +74,17 @@ def command(
     click.echo("\n\n".join([*parts, f"# {recipe.note}"]))
 
 
-def _connection(origin: str, options: dict[str, Any]) -> Connection:
+def _address(origin: str, options: dict[str, Any]) -> ProxyAddress:
     """As given, else as the running proxy has it, else as `serve` would."""
     if not any(options.values()):
         with contextlib.suppress(click.ClickException, KeyError):
             status = ask(origin, "?limit=0")
-            upstreams = tuple(Upstream(each["name"], each["url"]) for each in status["upstreams"])
-            return Connection(origin, upstreams, _tenant_headers(status.get("tenant_header")))
+            upstreams = tuple(GivenUpstream(each["name"], each["url"]) for each in status["upstreams"])
+            return ProxyAddress(origin, upstreams, _tenant_headers(status.get("tenant_header")))
     config = load_settings(**options).config
-    upstreams = tuple(Upstream(name, own.upstream or "") for name, own in config.by_upstream().items())
-    return Connection(
-        origin, upstreams or (Upstream(UNNAMED_UPSTREAM, ""),), _tenant_headers(config.tenant_header)
+    upstreams = tuple(GivenUpstream(name, own.upstream or "") for name, own in config.by_upstream().items())
+    return ProxyAddress(
+        origin, upstreams or (GivenUpstream(UNNAMED_UPSTREAM, ""),), _tenant_headers(config.tenant_header)
     )
 
 

@@ -28,6 +28,8 @@ class Forwarding:
     """A tunnel to any other origin is not read."""
     certify: Callable[[str], SSLContext] | None = None
     """For a host's name, a server context that the command trusts."""
+    may_keep_own_cas: bool = False
+    """The command may use a library that reads none of the variables in which it is told of our CA."""
     filter_keys: KeyFilter | None = None
 
     def admits(self, user: str, password: str) -> bool:

@@ -24,12 +24,14 @@ from agenthint_proxy.net.refusal import Refusal
 from agenthint_proxy.relay.aiohttp_internals import ClientConnection, leave_without_writing
 from agenthint_proxy.relay.dialer import Dialer, proxy_headers
 from agenthint_proxy.relay.headers import decode_headers, encode_head
+from agenthint_proxy.relay.relay import no_websocket
 from agenthint_proxy.relay.relays import Relays
 from agenthint_proxy.relay.tunnel import TunnelEnd, join
 
 ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
 HANGING_UP_S = 1  # Node checks a certificate after the handshake, and refuses it by hanging up
 DISTRUSTED = "a client did not accept the certificate of this run"
+OWN_CAS = "its library may not trust the CA of this run; `requests` does once REQUESTS_CA_BUNDLE is set"
 NOT_A_MODEL_HOST = "it is not known as a model host"
 ROUTINE_FOR_TOOLS = ("not_the_command", "no_tunnel")
 """Refusals that say nothing of model calls. git, for one, gives its password only when it is asked."""
@@ -91,12 +93,13 @@ class ForwardProxy:
     async def _relay(self, request: web.BaseRequest, to: Destination, path: str) -> web.StreamResponse:
         is_model_path = api_at(path.partition("?")[0]) is not None
         if "websocket" in request.headers.get("Upgrade", "").lower():
-            # Codex takes the relay's 426 as a cue to use HTTP. Any other client would fail on it.
+            # Codex takes a 426 as a cue to use HTTP. Any other client would fail on it.
             falls_back = request.headers.get("User-Agent", "").lower().startswith(codex.AGENT.user_agents)
-            if not (is_model_path and falls_back):
-                if is_model_path:
-                    self._note_unread(to.origin, "the calls went over a WebSocket")
-                return await self._upgrade(request, to, path)
+            if is_model_path and falls_back:
+                return no_websocket().response()
+            if is_model_path:
+                self._note_unread(to.origin, "they went over a WebSocket")
+            return await self._upgrade(request, to, path)
         url = URL(f"{to.origin}{path}", encoded=True)
         is_model_call = is_model_path and request.method == "POST"
         relay = await self._relays.at(url, to.proxy, is_model_call)
@@ -121,7 +124,9 @@ class ForwardProxy:
         self, request: web.BaseRequest, to: Destination, is_for_us: bool
     ) -> web.StreamResponse:
         origin = None if is_for_us else self._forwarding.model_origin(to.origin)
-        if origin and (origin.scheme == "http" or await self._can_read(Destination(origin, to.proxy))):
+        if origin and origin.scheme == "https" and self._would_be_refused(request):
+            self._note_unread(origin, OWN_CAS)
+        elif origin and (origin.scheme == "http" or await self._can_read(Destination(origin, to.proxy))):
             self._open(request, Destination(origin, to.proxy))
             raise leave_without_writing()
         if not origin and not is_for_us:
@@ -134,6 +139,11 @@ class ForwardProxy:
             near.writer.write(ESTABLISHED)
         self._start(join(near, far))
         raise leave_without_writing()
+
+    def _would_be_refused(self, request: web.BaseRequest) -> bool:
+        """Python's `requests` and Rust's `reqwest` keep their own CAs. Their CONNECT has no other header."""
+        is_bare = {name.lower() for name in request.headers} <= {"host", "proxy-authorization"}
+        return is_bare and self._forwarding.may_keep_own_cas
 
     async def _upgrade(self, request: web.BaseRequest, to: Destination, path: str) -> web.StreamResponse:
         far = await self._dial(to)
@@ -162,7 +172,14 @@ class ForwardProxy:
 
     async def _shake_hands(self, to: Destination) -> bool:
         try:
+            if self._forwarding.certify:
+                self._forwarding.certify(to.origin.raw_host or "")
             _, tcp = await Dialer(to.origin, to.proxy, self._relays.limits).open(asyncio.Protocol())
+        except (OSError, ValueError):
+            self._note_unread(
+                to.origin, "no certificate could be made for it, or SSL_CERT_FILE cannot be read"
+            )
+            return False
         except Failed as failed:
             self._note_unread(to.origin, failed.failure.cause)
             if failed.failure.code != "tls_error":  # the network may come back

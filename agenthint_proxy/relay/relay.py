@@ -17,6 +17,10 @@ from agenthint_proxy.relay.upstream import UpstreamClient
 from agenthint_proxy.telemetry.health import UpstreamHealth
 
 
+def no_websocket() -> Refusal:
+    return Refusal(426, "websocket_not_supported", "WebSocket is not relayed; use HTTP")
+
+
 class Relay:
     def __init__(
         self,
@@ -53,7 +57,7 @@ class Relay:
         """`addressed_to` is the URL that the client chose. Raises Refusal while nothing has been sent."""
         route = self.routes.absolute(addressed_to) if addressed_to else self.routes.route(request.raw_path)
         if "websocket" in request.headers.get("Upgrade", "").lower():
-            raise Refusal(426, "websocket_not_supported", "WebSocket is not relayed; use HTTP")
+            raise no_websocket()
         headers = end_to_end(decode_headers(request.raw_headers), NOT_UPSTREAM)
         if addressed_to:
             headers["Host"] = request.headers.get("Host", self.routes.authority or "")

@@ -70,34 +70,6 @@ async def test_two_sdk_agents_at_once_each_get_a_proxy_and_are_finalized(provide
     assert sorted(finalized) == sorted({each.id for each in provider.received})
 
 
-@pytest.mark.parametrize(
-    ("flags", "given", "redirected"),
-    [
-        ([], {OPENAI: "http://a/v1"}, {OPENAI}),
-        ([], {ANTHROPIC: "http://b"}, {ANTHROPIC}),
-        ([], {OPENAI: "http://a/v1", ANTHROPIC: "http://b"}, {OPENAI}),
-        ([], {OPENAI: "http://a/openai/v1", ANTHROPIC: "http://a/claude"}, {OPENAI}),
-        ([], {OPENAI: "http://a/v1", ANTHROPIC: "http://a/"}, {OPENAI, ANTHROPIC}),
-        ([], {"OPENAI_API_BASE": "http://a/v1"}, {OPENAI, "OPENAI_API_BASE"}),
-        (["--upstream", "http://b"], {OPENAI: "http://a/v1", ANTHROPIC: "http://b"}, {ANTHROPIC}),
-        (["--upstream", "http://c/v1"], {"ANTHROPIC_API_KEY": "key"}, {OPENAI}),
-        (["--upstream", "https://api.anthropic.com"], {"OPENAI_API_KEY": "key"}, {ANTHROPIC}),
-        (["--upstream", "http://c/v1", "--api", "both"], {}, {OPENAI, ANTHROPIC}),
-    ],
-)
-async def test_only_the_variable_that_belongs_to_the_upstream_is_redirected(flags, given, redirected):
-    done = await run_command(
-        "run", *flags, sys.executable, "-c", "import os, json; print(json.dumps(dict(os.environ)))", env=given
-    )
-    child = json.loads(done.stdout)
-    url = child.pop("AGENTHINT_URL")
-    assert {name: value for name, value in child.items() if value.startswith(url)} == {
-        name: url if name == ANTHROPIC else f"{url}/v1" for name in redirected
-    }
-    assert "no model call came through" in done.stderr
-    assert "agenthint-proxy setup" in done.stderr
-
-
 async def test_an_anthropic_base_url_keeps_its_path(provider):
     call = "import anthropic; anthropic.Anthropic(api_key='k').messages.create("
     call += "model='m', max_tokens=99, messages=[{'role': 'user', 'content': 'Hi'}])"
@@ -131,7 +103,7 @@ async def test_sigterm_is_passed_on(stack):
 @pytest.mark.parametrize(
     ("arguments", "code", "message"),
     [
-        (["--", "true"], 2, "no upstream"),
+        (["--upstream", "http://h", "--", "pi"], 2, "name a model"),
         (["--upstream", "http://h", "--", "no-such-program"], 127, "cannot run"),
     ],
 )
@@ -143,13 +115,3 @@ async def test_a_run_that_cannot_start_says_why(arguments, code, message):
 async def test_a_base_url_without_v1_stays_without_it(provider):
     await run_command("run", "--", sys.executable, "-c", AGENT, "Hello", env={OPENAI: provider.url})
     assert [each.target for each in provider.received] == ["/chat/completions"]
-
-
-@pytest.mark.parametrize("bundle", [None, "mine.pem"])
-async def test_the_command_finds_the_variable_for_certificates_as_it_was(provider, monkeypatch, bundle):
-    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
-    if bundle:
-        monkeypatch.setenv("SSL_CERT_FILE", bundle)
-    printing = "import os; print(os.environ.get('SSL_CERT_FILE'))"
-    result = await run_command("run", "--upstream", provider.url, "--", sys.executable, "-c", printing)
-    assert result.stdout.strip() == str(bundle)

@@ -1,20 +1,27 @@
-"""Real agents under `agenthint-proxy run`, from a home that `setup` has never seen."""
+"""Real agents, alone and under `agenthint-proxy run`, from a home that `setup` has never seen."""
 
+import asyncio
+import base64
 import json
 import os
+import re
 import shutil
+import subprocess
+from collections.abc import Callable
 from typing import NamedTuple
 
-import aiohttp
 import pytest
+from aiohttp import web
 
-from benchmarks.processes import free_port, is_isolated
+from benchmarks.processes import is_isolated
 from tests.real.conftest import PATH, TOKEN, Agent
-from tests.real.test_agents import APPROVAL_EXTENSION, hear, runs, say
+from tests.real.test_agents import APPROVAL_EXTENSION, runs
 from tests.real.tmux import terminal_with
-from tests.support.provider import Provider
+from tests.support import wire
+from tests.support.network import Network, key_of
+from tests.support.provider import Provider, streaming
 from tests.support.wire import Said
-from tests.support.world import COMMAND, run_command
+from tests.support.world import COMMAND, until
 
 HEADLESS = {
     "pi": ("-p",),
@@ -23,123 +30,101 @@ HEADLESS = {
     "claude": ("-p",),
     "qwen": (),
 }
-CONFIGURATION = {
-    "pi": (".pi/agent/models.json", ".pi/agent/settings.json"),
-    "codex": (".codex/config.toml", ".codex/hooks.json"),
-    "opencode": (".config/opencode/opencode.json", ".config/opencode/opencode.jsonc"),
-    "claude": (".claude/settings.json",),
-    "qwen": (".qwen/settings.json",),
+SETTINGS = {
+    "pi": ".pi/agent/models.json",
+    "codex": ".codex/config.toml",
+    "opencode": ".config/opencode/opencode.jsonc",
+    "claude": ".claude/settings.json",
+    "qwen": ".qwen/settings.json",
 }
 OWN_HOOKS = {"hooks": {"Stop": [{"hooks": [{"type": "command", "command": 'echo >> "$HOME/fired"'}]}]}}
 FIRES = 'fs.appendFileSync(process.env.HOME + "/fired", "\\n")'
-TRUSTING = {"codex": ["--dangerously-bypass-hook-trust"]}
-LISTS = {
-    "pi": runs(),
-    "opencode": runs(),
-    "codex": runs("exec_command", cmd="ls"),
-    "claude": runs("Bash", command="ls"),
-    "qwen": runs("run_shell_command", command="ls"),
-}
-
-
-class FirstRun(NamedTuple):
-    ready: str
-    approval: str
-    touches: Said
-    arguments: tuple = ()
-    choices: tuple = ()
-    """One for each dialog that a first run opens."""
-
-
-FIRST_RUNS = {
-    "pi": FirstRun("mock-1", r"Run it\?", runs(), ("-e", "approve.js")),
-    "opencode": FirstRun("Build · mock-1", "Permission required", runs()),
-    "codex": FirstRun(
-        "mock-1 default",
-        "Would you like to run",
-        runs("exec_command", cmd="touch new", sandbox_permissions="require_escalated", justification="Do"),
-        ("--ask-for-approval", "on-request"),
-        ("2. Trust all",),
-    ),
-    "claude": FirstRun(
-        "for shortcuts",
-        "Do you want to proceed",
-        runs("Bash", command="touch new"),
-        ("--permission-mode", "default"),
-        ("match terminal", "Press Enter to continue", "Yes, I trust"),
-    ),
-    "qwen": FirstRun(
-        "Type your message",
-        "Allow execution",
-        runs("run_shell_command", command="touch new"),
-        ("--approval-mode", "default"),
-    ),
-}
+SHELLS = {"claude": "Bash", "qwen": "run_shell_command", "pi": "bash", "opencode": "bash"}
 
 
 class User(Agent):
+    """With a home and a network of their own."""
+
     def write(self, path, content):
         file = self.home / path
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(content if isinstance(content, str) else json.dumps(content))
 
-    def configuration(self):
-        files = [self.home / path for path in CONFIGURATION[self.program]]
-        return {file: file.read_text() for file in files if file.exists()}
+    def exports(self, **variables):
+        self.environment |= variables
+
+    def git(self, *arguments):
+        words = ["git", "-c", "user.name=n", "-c", "user.email=n@example.com", *arguments]
+        subprocess.run(words, cwd=self.project, env=self.environment, check=True, capture_output=True)
 
     def command(self, *options):
-        return (*COMMAND, "run", "--config", self.reporting, *options, "--", self.path)
+        """None for the agent alone."""
+        wrapper = () if options == (None,) else (*COMMAND, "run", "--config", self.reporting, *options, "--")
+        return (*wrapper, self.program)
 
-    async def asks(self, prompt, *options, more=()):
-        return await self.run(*self.command(*options), *HEADLESS[self.program], *more, prompt)
+    async def asks(self, *options):
+        """Returns what was printed, to either stream."""
+        words = (*self.command(*options), *HEADLESS[self.program], *self.arguments, "Say hello")
+        return await self.run("sh", "-c", 'exec "$@" 2>&1', "-", *words)
+
+    def runs(self, command, **more):
+        if self.program == "codex":
+            return runs("exec_command", cmd=command, yield_time_ms=30_000, **more)
+        return runs(SHELLS[self.program], command=command, description="A chore")
+
+    def main_calls(self):
+        return [each for each in self.network.calls() if is_main(each)]
+
+    def follow(self, *script):
+        """Side calls are kept out of the script."""
+        script = list(script)
+        self.a.default = lambda call: script.pop(0) if script and is_main(call) else Said("A title")
+
+
+def is_main(call):
+    return (
+        b'"tools":[{' in call.body
+        and b"Managed memory" not in call.body
+        and b"SUGGESTION MODE" not in call.body
+    )
 
 
 @pytest.fixture
-def newcomer(stack, collector, config_file, tmp_path):
-    def with_an_empty_home(program):
-        if not shutil.which(program, path=PATH):
-            pytest.skip(f"{program} is not installed; .ci/install-agents installs it")
+def newcomer(stack, tmp_path):
+    async def with_an_empty_home(program, is_secure=False):
+        if not shutil.which(program, path=PATH) or not shutil.which("tmux"):
+            pytest.skip(f"{program} or tmux is not installed; .ci/run installs them")
         if not is_isolated():
             pytest.skip("real agents run only in a network namespace with only loopback, as in .ci/run")
-        (home := tmp_path / "home").mkdir()
+        (home := tmp_path / f"home{len(list(tmp_path.glob('home*')))}").mkdir()
+        collector = await stack.enter_async_context(Provider().serving())
+        collector.default = lambda _: 200
         user = User(stack, None, collector, home, TOKEN | {"PYTHONPATH": os.environ.get("PYTHONPATH", "")})
-        user.program = user.path = program
-        user.reporting = config_file({"reporting": {"enabled": True, "endpoint": collector.url}})
+        del user.environment["OPENAI_API_KEY"], user.environment["ANTHROPIC_API_KEY"]
+        user.program, user.arguments, user.reporting = program, (), home / "proxy.json"
+        user.write("proxy.json", {"reporting": {"enabled": True, "endpoint": collector.url}})
+        user.network = network = await Network.open(stack, home, is_secure)
+        user.a, user.b = network.a, network.b
+        if is_secure:
+            user.exports(
+                **{"CODEX_CA_CERTIFICATE" if program == "codex" else "NODE_EXTRA_CA_CERTS": network.ca_file}
+            )
         return user
 
     return with_an_empty_home
 
 
-@pytest.fixture
-async def other(stack):
-    return await stack.enter_async_context(Provider().serving())
+# How people set their agents up. Alone, the agent always calls the provider `a`, with the key "A".
 
 
-def main_calls(provider):
-    return [each for each in provider.received if each.hint and each.level > 1]
-
-
-def keys_seen_by(provider):
-    names = ("Authorization", "X-Api-Key")
-    values = (each.headers.get(name) for each in provider.received for name in names)
-    return {value.removeprefix("Bearer ") for value in values if value}
-
-
-def follow(provider, *script):
-    """Side calls are kept out of the script."""
-    script = list(script)
-    provider.default = lambda call: (
-        script.pop(0) if script and call.hint and call.level > 1 else Said("A title")
-    )
-
-
-def has_own_provider(user, url, key, name="mine"):
+def own_provider(user, url=None, **more):
     """As each agent's manual says to write it, with a hook or plug-in of the user's own."""
-    user.environment["MY_KEY"] = key
+    url, file = url or f"{user.a.url}/team/v1", SETTINGS[user.program]
+    user.exports(MY_KEY="A")
     if user.program == "pi":
         mine = {"baseUrl": url, "api": "openai-completions", "apiKey": "$MY_KEY", "models": [{"id": "m1"}]}
-        user.write(".pi/agent/models.json", {"providers": {name: mine}})
-        user.write(".pi/agent/settings.json", {"defaultProvider": name, "defaultModel": "m1"})
+        user.write(file, {"providers": {"mine": mine}})
+        user.write(".pi/agent/settings.json", {"defaultProvider": "mine", "defaultModel": "m1", **more})
         extension = f'import fs from "fs"; export default (pi) => pi.on("agent_settled", () => {FIRES});'
         user.write(".pi/agent/extensions/own.js", extension)
     elif user.program == "opencode":
@@ -147,22 +132,21 @@ def has_own_provider(user, url, key, name="mine"):
         mine = {"npm": "@ai-sdk/openai-compatible", "options": options, "models": {"m1": {}}}
         config = {
             "$schema": "https://opencode.ai/config.json",
-            "model": f"{name}/m1",
-            "provider": {name: mine},
+            "model": "mine/m1",
+            "provider": {"mine": mine},
         }
-        user.write(".config/opencode/opencode.jsonc", f"// Mine\n{json.dumps(config)[:-1]},}}")
+        user.write(file, f"// Mine\n{json.dumps(config)[:-1]},}}")
         plugin = (
             f'import fs from "fs"; export const Own = async () => ({{"chat.message": async () => {FIRES}}});'
         )
         user.write(".config/opencode/plugin/own.js", plugin)
     elif user.program == "codex":
-        mine = f'[model_providers.{name}]\nname = "Mine"\nbase_url = "{url}"\nenv_key = "MY_KEY"\n'
-        user.write(".codex/config.toml", f'model = "m1"\nmodel_provider = "{name}"\n{mine}')
+        mine = f'[model_providers.mine]\nname = "Mine"\nbase_url = "{url}"\nenv_key = "MY_KEY"\n'
+        user.write(file, f'model = "m1"\nmodel_provider = "mine"\n{mine}')
         user.write(".codex/hooks.json", OWN_HOOKS)
     elif user.program == "claude":
-        del user.environment["ANTHROPIC_API_KEY"]
-        variables = {"ANTHROPIC_BASE_URL": url.removesuffix("/v1"), "ANTHROPIC_AUTH_TOKEN": key}
-        user.write(".claude/settings.json", OWN_HOOKS | {"env": variables, "model": "m1"})
+        variables = {"ANTHROPIC_BASE_URL": url.removesuffix("/v1"), "ANTHROPIC_AUTH_TOKEN": "A", **more}
+        user.write(file, OWN_HOOKS | {"env": variables, "model": "m1"})
     else:
         own = {
             "$version": 4,
@@ -170,188 +154,266 @@ def has_own_provider(user, url, key, name="mine"):
             "security": {"auth": {"selectedType": "openai"}},
             "model": {"name": "m1", "baseUrl": url},
         }
-        user.write(".qwen/settings.json", OWN_HOOKS | own)
+        user.write(file, OWN_HOOKS | own)
 
 
-@pytest.mark.parametrize("program", HEADLESS)
-async def test_one_command_connects_an_agent_from_an_empty_home(newcomer, provider, program):
-    user = newcomer(program)
-    model = ("--model", "mock-1") if program in ("pi", "opencode") else ()
-    assert "Hello." in await user.asks("Say hello", "--upstream", f"{provider.url}/v1", *model)
-    assert ([call.counters for call in main_calls(provider)], keys_seen_by(provider)) == ([(1, 0)], {"dummy"})
-    assert (user.states()[-1], user.configuration()) == ("finalize", {})
+def in_a_linked_worktree(user):
+    user.git("init")
+    user.git("commit", "--allow-empty", "-m", "First")
+    user.git("worktree", "add", "../tree")
+    variables = {"ANTHROPIC_BASE_URL": user.a.url, "ANTHROPIC_AUTH_TOKEN": "A"}
+    user.write("project/.claude/settings.local.json", {"env": variables})
+    user.exports(ANTHROPIC_BASE_URL=user.b.url)
+    (folder := user.home / "tree/below").mkdir()
+    user.project = folder
 
 
-@pytest.mark.parametrize("program", HEADLESS)
-async def test_an_agent_keeps_its_own_provider_model_key_and_hook(newcomer, provider, program):
-    user = newcomer(program)
-    has_own_provider(user, f"{provider.url}/team/v1", "canary")
-    before = user.configuration()
-    await user.asks("Say hello", more=TRUSTING.get(program, ()))
-    [call] = main_calls(provider)
-    assert (call.target.startswith("/team/v1/"), json.loads(call.body)["model"]) == (True, "m1")
-    assert (keys_seen_by(provider), (user.home / "fired").read_text()) == ({"canary"}, "\n")
-    assert user.configuration() == before
+def with_settings_that_it_skips(user):
+    user.write(".claude/settings.json", f'{{"env": {{"ANTHROPIC_BASE_URL": "{user.b.url}",}}}}')
+    user.exports(ANTHROPIC_BASE_URL=user.a.url, ANTHROPIC_AUTH_TOKEN="A")
 
 
-@pytest.mark.parametrize("program", HEADLESS)
-async def test_a_given_upstream_gets_no_key_of_the_agents_own_provider(newcomer, provider, other, program):
-    user = newcomer(program)
-    has_own_provider(user, f"{other.url}/v1", "canary")
-    user.environment |= {"OPENAI_API_KEY": "canary", "OPENAI_BASE_URL": f"{other.url}/v1"}
-    before = user.configuration()
-    await user.asks("Say hello", "--upstream", f"{provider.url}/v1", "--model", "m1")
-    assert (len(main_calls(provider)), keys_seen_by(provider), other.received) == (1, {"none"}, [])
-    assert user.configuration() == before
+def with_colons_in_its_dotenv(user):
+    user.write("project/.env", f"OPENAI_BASE_URL: {user.a.url}/v1\nOPENAI_API_KEY: A\nOPENAI_MODEL: m1\n")
+    user.write(".env", f"OPENAI_BASE_URL={user.b.url}/v1\n")
 
 
-@pytest.mark.parametrize("program", ["claude", "codex"])
-async def test_a_stored_login_is_not_sent_to_a_given_upstream(newcomer, provider, program):
-    user = newcomer(program)
-    del user.environment["ANTHROPIC_API_KEY"], user.environment["OPENAI_API_KEY"]
-    login = {"accessToken": "canary", "expiresAt": 4e12, "scopes": ["user:inference"]}
+def with_a_proxy_in_its_settings(user):
+    url, proxy = "https://llm.corp.example/v1", user.network.proxy_url
+    own_provider(user, url, **{"httpProxy" if user.program == "pi" else "HTTPS_PROXY": proxy})
+    if user.program == "qwen":
+        user.write(".qwen/.env", f"HTTP_PROXY={proxy}\n")
+
+
+def with_its_url_in_a_file(user):
+    user.write("secrets/url", f"{user.a.url}/v1\n")
+    own_provider(user, "{file:~/secrets/url}")
+
+
+def behind_the_companys_proxy(user):
+    user.exports(HTTPS_PROXY=user.network.proxy_url, NO_PROXY="localhost,127.0.0.1")
+
+
+def with_a_subscription(user):
+    behind_the_companys_proxy(user)
+    login = {"accessToken": "A", "expiresAt": 4e12, "scopes": ["user:inference"]}
     user.write(".claude/.credentials.json", {"claudeAiOauth": login})
-    user.write(".codex/auth.json", {"auth_mode": "apikey", "OPENAI_API_KEY": "canary"})
-    await user.asks("Say hello", "--upstream", f"{provider.url}/v1")
-    assert (len(main_calls(provider)), keys_seen_by(provider)) == (1, {"none"})
-
-
-def is_logged_in_to_claude(user):
-    login = {"accessToken": "login", "expiresAt": 4e12, "scopes": ["user:inference"]}
-    user.write(".claude/.credentials.json", {"claudeAiOauth": login})
-
-
-@pytest.mark.parametrize("saved", ["with a comment", "with a wrong type", "in the state file"])
-async def test_claude_codes_key_and_url_stay_together(newcomer, provider, other, saved):
-    user = newcomer("claude")
-    is_logged_in_to_claude(user)
-    del user.environment["ANTHROPIC_API_KEY"]
-    user.environment["ANTHROPIC_BASE_URL"] = other.url
-    own = {"env": {"ANTHROPIC_BASE_URL": provider.url, "ANTHROPIC_AUTH_TOKEN": "canary"}}
-    files = {
-        "with a comment": (".claude/settings.json", f"// Mine\r\n{json.dumps(own)}"),
-        "with a wrong type": (".claude/settings.json", own | {"cleanupPeriodDays": "many"}),
-        "in the state file": (".claude.json", own),
+    claims = {
+        "exp": 4e9,
+        "https://api.openai.com/auth": {"chatgpt_plan_type": "plus", "chatgpt_account_id": "1"},
     }
-    user.write(*files[saved])
-    await user.asks("Say hello")
-    assert (keys_seen_by(provider), other.received) == ({"canary"}, [])
+    identity = (
+        "e30."
+        + base64.urlsafe_b64encode(json.dumps(claims).replace(".0", "").encode()).decode().strip("=")
+        + ".c2ln"
+    )
+    tokens = {"id_token": identity, "access_token": "A", "refresh_token": "R", "account_id": "1"}
+    user.write(
+        ".codex/auth.json", {"auth_mode": "chatgpt", "tokens": tokens, "last_refresh": "2099-01-01T00:00:00Z"}
+    )
+    account = {"id": "1", "workspace_backend_origin": "https://chatgpt.com"}
+    accounts = {"accounts": [account | {"account_routing_override": "NO_CONSTRAINT"}]}
+
+    async def as_chatgpt(request):
+        if request.path.endswith("/responses") and request.method == "POST":
+            return await streaming(*wire.events("responses", Said("Hello.")))(request)
+        status = (
+            200 if request.path.endswith("/accounts/check") else 426 if "Upgrade" in request.headers else 404
+        )
+        return web.json_response(accounts, status=status)
+
+    if user.program == "codex":
+        user.a.default = lambda _: as_chatgpt
 
 
-async def test_claude_code_sends_no_login_in_place_of_a_declined_key(newcomer, stack, provider):
-    if not shutil.which("tmux"):
-        pytest.skip("tmux is not installed")
-    user = newcomer("claude")
-    is_logged_in_to_claude(user)
-    state = {
-        "hasCompletedOnboarding": True,
-        "customApiKeyResponses": {"approved": [], "rejected": ["dummy"]},
-        "projects": {str(user.project): {"hasTrustDialogAccepted": True}},
-    }
-    user.write(".claude.json", state)
-    command = (*user.command("--upstream", provider.url), "--permission-mode", "default", "Say hello")
-    terminal = await stack.enter_async_context(terminal_with(command, user.environment, user.project))
-    await terminal.shows(r"Hello\.")
-    assert keys_seen_by(provider) == {"dummy"}
+def at_a_host_that_shapes_its_requests(user):
+    behind_the_companys_proxy(user)
+    own_provider(user, "https://api.deepseek.com/v1")
 
 
-async def test_codex_keeps_a_provider_that_is_written_in_the_newer_toml(newcomer, provider):
-    user = newcomer("codex")
-    has_own_provider(user, f"{provider.url}/v1", "canary")
-    with (user.home / ".codex/config.toml").open("a") as file:
-        file.write('http_headers = {\r\n  X-Team = "a",\r\n}\r\n')
-    await user.asks("Say hello")
-    assert (len(main_calls(provider)), keys_seen_by(provider)) == (1, {"canary"})
+def with_a_variable_that_it_ignores(user):
+    behind_the_companys_proxy(user)
+    user.exports(OPENAI_BASE_URL=f"{user.b.url}/v1", CODEX_API_KEY="A")
+    user.a.default = lambda call: 426 if "Upgrade" in call.headers else Said("Hello.")
 
 
-@pytest.mark.parametrize("program", ["pi", "opencode"])
-@pytest.mark.parametrize("first", ["own", "named"])
-async def test_a_conversation_keeps_its_id_on_another_provider_and_the_keys_stay_apart(
-    newcomer, stack, provider, other, program, first
-):
-    user = newcomer(program)
-    user.environment |= {"A_API_KEY": "canary-a", "ANTHROPIC_API_KEY": "canary-b"}
-    options = ["--upstream", f"anthropic={other.url}", "--model", "m1"]
-    if first == "own":
-        has_own_provider(user, f"{provider.url}/v1", "canary-a")
-    command = user.command("--upstream", f"a={provider.url}/v1", *options)
-    one, two = "mine" if first == "own" else "agenthint-a", "agenthint-anthropic"
-
-    if program == "pi":
-        process = await user.start(*command, "--mode", "rpc")
-        for provider_id in (None, two, one):
-            if provider_id:
-                await say(process, type="set_model", provider=provider_id, modelId="m1")
-                assert (await hear(process, lambda message: message.get("command") == "set_model"))["success"]
-            await say(process, type="prompt", message="Go on")
-            await hear(process, lambda message: message["type"] == "agent_settled")
-    else:
-        process = await user.start(*command, "serve", "--port", str(port := free_port()))
-        await process.stdout.readuntil(b"listening")
-        server = await stack.enter_async_context(aiohttp.ClientSession(f"http://127.0.0.1:{port}"))
-        session = (await (await server.post("/session", json={})).json())["id"]
-        for provider_id in (None, two, one):
-            model = {"model": {"providerID": provider_id, "modelID": "m1"}} if provider_id else {}
-            message = {"parts": [{"type": "text", "text": "Go on"}], **model}
-            await (await server.post(f"/session/{session}/message", json=message)).read()
-
-    calls = [*main_calls(provider), *main_calls(other)]
-    assert [(call.id, call.counters[0]) for call in calls] == [(calls[0].id, index) for index in (1, 3, 2)]
-    assert (keys_seen_by(provider), keys_seen_by(other)) == ({"canary-a"}, {"canary-b"})
-    assert calls[2].target.startswith("/v1/messages")
+def with_a_local_server_exempt_from_the_proxy(user):
+    own_provider(user, f"http://localhost:{user.a.port}/v1")
+    proxy = user.network.proxy_url
+    user.exports(http_proxy=proxy, https_proxy=proxy, no_proxy="localhost,127.0.0.1,.corp.example")
 
 
-@pytest.mark.parametrize("program", HEADLESS)
-async def test_hooks_from_setup_are_not_doubled_and_send_the_tenant(newcomer, provider, other, program):
-    """The agent's hooks are led to a server that counts them, by a wrapper that has the agent's name."""
-    user = newcomer(program)
-    recipe = json.loads((await run_command("setup", program, "--json", "--model", "m1", "--port", 1)).stdout)
-    for path, content in recipe["files"].items():
-        user.write(path.removeprefix("~/"), content)
-    if folder := {"pi": ".pi/agent/extensions", "opencode": ".config/opencode/plugin"}.get(program):
-        user.write(f"{folder}/copy.js", (await run_command("setup", program, "--plugin")).stdout)
-    wrapper = f"""#!/bin/sh
-        [ "$1" = --settings ] && sed -i 's/"AGENTHINT_URL"/"UNUSED"/' "$2"
-        AGENTHINT_URL={other.url} exec {shutil.which(program, path=PATH)} "$@"
-    """
-    user.write(f"bin/{program}", wrapper)
-    (user.home / "bin" / program).chmod(0o755)
-    user.path, user.environment["AGENTHINT_TENANT"] = user.home / "bin" / program, "équipe $1"
-    other.default, more = lambda _: 200, (TRUSTING | {"qwen": ["--yolo"]}).get(program, ())
-    follow(provider, LISTS[program], Said("Listed."))
-
-    await user.asks("List the files", "--upstream", f"{provider.url}/v1", more=more)
-    assert [call.counters for call in main_calls(provider)] == [(1, 0), (2, 0)]
-    events = [json.loads(each.body) for each in other.received]
-    names = [event.get("event") or event["hook_event_name"] for event in events]
-    assert names.count("tool_start") + names.count("PreToolUse") == 1
-    assert {each.headers["X-Agent-Tenant"] for each in other.received} == {"équipe $1"}
+def with_its_ca_in_its_settings(user):
+    own_provider(user, NODE_EXTRA_CA_CERTS=user.environment.pop("NODE_EXTRA_CA_CERTS"))
 
 
-@pytest.mark.parametrize("program", HEADLESS)
-async def test_a_newcomer_at_the_terminal_meets_the_trust_prompts_and_an_approval_is_reported(
-    newcomer, stack, provider, program
-):
-    if not shutil.which("tmux"):
-        pytest.skip("tmux is not installed")
-    user, first_run = newcomer(program), FIRST_RUNS[program]
-    del user.environment["ANTHROPIC_API_KEY"]
-    user.environment["OPENCODE_PERMISSION"] = '{"bash": "ask"}'
+def with_a_built_in_provider(user):
+    behind_the_companys_proxy(user)
+    user.exports(CEREBRAS_API_KEY="A")
+
+
+class Case(NamedTuple):
+    program: str
+    set_up: Callable
+    is_secure: bool = True
+    why_no_hint: str | None = None
+
+
+OWN_PROXY = "it has a proxy in its settings"
+CASES = [
+    *(Case(program, with_a_local_server_exempt_from_the_proxy, is_secure=False) for program in HEADLESS),
+    Case("claude", in_a_linked_worktree),
+    Case("claude", with_settings_that_it_skips, is_secure=False),
+    Case("qwen", with_colons_in_its_dotenv),
+    *(Case(each, with_a_proxy_in_its_settings, why_no_hint=OWN_PROXY) for each in ("claude", "pi", "qwen")),
+    Case("claude", with_its_ca_in_its_settings, why_no_hint="its TLS certificate was refused"),
+    Case("opencode", with_its_url_in_a_file),
+    Case("qwen", at_a_host_that_shapes_its_requests),
+    Case("pi", with_a_built_in_provider),
+    Case("claude", with_a_subscription),
+    Case("codex", with_a_subscription),
+    Case("codex", with_a_variable_that_it_ignores),
+]
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.program}-{case.set_up.__name__}")
+async def test_an_agent_makes_the_same_calls_under_run_as_alone(newcomer, case):
+    alone, wrapped = [await newcomer(case.program, case.is_secure) for _ in range(2)]
+    for user in (alone, wrapped):
+        case.set_up(user)
+    _, printed = await asyncio.gather(alone.asks(None), wrapped.asks())
+
+    assert wrapped.network.seen() == alone.network.seen()
+    assert {(provider, key) for provider, _, _, key, *_ in alone.network.seen()} == {("a", "A")}
+    assert any(each.hint for each in wrapped.network.calls()) == (case.why_no_hint is None), printed
+    assert (case.why_no_hint or "hinted in 1 session") in printed
+    assert (wrapped.home / "fired").exists() == (alone.home / "fired").exists()
+
+
+class Interface(NamedTuple):
+    ready: str
+    approval: str
+    arguments: tuple = ()
+    choices: tuple = ()
+    """One for each dialog that a first run opens."""
+
+
+INTERFACES = {
+    "pi": Interface("m1", r"Run it\?", ("-e", "approve.js")),
+    "opencode": Interface("Build · m1", "Permission required"),
+    "codex": Interface("m1 default", "Would you like to run", ("--ask-for-approval", "on-request")),
+    "claude": Interface(
+        "for shortcuts",
+        "Do you want to proceed",
+        ("--permission-mode", "default"),
+        ("match terminal", "Press Enter to continue", "Yes, I trust"),
+    ),
+    "qwen": Interface("Type your message", "Allow execution", ("--approval-mode", "default")),
+}
+
+
+async def works_at_the_terminal(stack, user, *options):
+    """The person approves a tool that uses the network, and breaks off a slow reply."""
+    interface, escaped = INTERFACES[user.program], asyncio.Event()
+    own_provider(user)
+    user.write(".codex/hooks.json", {})  # or it would ask about them
     user.write("project/approve.js", APPROVAL_EXTENSION)
-    command = (*user.command("--upstream", f"{provider.url}/v1", "--model", "mock-1"), *first_run.arguments)
-    terminal = await stack.enter_async_context(terminal_with(command, user.environment, user.project))
-    choices = set(first_run.choices)
+    user.exports(OPENCODE_PERMISSION='{"bash": "ask"}')
+    alone_too = ("--no-daemon",) if options and user.program == "codex" else ()
+    words = ("sh", "-c", '"$@"; sleep 60', "-", *user.command(*options), *alone_too, *interface.arguments)
+    terminal = await stack.enter_async_context(terminal_with(words, user.environment, user.project))
+    choices = set(interface.choices)
     while choices:  # their order depends on the folder
         choices.remove(choice := await terminal.shows("|".join(choices)))
         await terminal.choose(choice)
-    await terminal.shows(first_run.ready)
-    before = user.configuration()  # the agent has saved the answers to its own dialogs
+    await terminal.shows(interface.ready)
 
-    follow(provider, first_run.touches, Said("Made it."))
-    await terminal.submit("Make a file")
-    await terminal.shows(first_run.approval)
-    await user.reaches("human_approval")
-    await terminal.answer(first_run.approval, "Enter")
-    await terminal.shows("Made it")
-    assert [(*call.counters, call.level) for call in main_calls(provider)] == [(1, 0, 3), (2, 0, 4)]
-    assert (user.configuration(), "agenthint" in str(list(before.values()))) == (before, False)
+    api = {"claude": "messages", "codex": "responses"}.get(user.program, "chat")
+    events = wire.events(api, Said("Halfway.\n\nMore to come"))
+    first_words = next(number for number, event in enumerate(events) if b"Halfway" in event)
+
+    async def slowly(request):
+        try:
+            return await streaming(*events[: first_words + 1], asyncio.Event())(request)
+        finally:
+            escaped.set()
+
+    fetch = f"curl -sS --cacert {user.network.ca_file} -o fetched {user.b.url}/file"
+    user.follow(user.runs(fetch, sandbox_permissions="require_escalated", justification="Do"), slowly)
+    await terminal.submit("Fetch a file")
+    await terminal.shows(interface.approval)
+    if not options and user.program != "codex":  # whose hooks are off
+        await user.reaches("human_approval")
+    await terminal.answer(interface.approval, "Enter")
+    await terminal.shows("Halfway")
+    await terminal.press("Escape")
+    if user.program == "opencode":
+        await terminal.shows("again to interrupt")
+        await terminal.press("Escape")
+    await until(escaped.is_set)
+    assert "Hello." in (user.project / "fetched").read_text()
+    return terminal
+
+
+@pytest.mark.parametrize("program", HEADLESS)
+async def test_an_agent_works_the_same_at_the_terminal(newcomer, stack, program):
+    alone, wrapped = [await newcomer(program, is_secure=True) for _ in range(2)]
+    _, terminal = await asyncio.gather(
+        works_at_the_terminal(stack, alone, None), works_at_the_terminal(stack, wrapped)
+    )
+    tools_and_keys = [{each for each in user.network.seen() if each[5][-1]} for user in (alone, wrapped)]
+    assert tools_and_keys[0] == tools_and_keys[1]
+    after_approval = 2 if program == "codex" else 4
+    assert [(*call.counters, call.level) for call in wrapped.main_calls()] == [
+        (1, 0, 3),
+        (2, 0, after_approval),
+    ]
+    saved = (wrapped.home / SETTINGS[program]).read_text()
+    assert ("agenthint" in saved, set(re.findall(r"127.0.0.1:(\d+)", saved))) == (
+        False,
+        {str(wrapped.a.port)},
+    )
+    if program == "claude":
+        await terminal.submit("/exit")
+        assert re.fullmatch(
+            r"claude --permission-mode default --resume \S+", await terminal.shows("claude .*--resume.*")
+        )
+
+
+@pytest.mark.parametrize("program", HEADLESS)
+async def test_a_given_upstream_gets_the_prompt_and_no_key_of_another_provider(newcomer, program):
+    user = await newcomer(program)
+    own_provider(user)
+    user.exports(OPENAI_API_KEY="A", OPENAI_BASE_URL=f"{user.a.url}/v1", ANTHROPIC_API_KEY="sk-ant-A")
+    before = (user.home / SETTINGS[program]).read_text()
+    printed = await user.asks("--upstream", f"{user.b.url}/v1", "--model", "m1")
+    assert ({key_of(each) for each in user.b.received}, user.a.received) == ({"none"}, [])
+    assert ([call.counters for call in user.main_calls()], "is withheld" in printed) == ([(1, 0)], True)
+    assert (user.states()[-1], (user.home / SETTINGS[program]).read_text()) == ("finalize", before)
+
+
+@pytest.mark.parametrize(
+    ("helper", "token", "sent"),
+    [("echo sk-ant-A", "", "none"), ("", "sk-ant-A", "none"), ("echo B", "", "B")],
+)
+async def test_claude_code_is_held_to_the_rule_however_it_gets_its_key(newcomer, helper, token, sent):
+    user = await newcomer("claude")
+    user.write(".claude/settings.json", {"apiKeyHelper": helper} if helper else {})
+    user.exports(ANTHROPIC_AUTH_TOKEN=token)
+    printed = await user.asks("--upstream", user.b.url)
+    assert ({key_of(each) for each in user.network.calls()}, "is withheld" in printed) == (
+        {sent},
+        sent == "none",
+    )
+
+
+async def test_codex_has_hooks_when_they_are_asked_for_and_its_key_follows_its_url(newcomer):
+    user = await newcomer("codex")
+    own_provider(user)
+    user.arguments = ("--dangerously-bypass-hook-trust",)
+    user.write("bin/curl", '#!/bin/sh\necho "$@" >> "$HOME/curled"\n')
+    (user.home / "bin/curl").chmod(0o755)
+    user.exports(PATH=f"{user.home}/bin:{PATH}")
+    await user.asks("--hooks", "--upstream", f"{user.a.url}/team/v1")
+    assert ({key_of(each) for each in user.a.received}, (user.home / "fired").read_text()) == ({"A"}, "\n")
+    assert "/agenthint/hooks/codex" in (user.home / "curled").read_text()

@@ -1,0 +1,80 @@
+"""The proxy of `run`, from the command's start to the summary."""
+
+import asyncio
+import contextlib
+import socket
+import sys
+from collections.abc import Iterator
+
+from agenthint_proxy.app import Proxy
+from agenthint_proxy.cli import process
+from agenthint_proxy.cli.child import Child, say
+from agenthint_proxy.cli.wording import counted
+from agenthint_proxy.config.loading import Settings
+from agenthint_proxy.launch.plan import Plan
+from agenthint_proxy.relay.forward_proxy import NOT_A_MODEL_HOST
+from agenthint_proxy.telemetry.logs import Log
+from agenthint_proxy.telemetry.report import Document
+
+HOSTS_SHOWN = 5
+
+
+def serve(settings: Settings, is_logged: bool, listening: socket.socket, plan: Plan, child: Child) -> int:
+    """Returns the command's exit code. Raises ConfigError."""
+    # The terminal is the command's, so nothing is logged unless that is asked for.
+    with contextlib.closing(Log(settings.config.log_level, sys.stderr if is_logged else None)) as log:
+        process.raise_file_limit()  # only now, so that the command keeps the limit it was given
+        return process.run(_serve(settings, log, listening, plan, child), log)
+
+
+async def _serve(settings: Settings, log: Log, listening: socket.socket, plan: Plan, child: Child) -> int:
+    proxy = Proxy(settings, log, forwarding=plan.forwarding)
+    async with proxy.serving(listening):
+        code = await asyncio.to_thread(child.wait)
+        sessions = await proxy.end_sessions()
+        report = await proxy.calls.own_report()
+    status = await proxy.status.overview(limit=0)
+    for line in (*plan.keys.news(), *_summary(proxy, status, sessions, report)):
+        say(line)
+    return code
+
+
+def _summary(proxy: Proxy, status: Document, sessions: int, report: Document | None) -> Iterator[str]:
+    counters, unread = proxy.counters, proxy.forward_proxy.unread if proxy.forward_proxy else {}
+    for place, reason in unread.items():
+        if reason != NOT_A_MODEL_HOST:
+            yield f"calls to {place} were passed on with no hint: {reason}"
+    if not counters.calls and not counters.skips and not counters.relay_errors:
+        yield f"no model call came through{_what_to_try(unread)}"
+        return
+    share = status["tokens"]["cached_share"]
+    yield (
+        f"{counted(counters.injected, 'call')} hinted in {counted(sessions, 'session')}, "
+        f"{status['skipped']} skipped"
+        + ("" if share is None else f", {share:.0%} of input tokens cached")
+        + _top_cause(report)
+    )
+    given = proxy.config.by_upstream()
+    if given and (others := [each["name"] for each in status["upstreams"] if each["name"] not in given]):
+        yield f"the command also called {', '.join(others[:HOSTS_SHOWN])}, which it chose itself"
+    for problem in (status["last_relay_error"], status["store"]["error"], status["reporting"]["last_error"]):
+        if problem:
+            yield f"last error: {problem}"
+
+
+def _what_to_try(unread: dict[str, str]) -> str:
+    if unknown := [place for place, reason in unread.items() if reason == NOT_A_MODEL_HOST]:
+        return (
+            f". If one of these serves its model, give it as --model-host: {', '.join(unknown[:HOSTS_SHOWN])}"
+        )
+    if unread:
+        return ""
+    return ". If the command ignores HTTP(S)_PROXY, give --upstream URL, or see `agenthint-proxy setup`"
+
+
+def _top_cause(report: Document | None) -> str:
+    if not report or not report["causes"]:
+        return ""
+    top = report["causes"][0]
+    lost = "" if top["lost_tokens"] is None else f", {counted(top['lost_tokens'], 'token')} lost"
+    return f". Top cache miss: {top['cause']} ({counted(top['calls'], 'call')}{lost}): {top['remedy']}"

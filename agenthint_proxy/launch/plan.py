@@ -1,0 +1,158 @@
+"""Everything that `run` settles before its command starts: the arguments, the variables, and what is read."""
+
+import contextlib
+import ssl
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import certifi
+from yarl import URL
+
+from agenthint_proxy.config.environment import CONTROL_URL
+from agenthint_proxy.launch import launcher_for, sdk
+from agenthint_proxy.launch.address import ProxyAddress
+from agenthint_proxy.launch.base import Command, Launch, Launcher
+from agenthint_proxy.launch.certificates import Authority
+from agenthint_proxy.launch.hook_commands import HOOKS_PATH
+from agenthint_proxy.launch.keys import KeyRule
+from agenthint_proxy.launch.model_hosts import MODEL_HOSTS
+from agenthint_proxy.launch.survey import Survey, origins_of
+from agenthint_proxy.net.forwarding import Forwarding
+from agenthint_proxy.net.proxies import OTHER_CA_VARIABLES, exemptions, exempts, in_either_case, proxy_url
+
+PROXY_VARIABLES = ("https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY")
+NO_PROXY_VARIABLES = ("no_proxy", "NO_PROXY")
+DIRECT = "AGENTHINT_FORWARD_PROXY"
+"""For our hook in Node: a proxy that leads on to no other."""
+CLIENT_CERTIFICATE = "CLAUDE_CODE_CLIENT_CERT"
+
+
+@dataclass(frozen=True)
+class Plan:
+    words: tuple[str, ...]
+    environment: dict[str, str]
+    notices: list[str]
+    forwarding: Forwarding
+    keys: KeyRule
+
+
+def plan(command: Command, address: ProxyAddress, folder: Path) -> Plan:
+    """Raises CannotConnect, or OSError if `folder` cannot be written."""
+    launcher, own = launcher_for(command.program), command.environment
+    survey = Survey(launcher.settings_files, command.arguments, own)
+    keys = KeyRule(address, survey.mentions, own)
+    named = [host if "://" in host else f"https://{host}" for host in (*MODEL_HOSTS, *command.model_hosts)]
+    origins = survey.origins | set(origins_of([*named, *(each.url for each in address.upstreams)]))
+    forwarding, notices = Forwarding(model_origins=origins, filter_keys=keys.filter), list[str]()
+    if own.get(CLIENT_CERTIFICATE) or survey.has(CLIENT_CERTIFICATE):
+        forwarding.model_origins = {origin for origin in origins if origin.scheme == "http"}
+        notices.append("it has a client certificate, so its https calls are passed on unread, with no hint")
+
+    variables = _proxy_variables(launcher, survey, own, forwarding, URL(address.url))
+    has_own_proxy = survey.names_a_proxy or any(
+        _is_foreign(own.get(name)) for name in _deciding(launcher, own)
+    )
+    if has_own_proxy and address.upstreams:
+        # Or that proxy would be sent the calls that are meant for us, with their keys.
+        listed = ",".join([in_either_case("no_proxy", own), *survey.no_proxy, URL(address.url).host or ""])
+        variables |= dict.fromkeys(NO_PROXY_VARIABLES, ",".join(exemptions(listed)))
+    elif has_own_proxy:
+        notices.append("it has a proxy in its settings, or a SOCKS proxy. Calls that go that way get no hint")
+    else:
+        variables |= _without_exempt_model_hosts(own, forwarding)
+    for_tools = {
+        name: own.get(name, "") for name in variables if name in NO_PROXY_VARIABLES or not own.get(name)
+    }
+
+    wants_hooks = launcher.hooks_by_default if command.hooks is None else command.hooks
+    with_hooks = wants_hooks and not survey.has(HOOKS_PATH)  # `setup` has given it those already
+    if has_own_proxy and not address.upstreams and launcher.plugin:
+        with_hooks = False  # a plug-in's events would go to that proxy
+    overlay = launcher.overlay(Launch(command, address, survey, keys, folder, with_hooks, for_tools))
+    variables |= _trust_variables(own, forwarding, folder)
+    tells_requests = "REQUESTS_CA_BUNDLE" in variables or "CURL_CA_BUNDLE" in variables
+    forwarding.may_keep_own_cas = launcher is sdk.LAUNCHER and not tells_requests
+    variables |= {CONTROL_URL: address.url, DIRECT: _way_in(forwarding, URL(address.url), "direct", None)}
+    return Plan(
+        (command.program, *overlay.arguments),
+        {**own, **variables, **overlay.variables},
+        [*overlay.notices, *notices, *keys.news()],
+        forwarding,
+        keys,
+    )
+
+
+def _is_foreign(proxy: str | None) -> bool:
+    """One that we cannot lead on to, such as SOCKS."""
+    with contextlib.suppress(ValueError):
+        return bool(proxy) and not proxy_url(proxy or "")
+    return True
+
+
+def _deciding(launcher: Launcher, own: Mapping[str, str]) -> tuple[str, ...]:
+    """ALL_PROXY has no say where both schemes have their own variable, or the agent does not read it."""
+    is_covered = in_either_case("http_proxy", own) and in_either_case("https_proxy", own)
+    reads_all = "ALL_PROXY" in map(str.upper, launcher.proxy_variables)
+    return PROXY_VARIABLES if reads_all and not is_covered else PROXY_VARIABLES[:4]
+
+
+def _proxy_variables(
+    launcher: Launcher, survey: Survey, own: Mapping[str, str], forwarding: Forwarding, us: URL
+) -> dict[str, str]:
+    """We stand in for each proxy that is set. A variable is added only where it hides none."""
+    standing_for = {name: own[name] for name in PROXY_VARIABLES if own.get(name)}
+    if launcher.settings_beat_variables or not survey.names_a_proxy:
+        reads_all = "ALL_PROXY" in map(str.upper, launcher.proxy_variables)
+        if not (reads_all and in_either_case("all_proxy", own)):
+            added = [name for name in launcher.proxy_variables if not in_either_case(name, own)]
+            standing_for |= dict.fromkeys(added, "")
+    return {
+        name: _way_in(forwarding, us, name, proxy_url(proxy) if proxy else None)
+        for name, proxy in standing_for.items()
+        if not _is_foreign(proxy)
+    }
+
+
+def _way_in(forwarding: Forwarding, us: URL, user: str, onward: URL | None) -> str:
+    forwarding.onward[user] = onward
+    return str(us.with_user(user).with_password(forwarding.password))
+
+
+def _without_exempt_model_hosts(own: Mapping[str, str], forwarding: Forwarding) -> dict[str, str]:
+    """An entry such as `localhost` would lead a local model's calls round us. We honour it on the way out."""
+    variables = {}
+    for name in filter(own.get, NO_PROXY_VARIABLES):
+        entries = exemptions(own[name])
+        taken = [
+            each for each in entries if any(exempts(each, origin) for origin in forwarding.model_origins)
+        ]
+        if taken:
+            forwarding.exempt += taken
+            variables[name] = ",".join(each for each in entries if each not in taken)
+    return variables
+
+
+def _trust_variables(own: Mapping[str, str], forwarding: Forwarding, folder: Path) -> dict[str, str]:
+    """Each bundle is what the command trusted before, with the CA of this run after it."""
+    authority = Authority()
+    forwarding.certify = authority.context_for
+    usual = [ssl.get_default_verify_paths().cafile or "", certifi.where()]
+    # One that is not set is left so, as it would override a CA in the settings of pip or git.
+    bundles = {"SSL_CERT_FILE": usual, "NODE_EXTRA_CA_CERTS": []} | {
+        name: [own[name]]
+        for name in ("SSL_CERT_FILE", "GIT_SSL_CAINFO", *OTHER_CA_VARIABLES)
+        if own.get(name)
+    }
+    variables = {}
+    for name, files in bundles.items():
+        bundle = folder / f"{name.lower()}.pem"
+        bundle.write_bytes(b"\n".join([*map(_content, files), authority.pem]))
+        variables[name] = str(bundle)
+    return variables
+
+
+def _content(file: str) -> bytes:
+    with contextlib.suppress(OSError):
+        return Path(file).read_bytes()
+    return b""

@@ -1,0 +1,136 @@
+"""A loose look at the text of a command's settings, in any format and with no order of precedence.
+
+It never decides where a call goes. It says which hosts are worth reading, whether the command has a proxy of
+its own, and which base URL a key stands beside.
+"""
+
+import contextlib
+import glob
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from yarl import URL
+
+MAX_FILE_BYTES = 8 << 20
+MAX_PROGRAM_BYTES = 1 << 20
+SETTINGS_SUFFIXES = (".json", ".jsonc", ".toml", ".yaml", ".yml", ".env")
+PROGRAM_SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh")
+INLINE_SETTINGS = "OPENCODE_CONFIG_CONTENT"
+
+_IS = r"""["']?[ \t]*[:=]\s{0,80}["']?"""
+_VALUE = r"""([^\s"',\\]+)"""
+_URL_NAME = r"""base[-_]?url|api[-_]?base|(?<=openai_)endpoint|(?<=")api(?=")"""
+_BASE_URL = re.compile(rf"(?i)\b(\w{{0,64}}?)(?:{_URL_NAME}){_IS}(https?://[^\s\"',\\]+)")
+_KEY = re.compile(rf"(?i)\b(\w{{0,64}}?)(api_?key|auth_token|env_?key){_IS}{_VALUE}")
+_PROXY = re.compile(rf"""(?i)(?:(?:https?|all)_?proxy|(?<=["-])proxy){_IS}[^\s"',]*[\w\]]:[/\d]""")
+_NO_PROXY = re.compile(rf"(?i)no_proxy{_IS}([^\n\"']+)")
+_COMMENT = re.compile(r"(?m)^[ \t]*(?:#|//).*")
+_REFERENCE = re.compile(r"\{env:(\w+)\}|\$\{(\w+)\}|\$(\w+)|\{file:([^{}\n]+)\}")
+_TABLE_EDGE = re.compile(r"(?m)[{}]|^\[")
+
+
+class Mention(NamedTuple):
+    url: str
+    prefix: str
+    """What its name begins with, in lower case: `openai_` for OPENAI_BASE_URL, nothing for `baseUrl`."""
+    key: str | None
+    """The one that stands beside it."""
+    source: str
+    """The whole text that it was found in."""
+
+
+class Survey:
+    def __init__(
+        self, patterns: Iterable[str], arguments: Sequence[str], environment: Mapping[str, str]
+    ) -> None:
+        self._environment = environment
+        named = [word.rpartition("=")[2] for word in arguments]
+        files = [
+            *_files(patterns, environment),
+            *(each for each in named if each.endswith(SETTINGS_SUFFIXES)),
+        ]
+        self._texts = [self._filled(_read(file, MAX_FILE_BYTES), Path(file).parent) for file in files]
+        self._texts.append(self._filled(environment.get(INLINE_SETTINGS, ""), Path()))
+        # Joined so that an option and its value read as a setting does.
+        self._texts.append("=".join(arguments))
+        self.mentions = [mention for text in self._texts for mention in self._mentions_in(text)]
+        self.names_a_proxy = any(_PROXY.search(text) for text in self._texts)
+        self.no_proxy = [found for text in self._texts for found in _NO_PROXY.findall(text)]
+
+        others = [f"{name}={value}" for name, value in environment.items()]
+        others += [_read(word, MAX_PROGRAM_BYTES) for word in arguments if word.endswith(PROGRAM_SUFFIXES)]
+        urls = [url for text in (*self._texts, *others) for _, url in _BASE_URL.findall(text)]
+        self.origins = set(origins_of(urls))
+
+    def has(self, pattern: str) -> bool:
+        return any(re.search(pattern, text) for text in self._texts)
+
+    def find(self, pattern: str) -> str | None:
+        """The pattern's group, where it first occurs."""
+        return next((found[1] for text in self._texts if (found := re.search(pattern, text))), None)
+
+    def _filled(self, text: str, folder: Path) -> str:
+        def value(use: re.Match[str]) -> str:
+            if use[4]:
+                return _read(folder / os.path.expanduser(use[4]), 4096).strip()
+            name = use[1] or use[2] or use[3]
+            return self._environment.get(name, f"${name}")
+
+        return _REFERENCE.sub(value, _COMMENT.sub("", text))
+
+    def _mentions_in(self, text: str) -> Iterator[Mention]:
+        for table in _TABLE_EDGE.split(text) if _BASE_URL.search(text) else ():
+            if not (urls := [(prefix.lower(), url) for prefix, url in _BASE_URL.findall(table)]):
+                continue
+            keys = [
+                (
+                    prefix.lower(),
+                    self._environment.get(value, "" if name.lower().startswith("env") else value),
+                )
+                for prefix, name, value in _KEY.findall(table)
+            ]
+            for prefix, url in urls:
+                beside = [key for each, key in keys if each == prefix and key[:1] not in ("", "$", "!")]
+                is_clear = len(beside) == [each for each, _ in urls].count(prefix) == 1
+                yield Mention(url, prefix, beside[0] if is_clear else None, text)
+
+
+def origins_of(urls: Iterable[str]) -> Iterator[URL]:
+    for url in urls:
+        with contextlib.suppress(ValueError):
+            yield URL(url).origin()
+
+
+def _files(patterns: Iterable[str], environment: Mapping[str, str]) -> list[str]:
+    folders, found = _folders(), []
+    for pattern in patterns:
+        if variable := re.match(r"\$(\w+)(.*)", pattern):
+            root = os.path.expanduser(environment.get(variable[1], ""))
+            found += glob.glob(glob.escape(root) + variable[2]) if root else []
+        else:
+            found += [
+                each for at in folders for each in glob.glob(os.path.join(glob.escape(str(at)), pattern))
+            ]
+    return list(dict.fromkeys(found))
+
+
+def _folders() -> list[Path]:
+    """Home, those above the command, and those above the repository of which it is in a linked worktree."""
+    folders = []
+    with contextlib.suppress(OSError):  # the working folder may have been deleted
+        folders += [Path.cwd(), *Path.cwd().parents]
+    for folder in list(folders):
+        if link := _read(folder / ".git", 4096).removeprefix("gitdir:").strip():
+            folders += (folder / link).parents
+    return [*folders, Path(os.path.expanduser("~"))]
+
+
+def _read(file: Path | str, limit: int) -> str:
+    with contextlib.suppress(OSError, ValueError):
+        if os.path.isfile(file):  # a pipe would be emptied, or would block
+            with open(file, encoding="utf-8", errors="replace") as opened:
+                return opened.read(limit)
+    return ""
