@@ -38,9 +38,7 @@ _CONTEXT_TAG = re.compile(
     r"(?i)context|environment|hint|notification|reminder|summary|system|local-command|aborted"
 )
 
-_TALK = (
-    r"(conversation|chat|history|transcript|dialog(ue)?|session|thread|trajectory|context|messages|events)"
-)
+_TALK = "(conversation|chat|history|transcript|dialog(ue)?|session|thread|trajectory|context|messages|events)"
 _JOB_WORDS = ("summar", "compact", "condens", "compress", "checkpoint", "title", "memor", "commit message")
 _CONDENSE = r"\b(summar|compact|condens|compress)\w*"
 _SUMMARY = re.compile(rf"{_CONDENSE}[^.]{{0,80}}\b{_TALK}|\b{_TALK}[^.]{{0,80}}{_CONDENSE}")
@@ -51,11 +49,10 @@ _SUMMARY_ORDER = re.compile(
     rf"{_ANY_SUMMARY_ORDER.pattern} (the|this|our)( entire| whole| above| preceding| current)?"
     r" (conversation|chat|session|dialog)(?!\w* below)"
 )
-_ABOUT_THIS_TALK = re.compile(
+_TO_THE_MODEL = re.compile(
     r"\b(this|our|the (current|above|preceding)) (conversation|chat|session|dialog)"
-    r"|\b(conversation|chat|session) (above|so far)"
+    r"|\b(conversation|chat|session) (above|so far)|\b(do not|don.t|never) (call|use) (any )?tools\b"
 )
-_NO_TOOLS = re.compile(r"\b(do not|don.t|never) (call|use) (any )?tools\b")
 _ORDERED_JOB = re.compile(
     r"\b(summary|checkpoint|compact(ion|ed)?)\b|\b(sav|stor|extract|record)\w* [^.]{0,40}\bmemor"
 )
@@ -63,9 +60,6 @@ _TITLE = re.compile(rf"\btitle\b[^.]{{0,80}}\b{_TALK}|\b{_TALK} title\b")
 _TITLE_ORDER = re.compile(
     r"\btitles?\b[^.]{0,60}\b(for|of|on|from|summari[sz]\w+|describ\w+|captur\w+) (the|this|a)( [\w']+){0,7}"
     r" (conversation|chat( history)?|thread|(coding|chat) session)\b(?! (app|bot|room|feature))"
-)
-_VERDICT = re.compile(
-    r"\b(judge|grade|evaluate|assess)\b[^.]{0,80}\b(answer|response|result|quality|statements)"
 )
 _MEMORY = re.compile(r"\bextract\w*[^.]{0,60}\bmemor|\bmemory[- ](extraction|manager)|\bcommit messages?\b")
 _JOB = re.compile(rf"(?P<notes>\btitle|\bmemor|\bcommit message)|{_CONDENSE}")  # the first one named
@@ -83,7 +77,7 @@ class RequestWording:
         self._has_history = bool(prompt.replied or prompt.partial)
         # Before the model has spoken there are no tool results, whatever a text looks like.
         is_asked = prompt.ends_in_user_text or (prompt.last_two and not self._has_history)
-        self._asked = prompt.last_two[-1][1] if is_asked else prompt.closing_order
+        self._asked = prompt.last_text if is_asked else prompt.closing_order
 
     @cached_property
     def _systems(self) -> list[str]:
@@ -104,11 +98,8 @@ class RequestWording:
 
     def _is_agents_own_order(self) -> bool:
         known = self._agent.side_wording if self._agent else ()
-        if not known or self._asked.startswith(known):
-            return bool(known)
-        if self._prompt.tools and self._has_history:
-            return False
-        return any(phrase in text[:HEAD] for text in self._systems for phrase in known)
+        systems = self._systems if known and not (self._prompt.tools and self._has_history) else []
+        return self._asked.startswith(known) or any(each in text[:HEAD] for text in systems for each in known)
 
     @cached_property
     def housekeeping(self) -> Housekeeping:
@@ -116,23 +107,21 @@ class RequestWording:
             return Housekeeping.NO
         if self._is_agents_own_order():
             return Housekeeping.CERTAIN
-        if self._has_history and self._prompt.tools and not _has_job_word(self._asked_edges):
+        words = self._asked_edges if self._has_history and self._prompt.tools else self._words
+        if not any(map(words.__contains__, _JOB_WORDS)):  # far quicker than the patterns, and usually enough
             return Housekeeping.NO
-        stands_alone = not self._has_history and not self._prompt.tools
-        if not _has_job_word(words := self._words):
-            return Housekeeping.PLAUSIBLE if stands_alone and _VERDICT.search(words) else Housekeeping.NO
+        words, stands_alone = self._words, not self._has_history and not self._prompt.tools
         is_long = self._has_history and len(self._asked) > LONG_ORDER
         if is_long and _is_order(self._asked_edges):
             return Housekeeping.LIKELY
         if stands_alone and _TITLE_ORDER.search(words):
             by_program = any(_TITLE_ORDER.search(text[:HEAD].lower()) for text in self._systems)
             return Housekeeping.CERTAIN if by_program else Housekeeping.LIKELY
-        if any(pattern.search(words) for pattern in (_SUMMARY, _TITLE, _MEMORY)):
-            if stands_alone and self.is_transcript:
-                return Housekeeping.LIKELY
-            is_ordered = is_long and _ANY_SUMMARY_ORDER.search(self._asked_edges[:HEAD])
-            return Housekeeping.ORDERED if is_ordered else Housekeeping.PLAUSIBLE
-        return Housekeeping.NO
+        if not any(pattern.search(words) for pattern in (_SUMMARY, _TITLE, _MEMORY)):
+            return Housekeeping.NO
+        if is_long and _ANY_SUMMARY_ORDER.search(self._asked_edges[:HEAD]):
+            return Housekeeping.ORDERED
+        return Housekeeping.LIKELY if stands_alone and self.is_transcript else Housekeeping.PLAUSIBLE
 
     @property
     def reads_like_an_order(self) -> bool:
@@ -158,9 +147,8 @@ class RequestWording:
 
     def is_agents_note(self, text: str, after_tool_result: bool = False) -> bool:
         head = text[:HEAD]
-        if _AGENT_NOTE.match(head) or any(
-            head.startswith(agent.note_wording) and self._is_from(agent) for agent in AGENTS
-        ):
+        agents = [agent for agent in AGENTS if head.startswith(agent.note_wording)]
+        if _AGENT_NOTE.match(head) or any(map(self._is_from, agents)):
             return True
         tag = _FIRST_TAG.match(head)
         if tag is None or not text.endswith(">") or PERSON_TAG.search(ends_of(text, EDGE)):
@@ -175,11 +163,6 @@ def _edges(text: str) -> str:
     return ends_of(text, EDGE).lower()
 
 
-def _has_job_word(words: str) -> bool:
-    return any(map(words.__contains__, _JOB_WORDS))
-
-
 def _is_order(text: str) -> bool:
     head = text[:HEAD]
-    speaks_to_the_model = _ABOUT_THIS_TALK.search(head) or _NO_TOOLS.search(head)
-    return bool(_SUMMARY_ORDER.search(text) or (speaks_to_the_model and _ORDERED_JOB.search(head)))
+    return bool(_SUMMARY_ORDER.search(text) or (_TO_THE_MODEL.search(head) and _ORDERED_JOB.search(head)))

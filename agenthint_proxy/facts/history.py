@@ -52,9 +52,10 @@ def last_reply_end(history: bytes) -> int:
     return len(kinds_of(history).rstrip(FROM_AGENT)) * DIGEST_SIZE
 
 
-def last_reply_start(history: bytes) -> int:
-    """Where the model's last words begin; 0 when it has not spoken."""
-    return len(kinds_of(history).rstrip(FROM_AGENT).rstrip(FROM_MODEL)) * DIGEST_SIZE
+def last_reply_in(history: bytes) -> bytes:
+    """The model's last words; empty when it has not spoken."""
+    spoken = kinds_of(history).rstrip(FROM_AGENT)
+    return history[len(spoken.rstrip(FROM_MODEL)) * DIGEST_SIZE : len(spoken) * DIGEST_SIZE]
 
 
 def ends_of(text: str, limit: int) -> str:

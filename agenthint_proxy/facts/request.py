@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from agenthint_proxy.facts.flat_text import FlatText, Prefix
-from agenthint_proxy.facts.history import DIGEST_SIZE, HUMAN, Piece, last_reply_end
+from agenthint_proxy.facts.history import DIGEST_SIZE, HUMAN, Piece, last_reply_end, last_reply_in
 from agenthint_proxy.facts.outline import Outline
 from agenthint_proxy.facts.tenants import Tenant
 
@@ -97,6 +97,10 @@ class Prompt(Struct):
     @property
     def replied(self) -> int:
         return last_reply_end(self.history)
+
+    @property
+    def last_reply(self) -> bytes:
+        return last_reply_in(self.history)
 
     @property
     def last_text(self) -> str:

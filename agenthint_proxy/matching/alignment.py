@@ -23,7 +23,7 @@ from agenthint_proxy.facts.history import (
     digests_in,
     kinds_of,
     last_reply_end,
-    last_reply_start,
+    last_reply_in,
 )
 from agenthint_proxy.sessions.session import Call, Exchange, Session
 
@@ -81,8 +81,9 @@ def returned_reply(call: Exchange, history: bytes) -> bytes:
     """The call's reply as the history has it: in one of its forms, or item by item in any of them."""
     if not call.other_replies:
         return call.reply
-    last = history[last_reply_start(history) : last_reply_end(history)]
-    if last and set(digests_in(last)).issubset(digests_in(b"".join(call.replies))):
+    if (last := last_reply_in(history)) and set(digests_in(last)).issubset(
+        digests_in(b"".join(call.replies))
+    ):
         return last
     return max(call.replies, key=lambda reply: sum([digest in history for digest in digests_in(reply)]))
 

@@ -15,20 +15,11 @@ def sessions_for(event: Event, candidates: Candidates) -> list[Session]:
     """By its session's id, else by its tool call's, else by the id that the agent's hooks use."""
     if event.session_id:
         return list(filter(None, [candidates.by_id(event.session_id)]))
-    found = _with_tool_call(event.call_id, candidates) if event.call_id else []
+    by_call, by_hook = (phrase_hash(each) if each else 0 for each in (event.call_id, event.hook_id))
+    under = candidates.by_keys(keys_for(event), instructions=(0, 0))
+    found = [each for each in under.get(by_call, ()) if by_call in each.fingerprints.tool_call_ids]
+    found = [each for each in found if each.status.tool(event.call_id)] or found  # those that wait on it
     if len(found) == 1 or not event.hook_id:
         return found
-    key = phrase_hash(event.hook_id)
-    named = [each for each in _under(key, candidates) if each.fingerprints.hook_id == key]
+    named = [each for each in under.get(by_hook, ()) if each.fingerprints.hook_id == by_hook]
     return sorted(named, key=lambda session: session.last_seen)[-1:]
-
-
-def _with_tool_call(call_id: str, candidates: Candidates) -> list[Session]:
-    """The sessions whose latest tool calls include this id. Those still waiting on it come alone."""
-    key = phrase_hash(call_id)
-    found = [each for each in _under(key, candidates) if key in each.fingerprints.tool_call_ids]
-    return [session for session in found if session.status.tool(call_id)] or found
-
-
-def _under(key: Key, candidates: Candidates) -> list[Session]:
-    return candidates.by_keys((key,), instructions=(0, 0)).get(key, [])

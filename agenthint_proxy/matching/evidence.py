@@ -4,16 +4,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from operator import attrgetter
 
-from agenthint_proxy.facts.history import (
-    DIGEST_SIZE,
-    FROM_AGENT,
-    HUMAN,
-    SYSTEM,
-    TEXT,
-    digests_in,
-    kinds_of,
-    last_reply_start,
-)
+from agenthint_proxy.facts.history import DIGEST_SIZE, FROM_AGENT, HUMAN, SYSTEM, TEXT, digests_in, kinds_of
 from agenthint_proxy.facts.request import Request
 from agenthint_proxy.matching import commands
 from agenthint_proxy.matching.alignment import Alignment, align, latest_call
@@ -36,6 +27,9 @@ class Evidence:
         if self._ends_in_prefill():
             self.prompt = self.prompt.without_prefill()
         self.history, self.replied = self.prompt.history, self.prompt.replied
+        self.last_reply = self.prompt.last_reply
+        self.last_exchange = self.history[: self.replied][-len(self.last_reply) - DIGEST_SIZE :]
+        """The last reply, after the piece that it answered."""
         self.phrases = RequestPhrases(self.prompt)
         self._alignments: dict[str, Alignment] = {}
 
@@ -60,11 +54,14 @@ class Evidence:
     def has_same_system(self, session: Session) -> bool:
         return latest_call(session).system == self.prompt.system
 
+    def has_same_tools(self, session: Session) -> bool:
+        return latest_call(session).tools == self.prompt.tools
+
     def is_same_agent(self, call: Exchange) -> bool:
         return call.system == self.prompt.system or call.tools == self.prompt.tools != 0
 
     def is_live(self, session: Session) -> bool:
-        return self.now - session.last_seen < LIVE_MS
+        return bool(session.open_requests) or self.now - session.last_seen < LIVE_MS
 
     def opens_like(self, session: Session) -> bool:
         """It has a message that begins as the session's first one did."""
@@ -80,24 +77,12 @@ class Evidence:
         return self._alignments[session.id]
 
     @cached_property
-    def last_reply(self) -> bytes:
-        return self.history[last_reply_start(self.history) : self.replied]
-
-    @cached_property
-    def last_exchange(self) -> bytes:
-        """The last reply, after the piece that it answered."""
-        return self.history[: self.replied][-len(self.last_reply) - DIGEST_SIZE :]
-
-    @cached_property
     def last_reply_without_ids(self) -> int:
         """It parses the reply's messages again, so it is only for where digests do not decide."""
         if not kinds_of(self.last_reply).strip(TEXT):
             return 0
         digests_after = (len(self.prompt.history) - self.replied) // DIGEST_SIZE + self.prompt.had_prefill
         return self.prompt.source.reply_without_ids(self.last_reply, digests_after)
-
-    def was_sent_the_same_calls(self, session: Session) -> bool:
-        return latest_call(session).reply_without_ids == self.last_reply_without_ids
 
     def answered_with_the_same_calls(self) -> list[Session]:
         """The sessions that sent all before the last reply, and got that reply, whatever its ids."""
@@ -125,11 +110,10 @@ class Evidence:
         """The sessions that were sent one of this history's replies, closest first."""
         if not self.replied:
             return []
-        history, recent = self.history[: self.replied], max(0, self.replied - RECENT_PIECES)
+        recent = max(0, self.replied - RECENT_PIECES)
+        by_recent = self.find_all(digests_in(self.history[recent : self.replied])[::-1])
         found = self.find(last_exchange_key(self.last_exchange))
-        found += self.find_all(digests_in(history[recent:])[::-1]) or self.find_all(
-            digests_in(history[:recent])
-        )
+        found += by_recent or self.find_all(digests_in(self.history[:recent]))
         sessions = list({session.id: session for session in found}.values())[:MAX_ALIGNED]
         return sorted(map(self.alignment, sessions), key=attrgetter("shared", "continues"), reverse=True)
 

@@ -12,21 +12,14 @@ from agenthint_proxy.facts.history import (
     digests_in,
     history_of,
     kinds_of,
-    last_reply_end,
 )
 from agenthint_proxy.facts.request import Housekeeping
-from agenthint_proxy.matching import keys
+from agenthint_proxy.matching import keys, steps
 from agenthint_proxy.matching.alignment import Alignment, Relation, latest_call, reply_starts
 from agenthint_proxy.matching.evidence import Evidence
 from agenthint_proxy.matching.quotes import holds_reply
 from agenthint_proxy.matching.rollouts import extended_prompt
-from agenthint_proxy.matching.steps import (
-    Match,
-    holds_awaited_summary,
-    returns_from_detour,
-    step_within,
-    summary_returned,
-)
+from agenthint_proxy.matching.steps import Match, step_within
 from agenthint_proxy.sessions.decision import Step
 from agenthint_proxy.sessions.lifecycle import Compaction, State
 from agenthint_proxy.sessions.session import Session
@@ -87,51 +80,38 @@ def reply_returned(evidence: Evidence) -> Match | None:
 
 def shared_history(evidence: Evidence) -> Match | None:
     """The next call of an agent that edits its history."""
-    relatives = evidence.relatives
-    most_ids = max([each.unique_ids for each in relatives], default=0)
-    fitting = [
-        each
-        for each in relatives
-        if each.continues
-        and each.unique_ids == most_ids
-        and (_is_summarised(evidence, each) or (_is_closest(evidence, each) and _is_tied(evidence, each)))
-    ]
+    most_ids = max([each.unique_ids for each in evidence.relatives], default=0)
+    going_on = [each for each in evidence.relatives if each.continues and each.unique_ids == most_ids]
+    summarised = [each for each in going_on if _is_summarised(evidence, each)]
+    fitting = summarised or [each for each in going_on if _is_tied(evidence, each)]
 
     def strength(each: Alignment) -> tuple[bool, ...]:
-        return (
-            _is_summarised(evidence, each),
-            each.at_last_exchange,
-            evidence.has_same_system(each.session),
-            evidence.was_sent_the_same_calls(each.session),
-        )
+        same_calls = latest_call(each.session).reply_without_ids == evidence.last_reply_without_ids
+        return each.at_last_exchange, evidence.has_same_system(each.session), same_calls
 
-    if len(fitting) > 1:
-        fitting = [max(fitting, key=strength)]
-    if not fitting or _is_another_task(evidence, fitting[0]):
+    best = max(fitting, key=strength) if len(fitting) > 1 else next(iter(fitting), None)
+    if best is None or (not summarised and _is_another_task(evidence, best)):
         return None
-    return step_within(evidence, fitting[0].session)
+    return step_within(evidence, best.session)
 
 
 def _is_another_task(evidence: Evidence, alignment: Alignment) -> bool:
     """It opens with other words than this request, which some session has sent word for word."""
-    if _is_summarised(evidence, alignment):  # runs of one task may get the same summary
-        return False
     opens_otherwise = alignment.common * DIGEST_SIZE < reply_starts(evidence.history)[0]
     return opens_otherwise and bool(evidence.find(keys.request_key(evidence.history)))
 
 
 def _is_summarised(evidence: Evidence, alignment: Alignment) -> bool:
-    return alignment.relation is Relation.REWRITES and holds_awaited_summary(evidence, alignment.session)
-
-
-def _is_closest(evidence: Evidence, alignment: Alignment) -> bool:
-    """Another run of the task may be a step ahead, with the same words and so one more of them."""
-    most = evidence.relatives[0].shared
-    return alignment.shared == most or (alignment.at_last_exchange and 2 * alignment.shared > most)
+    return alignment.relation is Relation.REWRITES and steps.holds_awaited_summary(
+        evidence, alignment.session
+    )
 
 
 def _is_tied(evidence: Evidence, alignment: Alignment) -> bool:
     """Replies repeat and so do some providers' call ids, so one of them alone ties nothing."""
+    most = evidence.relatives[0].shared  # another run may be a step ahead, and so have one more of the words
+    if alignment.shared < most and not (alignment.at_last_exchange and 2 * alignment.shared > most):
+        return False
     if alignment.unique_ids > 1 or alignment.restores_calls:
         return True
     if latest_call(alignment.session).partial and alignment.shared > 1:
@@ -148,19 +128,14 @@ def _is_what_a_window_kept(evidence: Evidence, alignment: Alignment) -> bool:
     if alignment.unique_ids or evidence.has_same_system(alignment.session):
         return True
     # The next member of a group chat is shown the same words, under its own instructions and tools.
-    return alignment.shared > 2 and evidence.prompt.tools == latest_call(alignment.session).tools
+    return alignment.shared > 2 and evidence.has_same_tools(alignment.session)
 
 
 def _goes_on_from_its_question(evidence: Evidence, alignment: Alignment) -> bool:
     session = alignment.session
     before_reply = evidence.history[: evidence.replied - len(evidence.last_reply)]
-    has_more_in_common = (
-        alignment.unique_ids
-        or alignment.at_last_exchange
-        or latest_call(session).history.startswith(before_reply)
-        or _is_under_way(evidence, session)
-    )
-    if alignment.shares_user_text and has_more_in_common:
+    follows = alignment.at_last_exchange or latest_call(session).history.startswith(before_reply)
+    if alignment.shares_user_text and (follows or alignment.unique_ids or _is_under_way(evidence, session)):
         return True
     # The question may have come back without its reminder.
     return not evidence.phrases.by_user.isdisjoint(session.fingerprints.questions)
@@ -191,10 +166,8 @@ def _is_asked_again(evidence: Evidence, session: Session) -> bool:
 
 def detour_ended(evidence: Evidence) -> Match | None:
     """A session goes on from before its latest call, which was a side call after all."""
-    for each in evidence.relatives:
-        if returns_from_detour(evidence, each.session):
-            return Match(Step.NEXT, each.session, ends_detour=True)
-    return None
+    found = (each.session for each in evidence.relatives if steps.returns_from_detour(evidence, each.session))
+    return Match(Step.NEXT, session, ends_detour=True) if (session := next(found, None)) else None
 
 
 def summary_came_back(evidence: Evidence) -> Match | None:
@@ -203,7 +176,7 @@ def summary_came_back(evidence: Evidence) -> Match | None:
     for quote in evidence.quotes:
         session, call = quote.session, latest_call(quote.session)
         if not call.is_open and (evidence.is_same_agent(call) or evidence.is_same_agent(call.before or call)):
-            match = summary_returned(evidence, session)
+            match = steps.summary_returned(evidence, session)
             if match and not (match.ends_detour and _may_be_pasted(evidence, session)):
                 # Runs of one task may get the same summary. What was kept beside it tells them apart.
                 held = evidence.phrases.anywhere.intersection(match.summary)
@@ -215,13 +188,11 @@ def _may_be_pasted(evidence: Evidence, session: Session) -> bool:
     """Little set its latest call apart from a question, whose answer a person may take to a new chat."""
     call = latest_call(session)
     before = call.before or call
-    if (before.system, before.tools) != (call.system, call.tools):
-        return False
-    if evidence.opens_like(session) or evidence.alignment(session).shared:
+    had_other_instructions = (before.system, before.tools) != (call.system, call.tools)
+    if had_other_instructions or evidence.opens_like(session) or evidence.alignment(session).shared:
         return False
     came_at_once = evidence.now - session.last_seen <= PASTING_MS
-    signs_of_a_program = [came_at_once, bool(call.tools), call.reads_like_an_order]
-    return sum(signs_of_a_program) < 2
+    return came_at_once + bool(call.tools) + call.reads_like_an_order < 2  # signs of a program
 
 
 def handoff(evidence: Evidence) -> Match | None:
@@ -240,7 +211,9 @@ def is_handing_over(session: Session) -> bool:
 
 def reply_edited(evidence: Evidence) -> Match | None:
     """A session's latest reply has been trimmed, added to or retold, or its place has been taken."""
-    if not evidence.replied or evidence.find(evidence.last_reply[-DIGEST_SIZE:]):
+    if not evidence.replied:
+        return _with_history_as_text(evidence)
+    if evidence.find(evidence.last_reply[-DIGEST_SIZE:]):
         return None
     said = next((piece for piece in reversed(evidence.prompt.latest) if piece[0] == TEXT), (TEXT, ""))
     found = []
@@ -269,18 +242,14 @@ def _before_unseen_replies(evidence: Evidence) -> Match | None:
     return None
 
 
-def history_as_text(evidence: Evidence) -> Match | None:
-    """An agent that writes its whole history into one message, which now holds the latest reply."""
-    for quote in () if evidence.replied else evidence.quotes:
-        session, call = quote.session, latest_call(quote.session)
-        if (
-            (call.system, call.tools) == (evidence.prompt.system, evidence.prompt.tools)
-            and evidence.opens_like(session)
-            and not last_reply_end(call.history)
-            and evidence.history != call.history
-            and holds_reply(evidence.phrases.by_user, session.fingerprints.last_reply)
-            and quote.questions >= len(session.fingerprints.questions[:2])
-        ):
+def _with_history_as_text(evidence: Evidence) -> Match | None:
+    """The agent writes its whole history into one message."""
+    for quote in evidence.quotes:
+        session, call, kept = quote.session, latest_call(quote.session), quote.session.fingerprints
+        is_alike = evidence.has_same_system(session) and evidence.has_same_tools(session)
+        has_grown = evidence.history != call.history and not reply_starts(call.history)
+        has_question = evidence.opens_like(session) and quote.questions >= len(kept.questions[:2])
+        if is_alike and has_grown and has_question and holds_reply(evidence.phrases.by_user, kept.last_reply):
             return Match(Step.NEXT, session)
     return None
 
@@ -318,10 +287,9 @@ RULES: dict[str, Callable[[Evidence], Match | None]] = {
     "shared_history": shared_history,
     "request_returned": request_returned,
     "detour_ended": detour_ended,
-    "history_as_text": history_as_text,
+    "reply_edited": reply_edited,
     "summary_returned": summary_came_back,
     "handoff": handoff,
-    "reply_edited": reply_edited,
     "forked_history": forked_history,
     "extended_prompt": extended_prompt,
 }

@@ -60,17 +60,14 @@ class Index:
         self._by_id = by_id
         self._entries: dict[Key, str | _Crowd] = {}  # nearly every key has one session
         self._keys_by_id: dict[str, tuple[Instructions, tuple[Key, ...]]] = {}
-        self._pending: Session | None = None
 
     def __len__(self) -> int:
-        self.catch_up()
         return len(self._entries)
 
     def by_id(self, session_id: str) -> Session | None:
         return self._by_id(session_id)
 
     def by_keys(self, keys: Collection[Key], instructions: Instructions) -> dict[Key, list[Session]]:
-        self.catch_up()
         found = {}
         for key in filter(self._entries.__contains__, keys):
             entry = self._entries[key]
@@ -81,17 +78,8 @@ class Index:
     def follow(self, old: Session | None, new: Session | None) -> None:
         if old and new and old.call is new.call and old.fingerprints is new.fingerprints:
             return
-        self.catch_up()
-        if new and new.call and new.call.is_open:
-            self._pending = new  # its request is waiting to be sent
-        elif session := new or old:
+        if session := new or old:
             self._update(session.id, new)
-
-    def catch_up(self) -> None:
-        """Index the session that was placed last. Any lookup does so first, unless it is done by then."""
-        if session := self._pending:
-            self._pending = None
-            self._update(session.id, session)
 
     def _update(self, session_id: str, new: Session | None) -> None:
         keys = keys_of(new) if new else set()

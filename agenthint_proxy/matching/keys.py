@@ -2,6 +2,7 @@
 
 import enum
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 from xxhash import xxh3_64_intdigest
 
@@ -18,25 +19,14 @@ OPENING = 10 * DIGEST_SIZE
 Key = int | bytes
 """One of the hashes below, a phrase's hash, or the digest of a reply or a response id."""
 
-
-def request_key(history: bytes | memoryview) -> int:
-    return xxh3_64_intdigest(history)
-
-
-def answered_key(history_and_reply: bytes) -> int:
-    return xxh3_64_intdigest(history_and_reply, 1)
-
-
-def last_exchange_key(last_piece_and_reply: bytes) -> int:
-    return xxh3_64_intdigest(last_piece_and_reply, 2)
+request_key = xxh3_64_intdigest  # of a history
+answered_key = partial(xxh3_64_intdigest, seed=1)  # of a history and its reply
+last_exchange_key = partial(xxh3_64_intdigest, seed=2)  # of a history's last piece and its reply
+side_thread_key = partial(xxh3_64_intdigest, seed=4)  # the same, of a side call
 
 
 def failed_key(previous: bytes, history: bytes) -> int:
     return xxh3_64_intdigest(previous + history, 3)
-
-
-def side_thread_key(last_piece_and_reply: bytes) -> int:
-    return xxh3_64_intdigest(last_piece_and_reply, 4)
 
 
 def answered_without_ids_key(request: int, reply_without_ids: int) -> int:
@@ -104,17 +94,9 @@ def keys_of(session: Session) -> set[Key]:
     kept, call = session.fingerprints, session.call
     if call is None:
         return set()
-    keys: set[Key] = {
-        *_call_keys(call),
-        *_reply_keys(kept.reply_digests, call.history),
-        *kept.response_ids,
-        *kept.tool_call_ids,
-        *kept.questions,
-        *kept.exchanges,
-        *kept.last_reply,
-        *kept.arguments,
-        *kept.summaries,
-    }
+    keys: set[Key] = {*_call_keys(call), *_reply_keys(kept.reply_digests, call.history), *kept.response_ids}
+    keys.update(kept.tool_call_ids, kept.arguments)
+    keys.update(kept.questions, kept.exchanges, kept.last_reply, kept.summaries)
     if kept.points:
         keys.update(_flat_keys(kept.points, call))
     if kept.side_exchange:

@@ -1,5 +1,6 @@
 """Where a new session comes from: a fork of another, or a sub-agent that another has started."""
 
+from agenthint_proxy.facts.history import DIGEST_SIZE
 from agenthint_proxy.facts.phrases import sample_phrases
 from agenthint_proxy.matching.alignment import latest_call
 from agenthint_proxy.matching.evidence import Evidence
@@ -26,17 +27,15 @@ def task_phrases(evidence: Evidence, quote: Quote) -> int:
     if not evidence.is_live(session):
         return 0
     # A model often repeats its own task in a tool call, and other runs have that task too.
-    repeated = evidence.phrases.by_user.intersection(session.fingerprints.arguments)
-    passes_on_its_question = call.tools != prompt.tools and not repeated.isdisjoint(
-        session.fingerprints.questions[:1]
-    )
+    kept, said = session.fingerprints, evidence.phrases.by_user
+    repeated = said.intersection(kept.arguments)
+    passes_on_its_question = call.tools != prompt.tools and not repeated.isdisjoint(kept.questions[:1])
     if evidence.opens_like(session) and not passes_on_its_question:
         return 0
-    count = len(repeated)
     is_same_agent = (call.system, call.tools) == (prompt.system, prompt.tools)
     # A template may begin with what differs from task to task.
-    shares_its_brief = not evidence.phrases.by_user.isdisjoint(session.fingerprints.questions[:FIRST_PHRASES])
-    return 0 if is_same_agent and (count < SAME_AGENT_PHRASES or shares_its_brief) else count
+    shares_its_brief = not said.isdisjoint(kept.questions[:FIRST_PHRASES])
+    return 0 if is_same_agent and (len(repeated) < SAME_AGENT_PHRASES or shares_its_brief) else len(repeated)
 
 
 def signs_of_a_task(evidence: Evidence, session: Session) -> int:
@@ -44,10 +43,10 @@ def signs_of_a_task(evidence: Evidence, session: Session) -> int:
     prompt, arguments = evidence.prompt, set(session.fingerprints.arguments)
     if not (prompt.ends_in_user_text and arguments and evidence.is_live(session)):
         return 0
-    repeated = evidence.phrases.of(prompt.last_two[-1]) & arguments
-    return (not arguments.isdisjoint(sample_phrases(prompt.last_text, 1))) + (
-        len(repeated) >= SAME_AGENT_PHRASES
-    )
+    if prompt.history[-DIGEST_SIZE:] in latest_call(session).history:  # the model passed a question on
+        return 0
+    begins = not arguments.isdisjoint(sample_phrases(prompt.last_text, 1))
+    return begins + (len(evidence.phrases.of(prompt.last_two[-1]) & arguments) >= SAME_AGENT_PHRASES)
 
 
 def _is_in_a_tool(evidence: Evidence, session_id: str | None) -> bool:
@@ -80,6 +79,5 @@ def lineage_of(evidence: Evidence, match: Match, may_trust_declared: bool) -> Li
     fork_point = known.fork_point
     if origin and origin.id == parent_id and match.inherited:
         fork_point = prompt.source.messages_holding(match.inherited)
-    return Lineage(
-        parent_id, relation or (FORK if evidence.replied or prompt.previous else SPAWN), fork_point
-    )
+    relation = relation or (FORK if evidence.replied or prompt.previous else SPAWN)
+    return Lineage(parent_id, relation, fork_point)

@@ -5,8 +5,6 @@ The first rule in `RULES` that fits decides. Words alone seldom do, as a person 
 
 from collections.abc import Callable
 
-from msgspec.structs import replace
-
 from agenthint_proxy.facts.history import DIGEST_SIZE, HUMAN, TEXT
 from agenthint_proxy.facts.request import Housekeeping
 from agenthint_proxy.matching import keys
@@ -35,20 +33,15 @@ def _owner(evidence: Evidence, match: Match) -> Session | None:
 
 
 def _subjects(evidence: Evidence, match: Match) -> list[Session]:
-    if owner := _owner(evidence, match):
-        return [owner]
-    return _most_quoted(_quotes(evidence, match)) or []
+    return [owner] if (owner := _owner(evidence, match)) else _most_quoted(_quotes(evidence, match)) or []
 
 
 def _quotes(evidence: Evidence, match: Match) -> list[Quote]:
     """For a request that belongs to no session. An old session needs more than a question in common."""
     if evidence.declared.session_id or _owner(evidence, match) or evidence.prompt.partial:
         return []
-    return [
-        quote
-        for quote in evidence.quotes
-        if quote.ids or quote.exchanges or (any(quote.weight) and evidence.is_live(quote.session))
-    ]
+    quotes = [each for each in evidence.quotes if any(each.weight)]
+    return [each for each in quotes if each.ids or each.exchanges or evidence.is_live(each.session)]
 
 
 def _most_quoted(quotes: list[Quote]) -> Subjects:
@@ -60,16 +53,14 @@ def _owner_in_doubt(evidence: Evidence, match: Match) -> Session | None:
     owner = _owner(evidence, match)
     if owner is None or owner.call is None or match.step is Step.RETRY or match.summary or match.ends_detour:
         return None
-    just_compacted = owner.compaction in (Compaction.COUNTED, Compaction.COUNTED_EARLY)
     is_asked = evidence.prompt.ends_in_user_text or evidence.prompt.closing_order
-    return owner if is_asked and not just_compacted and not is_handing_over(owner) else None
+    return owner if is_asked and not owner.awaits_rewrite and not is_handing_over(owner) else None
 
 
 def declared_side(evidence: Evidence, match: Match) -> Subjects:
     """Our header, the agent's, or the API itself says so."""
-    return (
-        _subjects(evidence, match) if evidence.declared.side or evidence.prompt.asks_for_compaction else None
-    )
+    is_declared = evidence.declared.side or evidence.prompt.asks_for_compaction
+    return _subjects(evidence, match) if is_declared else None
 
 
 def side_thread(evidence: Evidence, match: Match) -> Subjects:
@@ -120,14 +111,10 @@ def compaction_event(evidence: Evidence, match: Match) -> Subjects:
     if owner is None:
         quotes = [] if evidence.prompt.tools else _quotes(evidence, match)
         return _most_quoted([quote for quote in quotes if quote.session.compaction is Compaction.RUNNING])
-    if (
-        owner.compaction is not Compaction.RUNNING
-        or owner.side_calls >= MAX_COMPACTION_CALLS
-        or match.summary
-    ):
+    if owner.compaction is not Compaction.RUNNING or owner.side_calls >= MAX_COMPACTION_CALLS:
         return None
-    same_tools = owner.call is not None and owner.call.tools == evidence.prompt.tools
-    return None if match.step is Step.REWRITE and owner.side_calls and same_tools else [owner]
+    is_rewritten = match.step is Step.REWRITE and owner.side_calls and evidence.has_same_tools(owner)
+    return None if match.summary or is_rewritten else [owner]
 
 
 def quotes_session(evidence: Evidence, match: Match) -> Subjects:
@@ -137,9 +124,9 @@ def quotes_session(evidence: Evidence, match: Match) -> Subjects:
 
 def _retells(evidence: Evidence, quote: Quote) -> bool:
     prompt, wording = evidence.prompt, evidence.wording
-    is_asked_for, is_task = wording.housekeeping >= Housekeeping.PLAUSIBLE, task_phrases(evidence, quote)
+    is_asked_for, is_task = bool(wording.housekeeping), task_phrases(evidence, quote)
     if prompt.tools and not prompt.limits_tool_choice:  # an agent that is handed another's work looks alike
-        is_apart = is_task or prompt.tools == latest_call(quote.session).tools or _is_its_own(evidence, quote)
+        is_apart = is_task or evidence.has_same_tools(quote.session) or _is_its_own(evidence, quote)
         return not is_apart and quote.parts + quote.ids > 1 and (wording.is_transcript or is_asked_for)
     is_apart = _is_its_own(evidence, quote) or (is_task and not quote.questions and not quote.exchanges)
     return bool(quote.ids) or (not is_apart and (quote.parts > 1 or not prompt.history or is_asked_for))
@@ -148,37 +135,29 @@ def _retells(evidence: Evidence, quote: Quote) -> bool:
 def _is_its_own(evidence: Evidence, quote: Quote) -> bool:
     """A conversation of the same program, one that has gone on, or one that opens as the session did."""
     session = quote.session
-    is_alike = evidence.has_same_system(session) and evidence.prompt.tools == latest_call(session).tools
     # Where neither has a system prompt, only the model's words tell a helper from the same program.
-    if (is_alike and (evidence.has_system_prompt or not quote.exchanges)) or evidence.continues_side_call_of(
-        session
-    ):
+    same_system = evidence.has_same_system(session) and (evidence.has_system_prompt or not quote.exchanges)
+    if (same_system and evidence.has_same_tools(session)) or evidence.continues_side_call_of(session):
         return True
     return evidence.opens_like(session) and not (evidence.replied and quote.exchanges > 1)
 
 
 def repeats_question(evidence: Evidence, match: Match) -> Subjects:
     """A helper is given the question of an agent with tools: to pick them, to guard it, or to note it."""
-    prompt, found = evidence.prompt, []
-    for quote in [] if evidence.replied else _quotes(evidence, match):
-        session, call = quote.session, latest_call(quote.session)
-        if (
-            not (quote.questions and call.tools)
-            or evidence.is_same_agent(call)
-            or task_phrases(evidence, quote)
-        ):
-            continue
-        verbatim = bool(prompt.history) and prompt.history[-DIGEST_SIZE:] in call.history
-        is_busy = call.is_open or session.status.state is State.TOOL
-        helps = (
-            is_busy
-            and not prompt.tools
-            and not quote.exchanges
-            and (verbatim or not evidence.opens_like(session))
-        )
-        if helps or (verbatim and evidence.wording.housekeeping >= Housekeeping.PLAUSIBLE):
-            found.append(quote)
-    return _most_quoted(found)
+    quotes = [] if evidence.replied else _quotes(evidence, match)
+    return _most_quoted([quote for quote in quotes if quote.questions and _helps(evidence, quote)])
+
+
+def _helps(evidence: Evidence, quote: Quote) -> bool:
+    session, call, history = quote.session, latest_call(quote.session), evidence.history
+    if not call.tools or evidence.is_same_agent(call) or task_phrases(evidence, quote):
+        return False
+    verbatim = bool(history) and history[-DIGEST_SIZE:] in call.history
+    if verbatim and evidence.wording.housekeeping:
+        return True
+    is_busy = call.is_open or session.status.state is State.TOOL
+    is_bare = not (evidence.prompt.tools or quote.exchanges)
+    return is_busy and is_bare and (verbatim or not evidence.opens_like(session))
 
 
 def other_instructions(evidence: Evidence, match: Match) -> Subjects:
@@ -186,11 +165,9 @@ def other_instructions(evidence: Evidence, match: Match) -> Subjects:
     if (owner := _owner_in_doubt(evidence, match)) is None:
         return None
     prompt, call = evidence.prompt, latest_call(owner)
-    tools_withdrawn = (
-        bool(call.tools and not prompt.tools) or prompt.limits_tool_choice > call.limits_tool_choice
-    )
+    withdrawn = bool(call.tools and not prompt.tools) or prompt.limits_tool_choice > call.limits_tool_choice
     fits = _gives_an_order if evidence.replied or prompt.partial else _asks_beside
-    return [owner] if fits(evidence, owner, tools_withdrawn) else None
+    return [owner] if fits(evidence, owner, withdrawn) else None
 
 
 def _gives_an_order(evidence: Evidence, owner: Session, tools_withdrawn: bool) -> bool:
@@ -198,14 +175,13 @@ def _gives_an_order(evidence: Evidence, owner: Session, tools_withdrawn: bool) -
     prompt, call, new_system = evidence.prompt, latest_call(owner), not evidence.has_same_system(owner)
     if tools_withdrawn:  # a guardrail is sent the very history of the call beside it
         return evidence.wording.reads_like_an_order or (new_system and prompt.history == call.history)
-    is_another_agent = new_system and (prompt.tools != call.tools or not prompt.tools)
-    return is_another_agent and evidence.wording.housekeeping >= Housekeeping.PLAUSIBLE
+    return new_system and not evidence.is_same_agent(call) and bool(evidence.wording.housekeeping)
 
 
 def _asks_beside(evidence: Evidence, owner: Session, tools_withdrawn: bool) -> bool:
     """With the session's id and none of its replies, and not as its first question again."""
     prompt, call, wording = evidence.prompt, latest_call(owner), evidence.wording
-    if tools_withdrawn and (wording.housekeeping >= Housekeeping.PLAUSIBLE or wording.is_transcript):
+    if tools_withdrawn and (wording.housekeeping or wording.is_transcript):
         return True
     starts_over = call.history.startswith(prompt.history) and (call.failed or not call.tools or prompt.tools)
     if starts_over or evidence.has_same_system(owner):
@@ -230,11 +206,8 @@ def _is_in_mid_turn(evidence: Evidence, session: Session) -> bool:
     call = latest_call(session)
     if call.tools:
         return session.status.state is State.TOOL
-    return (
-        call.position > 1
-        and not evidence.ends_in_output
-        and bool(commands_in(evidence.prompt.last_two[0][1]))
-    )
+    has_command = bool(commands_in(evidence.prompt.last_two[0][1]))
+    return call.position > 1 and has_command and not evidence.ends_in_output
 
 
 RULES: dict[str, Callable[[Evidence, Match], Subjects]] = {
@@ -263,19 +236,10 @@ def _side_call(evidence: Evidence, rule: str, subjects: list[Session]) -> SideCa
         named = evidence.candidates.by_id(declared_id)
         subjects = [named] if named else []
     # Under the session's own instructions, what follows a tool call is the session itself.
-    is_apart = not any(
-        each.call and evidence.has_same_system(each) and evidence.has_system_prompt for each in subjects
-    )
-    side_call = SideCall(
-        rule, tuple(subjects), declared_id, last_piece=evidence.history[-DIGEST_SIZE:] if is_apart else None
-    )
+    is_apart = not any(each.call and evidence.has_same_system(each) for each in subjects)
+    last_piece = evidence.history[-DIGEST_SIZE:] if is_apart or not evidence.has_system_prompt else None
     if rule == "cache_warming" or wording.takes_notes:
-        return side_call
-    is_asked_for = (
-        rule in ("declared_side", "compaction_event") or wording.housekeeping >= Housekeeping.PLAUSIBLE
-    )
-    return replace(
-        side_call,
-        summary_phrases_needed=1 if is_asked_for else UNASKED_SUMMARY_PHRASES,
-        quoted_phrases=frozenset(evidence.phrases.anywhere),
-    )
+        return SideCall(rule, tuple(subjects), declared_id, last_piece=last_piece)
+    is_asked_for = rule in ("declared_side", "compaction_event") or wording.housekeeping
+    needed, quoted = 1 if is_asked_for else UNASKED_SUMMARY_PHRASES, frozenset(evidence.phrases.anywhere)
+    return SideCall(rule, tuple(subjects), declared_id, needed, quoted, last_piece)

@@ -4,15 +4,7 @@ import re
 from collections.abc import Callable
 from functools import cached_property
 
-from agenthint_proxy.facts.history import (
-    DIGEST_SIZE,
-    HUMAN,
-    MEDIA,
-    RESULT,
-    digests_in,
-    ends_of,
-    history_of,
-)
+from agenthint_proxy.facts.history import DIGEST_SIZE, HUMAN, MEDIA, RESULT, digests_in, ends_of, history_of
 from agenthint_proxy.facts.phrases import own_phrases
 from agenthint_proxy.matching.alignment import common_pieces, latest_call, returned_reply
 from agenthint_proxy.matching.commands import ENDING
@@ -52,12 +44,9 @@ class NewInput:
     def unseen(self) -> list[bytes]:
         """The digests that the session's last request did not have, and that are not its reminders."""
         history, replied, last = self.evidence.history, self.evidence.replied, self.last
-        # If the last request had it all, a person has gone back or asks again.
-        if (
-            not last
-            or self.evidence.prompt.partial
-            or (last.history.startswith(history) and not self.match.summary)
-        ):
+        if last is None or self.evidence.prompt.partial:
+            return self.digests
+        if last.history.startswith(history) and not self.match.summary:  # a person went back, or asks again
             return self.digests
         reply = returned_reply(last, history)
         if reply and history.endswith(reply, 0, replied):
@@ -103,11 +92,8 @@ def question_restated(new: NewInput) -> bool | None:
         return False
     if not (match.summary and session and new.last and new.messages) or new.last.ended_turn:
         return None
-    return (
-        None
-        if evidence.phrases.of((HUMAN, new.messages[-1])).isdisjoint(session.fingerprints.questions)
-        else False
-    )
+    restated = evidence.phrases.of((HUMAN, new.messages[-1]))
+    return None if restated.isdisjoint(session.fingerprints.questions) else False
 
 
 def no_new_text(new: NewInput) -> bool | None:
@@ -142,9 +128,8 @@ def repeated_instructions(new: NewInput) -> bool | None:
         return None
     first, part = evidence.first_text(HUMAN), _NUMBER.sub("", ends_of(text, ENDING))
     earlier = [first, *[said for kind, said in evidence.prompt.latest[:-1] if kind == HUMAN]]
-    return (
-        False if first != text and any(part in _NUMBER.sub("", ends_of(e, ENDING)) for e in earlier) else None
-    )
+    is_repeated = any(part in _NUMBER.sub("", ends_of(each, ENDING)) for each in earlier)
+    return False if is_repeated and first != text else None
 
 
 def relayed_reply(new: NewInput) -> bool | None:
@@ -171,9 +156,9 @@ RULES: dict[str, Callable[[NewInput], bool | None]] = {
     "question_restated": question_restated,
     "no_new_text": no_new_text,
     "written_by_agent": written_by_agent,
-    "repeated_instructions": repeated_instructions,
     "relayed_reply": relayed_reply,
     "command_output": command_output,
+    "repeated_instructions": repeated_instructions,
 }
 
 

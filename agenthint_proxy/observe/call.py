@@ -63,10 +63,8 @@ class CallObservation:
         if not (self._is_uploaded or self._ended):
             self._is_uploaded = True
             self._reading.start("")  # few replies are compressed
-            try:
-                self._tracker.sessions.index.catch_up()
-            except Exception as error:
-                self._log.fault("session_lookup", error)
+            if (session := self._attempt.session) and self._attempt.call and self._attempt.call.tools:
+                self._tracker.open_streams.add(self._reading.tool_calls_so_far, session)
 
     def reply_started(self, status: int, headers: Headers) -> Hold | None:
         self.request_sent()
@@ -129,6 +127,7 @@ class CallObservation:
 
     def _finish(self, reply: Reply, failure: str | None = None) -> None:
         self._ended, record, now = True, self.record, self._tracker.clock()
+        self._tracker.open_streams.remove(self._reading.tool_calls_so_far)
         record.failure = failure or _FAILURES.get(reply.outcome)
         # A background response is unfinished too, but by design, and without a first token.
         stopped_short = reply.outcome is Outcome.INCOMPLETE and record.first_token is not None

@@ -23,6 +23,7 @@ from agenthint_proxy.matching.index import Candidates
 from agenthint_proxy.matching.keys import for_tenant
 from agenthint_proxy.matching.place import place, repeats_open_call, usual_keys
 from agenthint_proxy.matching.tenants import of_tenant
+from agenthint_proxy.observe.open_streams import OpenStreams
 from agenthint_proxy.prediction.statistics import StatisticsByScope
 from agenthint_proxy.sessions import calls, events, side_calls
 from agenthint_proxy.sessions.change import Change
@@ -83,6 +84,7 @@ class Tracker:
         self.sessions = new_sessions(config, self.registry, clock)
         self.tenants, self.recent_calls = Tenants(config.tenant_header), RecentCalls()
         self.registry.listeners.append(self.recent_calls.follow)
+        self.open_streams = OpenStreams()
         self.first_token_listeners: list[CallListener] = []
         """They hear of a streamed reply's first token."""
         self.ending_listeners: list[CallListener] = [self.recent_calls.finish]
@@ -118,6 +120,9 @@ class Tracker:
             raise
 
     async def _begin(self, request: Request) -> Attempt | None:
+        for session_id, tool_calls in self.open_streams.new_tool_calls(request):
+            if commit := self.sessions.update(session_id, partial(calls.note_tool_calls, tool_calls)):
+                await asyncio.wait([commit])
         wanted = partial(_wanted_for, request)
         session, decision = await self.sessions.transact(partial(self._decide, request, True), wanted)
         if decision is Verdict.REPEATS_OPEN_CALL:

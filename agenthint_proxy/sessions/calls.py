@@ -2,17 +2,11 @@
 
 from msgspec.structs import replace
 
-from agenthint_proxy.facts.history import (
-    HUMAN,
-    TEXT,
-    digests_in,
-    last_reply_end,
-    last_reply_start,
-)
+from agenthint_proxy.facts.history import HUMAN, TEXT, digests_in
 from agenthint_proxy.facts.ids import tool_call_id_from, tool_name_from
 from agenthint_proxy.facts.outline import SentPrompt
 from agenthint_proxy.facts.phrases import opening_hash
-from agenthint_proxy.facts.reply import Ending, Outcome, Reply
+from agenthint_proxy.facts.reply import Ending, Outcome, Reply, ToolCall
 from agenthint_proxy.facts.request import Prompt, Request
 from agenthint_proxy.prediction.statistics import TOOL_ACTION
 from agenthint_proxy.sessions import reasoning, samples
@@ -20,7 +14,7 @@ from agenthint_proxy.sessions.change import Change
 from agenthint_proxy.sessions.decision import MainCall, Step
 from agenthint_proxy.sessions.fingerprints import Fingerprints
 from agenthint_proxy.sessions.flat_prompts import with_prompt
-from agenthint_proxy.sessions.lifecycle import Compaction, CompactionSignal, Signal, State, Turn, TurnSignal
+from agenthint_proxy.sessions.lifecycle import CompactionSignal, Signal, State, Turn, TurnSignal
 from agenthint_proxy.sessions.session import SPAWN, Call, Exchange, Priority, Session, new_session
 from agenthint_proxy.sessions.status import Reason
 
@@ -82,7 +76,7 @@ def _advance(change: Change, decision: MainCall, request: Request, signature: in
     session, last, prompt, declared = change.session, change.session.call, decision.prompt, request.declared
     new_window = bool(last and last.window and declared.window and last.window != declared.window)
     rewritten = decision.step is Step.REWRITE or new_window
-    prefix_lost = rewritten or session.compaction in (Compaction.COUNTED, Compaction.COUNTED_EARLY)
+    prefix_lost = rewritten or session.awaits_rewrite
     change.signal_compaction(CompactionSignal.REWRITTEN_CALL if rewritten else CompactionSignal.PLAIN_CALL)
     if change.session.epoch > session.epoch:  # any call that the store missed may have been a rewrite too
         change.set(epoch=session.epoch + decision.calls_made)
@@ -127,10 +121,7 @@ def _advance(change: Change, decision: MainCall, request: Request, signature: in
 
 
 def _earlier_prompt(last: Call, decision: MainCall, new_window: bool) -> SentPrompt | None:
-    counted = decision.session and decision.session.compaction in (
-        Compaction.COUNTED,
-        Compaction.COUNTED_EARLY,
-    )
+    counted = decision.session and decision.session.awaits_rewrite
     if last.last_prompt and (counted or new_window or decision.holds_summary):
         return replace(last.last_prompt, summarised=True)
     return last.last_prompt
@@ -169,14 +160,23 @@ def _remembered(session: Session, prompt: Prompt, prefix_lost: bool) -> Fingerpr
         prefix_lost or session.call_index >= fingerprints.summarised_at + SUMMARY_PATIENCE
     ):
         fingerprints = replace(fingerprints, summaries=())
-    history, last = prompt.history, session.call
-    returned = history[last_reply_start(history) : last_reply_end(history)]
+    returned, last = prompt.last_reply, session.call
     if last and returned not in last.replies:
         # Some agents rewrite the ids of tool calls. From now on, their spelling is the one that comes back.
         known = fingerprints.reply_digests
         respelled = [digest for digest in digests_in(returned) if digest[:1] != TEXT and digest not in known]
         return fingerprints.with_digests(b"".join(respelled))
     return fingerprints
+
+
+def note_tool_calls(so_far: list[ToolCall], session: Session) -> Change | None:
+    """Of a reply that still streams, so that a sub-agent which starts meanwhile finds its parent."""
+    fingerprints = session.fingerprints.with_arguments(so_far)
+    if fingerprints == session.fingerprints:
+        return None
+    change = Change(session)
+    change.set(fingerprints=fingerprints)
+    return change
 
 
 def finish(

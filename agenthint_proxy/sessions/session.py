@@ -143,6 +143,11 @@ class Session(Struct, frozen=True, gc=False, omit_defaults=True):
     """Its latest call was read from the store, which may have missed the ones after."""
 
     @property
+    def awaits_rewrite(self) -> bool:
+        """A compaction has raised the epoch, and the rewritten history is still to come."""
+        return self.compaction in (Compaction.COUNTED, Compaction.COUNTED_EARLY)
+
+    @property
     def scope(self) -> Scope:
         """Whose statistics its latest call adds to, and is predicted by."""
         return Scope(self.tenant, self.call.upstream if self.call else "", self.agent_type)

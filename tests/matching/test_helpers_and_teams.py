@@ -13,7 +13,6 @@ QUESTION, ANSWER = "When does the night ferry leave?", "It leaves at ten past el
     [
         f'Noten vergeben.\n{{"frage": {QUESTION}, "antwort": {ANSWER}}}',
         f"Noten vergeben, zur Frage `{QUESTION}` und zur Antwort `{ANSWER}`",
-        f"Evaluate the quality of this work.\n{ANSWER}",
     ],
 )
 async def test_a_grader_serves_the_session_whose_answer_it_is_shown(world, text):

@@ -299,7 +299,7 @@ def in_one_message(question, *steps):
 
 
 async def test_an_agent_that_writes_its_history_into_one_message_keeps_its_session(world):
-    """`history_as_text`: `create_react_agent` of langchain-classic 1.1.0 has its scratchpad in the prompt."""
+    """`reply_edited`: `create_react_agent` of langchain-classic 1.1.0 has its scratchpad in the prompt."""
     steps = [f"I should try the shelf number {number}." for number in range(3)]
     sent = [
         await world.talk(tools=()).ask(in_one_message(TASK, *steps[:n]), Said(steps[n])) for n in range(3)

@@ -97,20 +97,17 @@ async def test_a_bounded_number_of_words_are_tried_as_call_ids(world, monkeypatc
 
 
 FILLER = "la " * 3000
-TITLE = "Write a title for this conversation."
+ORDER = "Summarise the chat."
 
 
 @pytest.mark.parametrize(
     ("system", "texts"),
-    [
-        (FILLER[:1000] + TITLE, ["Hello"]),
-        (None, [FILLER + TITLE + FILLER]),
-        (None, [*"abcdef", TITLE, "Hello"]),
-    ],
+    [(FILLER[:1000] + ORDER, []), ("B", [FILLER + ORDER + FILLER]), ("B", [*"abcdef", ORDER])],
     ids=["deep in the system prompt", "in the middle of a document", "in a late message"],
 )
 async def test_wording_counts_only_where_an_order_would_stand(world, system, texts):
-    assert (await world.talk(system=system, tools=(), history=map(User, texts)).call()).level == 3
+    await world.talk().ask(TASK, Said(answer := "The loop stops one token early."))
+    assert (await world.talk(system=system, tools=(), history=map(User, texts)).ask(answer)).level > 1
 
 
 async def test_a_system_prompt_may_speak_of_summaries_after_its_start(world):

@@ -7,8 +7,9 @@ from dataclasses import replace
 import pytest
 
 from tests.matching.texts import TASK, paragraphs
+from tests.support import wire
 from tests.support.provider import streaming
-from tests.support.wire import Said, Tool, User, calls
+from tests.support.wire import Result, Said, Tool, User, calls
 
 
 async def test_shared_examples_are_no_evidence_of_a_fork(world):
@@ -271,3 +272,29 @@ async def test_a_message_that_only_echoes_a_tools_arguments_stays_in_its_session
     talk, task = world.talk(), f"{ERRAND}. Report what it does with tabs."
     first = await talk.ask(TASK, delegates(task))
     assert (await talk.ask(text.format(task))).id == first.id
+
+
+async def test_a_person_who_goes_back_to_a_question_that_the_model_passed_to_a_tool_makes_a_fork(world):
+    talk, question = world.talk(), f"{ERRAND}. What does it do with tabs?"
+    await talk.ask(TASK)
+    await talk.ask(question, delegates(question))
+    await talk.call()
+    again = await talk.copy(keep=3).call()
+    assert (again.hint["session"]["derivation"]["relation"], again.level) == ("fork", 3)
+
+
+async def test_a_sub_agent_may_start_while_its_parents_reply_still_streams(served, api):
+    """As those of Crush do."""
+    reply = Said(tools=(*delegates().tools, Tool("task", {"prompt": "Count the lines of the printer"})))
+    events, release = wire.events(api, reply), asyncio.Event()
+    cut = next(at for at, event in enumerate(events) if reply.tools[1].id.encode() in event)
+    served.provider.answers.append(streaming(*events[:cut], release, *events[cut:]))
+    talk = served.talk(api=api, stream=True, history=[User(TASK)])
+    async with served.post(talk.body(), wire.PATHS[api]) as response:
+        await response.content.readexactly(len(b"".join(events[:cut])))
+        child = await served.talk(api=api, system="You are a scout.").ask(ERRAND)
+        release.set()
+        await response.read()
+    talk.history += [reply, *(Result(tool.id) for tool in reply.tools)]
+    back = await talk.call()
+    assert (child.parent, child.level, back.counters) == (back.id, 2, (2, 0))

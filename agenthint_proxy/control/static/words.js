@@ -31,19 +31,16 @@ export const RULES = {
   new_history: "No known session has this history, so it starts a new one.",
   same_request: "It repeats a request that failed.",
   reply_returned: "It holds the session's last request, the model's reply to that, and something new.",
-  ids_rewritten: "It holds the session's last request and the reply, whose tool calls have other ids.",
   shared_history: "The agent edited its history, which still holds replies that this session was given.",
   request_returned: "It holds the session's last request, without the reply.",
-  detour_ended: "It goes on from before the session's last call, which was a side call after all.",
-  history_as_text: "The history is written into one message, which holds the session's latest reply.",
+  detour_ended: "It goes on from before the session's last call, which was a detour.",
   summary_returned: "It holds the summary that the model wrote of this session.",
   handoff: "The session asked to be handed over, and another agent goes on with its history or question.",
-  reply_edited: "It holds the session's latest reply, trimmed, added to or retold.",
+  reply_edited: "It holds the session's latest reply, trimmed, retold as text or replaced.",
   forked_history: "It goes on from an earlier point of another session.",
-  reply_replaced: "It holds the session's last request, then a reply that the proxy did not see.",
   extended_prompt: "Its prompt, sent as text or token ids, goes on from an earlier one.",
   declared_side: "A header, or the API itself, says that it is a side call.",
-  side_thread: "It answers the tool calls of a side call.",
+  side_thread: "It answers the tool calls of a side call, or passes its summary on.",
   cache_warming: "It asks for almost no output, so it only keeps the cache warm.",
   compaction_event: "It came while the agent said that it was compacting.",
   quotes_session: "It retells this session under other instructions.",
@@ -51,6 +48,10 @@ export const RULES = {
   other_instructions:
     "It has this session's history or id, under another system prompt or without its tools.",
   side_wording: "It is worded as an order for a title or a summary.",
+  // Only in calls that an earlier release logged.
+  ids_rewritten: "It holds the session's last request and the reply, whose tool calls have other ids.",
+  history_as_text: "The history is written into one message, which holds the session's latest reply.",
+  reply_replaced: "It holds the session's last request, then a reply that the proxy did not see.",
   detour: "The next request showed release 0.2 that this one was a side call.",
 };
 
