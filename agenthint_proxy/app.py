@@ -53,7 +53,14 @@ class Proxy:
         tracker.registry.listeners += [self._reporter.follow, self._releaser.follow]
         tracker.ending_listeners.append(self._log_call)
         self._timekeeper = Timekeeper(tracker, self._reporter.delivery.wait_for_room, log)
-        self._store = open_store(settings, tracker.sessions, tracker.tenants, clock, log)
+        self._store = open_store(
+            settings,
+            tracker.sessions,
+            tracker.tenants,
+            clock,
+            log,
+            lambda: [relay.describe() for relay in self.relays],
+        )
         self.calls = CallLog(self._store.calls, tracker.recent_calls, clock, log)
 
         self.status = Status(

@@ -15,12 +15,11 @@ from agenthint_proxy.control.access import Access
 from agenthint_proxy.control.bodies import Bodies
 from agenthint_proxy.control.events import declare, declare_blindly, read_event
 from agenthint_proxy.control.hooks import Hooks
-from agenthint_proxy.control.status import SESSIONS_SHOWN, Status
+from agenthint_proxy.control.status import SESSIONS_SHOWN, Status, with_remedies
 from agenthint_proxy.control.tenants import Sender
 from agenthint_proxy.facts.ids import session_id_from
 from agenthint_proxy.net.refusal import Refusal
 from agenthint_proxy.telemetry.call_storage import PAGE, BadCursor, Unavailable, duration_ms
-from agenthint_proxy.telemetry.calls import document
 
 PREFIX = "/agenthint"
 MAX_SESSIONS_SHOWN = 1000
@@ -136,7 +135,7 @@ class Control:
         if not limit:
             raise Refusal(400, "bad_limit", "limit must be 1 or more")
         found = await self._status.calls.page(*_session_and_age(request), request.query.get("after"), limit)
-        return _json({"calls": [document(call) for call in found.calls], "next": found.next})
+        return _json(with_remedies(found.calls) | {"next": found.next})
 
     async def _report(self, request: web.BaseRequest, _: str) -> web.Response:
         return _json(await self._status.calls.report(*_session_and_age(request)))

@@ -14,9 +14,10 @@ from agenthint_proxy.prediction.statistics import LATENCY, POOLED
 from agenthint_proxy.relay.relays import Relays
 from agenthint_proxy.sessions.lifecycle import State
 from agenthint_proxy.sessions.session import Session
+from agenthint_proxy.store.local import Listing
 from agenthint_proxy.telemetry.call_log import CallLog
 from agenthint_proxy.telemetry.call_storage import NOT_MISSES
-from agenthint_proxy.telemetry.calls import document, share
+from agenthint_proxy.telemetry.calls import CallRecord, document, share
 from agenthint_proxy.telemetry.counters import Counters
 from agenthint_proxy.telemetry.logs import Log
 
@@ -43,7 +44,7 @@ class Status:
 
     async def overview(self, limit: int = SESSIONS_SHOWN, containing: str = "", skip: int = 0) -> Document:
         sessions, offset = self.tracker.sessions, self.tracker.clock.unix_offset
-        states, found = await sessions.states(), await sessions.newest(containing, skip, limit)
+        states, found = await sessions.states(), await self._listed(containing, skip, limit)
         latest = next(iter((await sessions.newest("", 0, 1)).sessions), None)
         config, counters = self.settings.config, self.counters
         upstreams = [relay.describe() for relay in self.relays]
@@ -90,6 +91,15 @@ class Status:
             "sessions": [_summary(session, offset) for session in found.sessions],
         }
 
+    async def _listed(self, containing: str, skip: int, limit: int) -> Listing:
+        """The newest first, but for the one whose whole id was given."""
+        sessions = self.tracker.sessions
+        if not containing or not (exact := await sessions.find(containing)):
+            return await sessions.newest(containing, skip, limit)
+        total, found = await sessions.newest(containing, 0, skip + limit)
+        ranked = [exact, *(each for each in found if each.id != exact.id)]
+        return Listing(max(1, total), ranked[skip : skip + limit])
+
     async def session(self, session: Session) -> Document:
         calls = await self.calls.of_session(session.id)
         sessions, offset = self.tracker.sessions, self.tracker.clock.unix_offset
@@ -98,14 +108,10 @@ class Status:
         return _summary(session, offset) | {
             "now_ms": int(self.tracker.clock() + offset),
             "prediction_inputs": self._prediction_inputs(session),
+            "human_wait_ms": round(session.status.time_waited(self.tracker.clock())),
             "child_count": children.total,
             "children": [_summary(child, offset) for child in children.sessions],
-            "calls": [document(call) for call in calls],
-            "remedies": {
-                call.id: remedy(call.cache, call.agent_type)
-                for call in calls
-                if call.cache and call.cache.cause not in NOT_MISSES
-            },
+            **with_remedies(calls),
         }
 
     def _prediction_inputs(self, session: Session) -> Document:
@@ -124,6 +130,17 @@ class Status:
         }
 
 
+def with_remedies(calls: list[CallRecord]) -> Document:
+    return {
+        "calls": [document(call) for call in calls],
+        "remedies": {
+            call.id: remedy(call.cache, call.agent_type)
+            for call in calls
+            if call.cache and call.cache.cause not in NOT_MISSES
+        },
+    }
+
+
 def _summary(session: Session, unix_offset: float) -> Document:
     return {
         "session_id": session.id,
@@ -136,6 +153,7 @@ def _summary(session: Session, unix_offset: float) -> Document:
         "parent_session_id": session.lineage.parent_id,
         "relation": session.lineage.relation,
         "fork_point": session.lineage.fork_point,
+        "upstream": session.call and session.call.upstream,
         "last_outcome": session.call and session.call.outcome,
         "last_seen_ms": int(session.last_seen + unix_offset),
     }

@@ -2,6 +2,8 @@
 
 import asyncio
 import importlib.util
+import os
+from collections.abc import Callable
 from typing import Any, Protocol
 
 from agenthint_proxy.config.keys import Config
@@ -9,6 +11,7 @@ from agenthint_proxy.config.loading import ConfigError, Settings
 from agenthint_proxy.facts.clock import Clock
 from agenthint_proxy.facts.tenants import Tenants
 from agenthint_proxy.sessions.registry import Registry
+from agenthint_proxy.store.database import FILE_NAME
 from agenthint_proxy.store.local import LocalSessions
 from agenthint_proxy.store.secret import tenant_secret
 from agenthint_proxy.store.writer import StoreWriter
@@ -47,7 +50,12 @@ def new_sessions(config: Config, registry: Registry, clock: Clock) -> LocalSessi
 
 
 def open_store(
-    settings: Settings, sessions: LocalSessions, tenants: Tenants, clock: Clock, log: Log
+    settings: Settings,
+    sessions: LocalSessions,
+    tenants: Tenants,
+    clock: Clock,
+    log: Log,
+    describe_upstreams: Callable[[], list[dict[str, Any]]],
 ) -> Store:
     config, registry = settings.config, sessions.registry
     if config.state_url is None:
@@ -57,4 +65,9 @@ def open_store(
     from agenthint_proxy.store.valkey.shared import SharedSessions
 
     assert isinstance(sessions, SharedSessions)
-    return Membership(config.state_url, config.limits.max_calls, sessions, tenants, clock, log)
+    if os.path.exists(settings.state_dir / FILE_NAME):
+        message = "with stateUrl, the sessions and calls in the state folder are not used; report and export"
+        log("warning", f"{message} still read them with --state-dir", folder=str(settings.state_dir))
+    return Membership(
+        config.state_url, config.limits.max_calls, sessions, tenants, clock, log, describe_upstreams
+    )

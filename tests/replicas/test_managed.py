@@ -111,3 +111,9 @@ async def test_one_that_would_evict_sessions_is_joined_only_once_it_no_longer_wo
     assert "maxmemory-policy to noeviction" in await trouble_of(world)
     server.client.config_set("maxmemory-policy", "noeviction")
     await Fleet([world]).joined()
+
+
+async def test_moving_to_replicas_says_that_the_stored_sessions_stay_behind(server, serve, world):
+    await world.send()
+    await world.stop()
+    assert "state folder are not used" in (await serve("--state-url", server.url)).output()

@@ -10,7 +10,7 @@ export class Refused extends Error {
   }
 }
 
-export async function get(path, query, signal) {
+export async function get(path, query, signal = new AbortController().signal) {
   // From the origin, because fetch refuses a URL that inherits a password from the address bar.
   const url = `${location.origin}/agenthint${path}?${new URLSearchParams(query)}`;
   const reply = await fetch(url, { signal: AbortSignal.any([signal, AbortSignal.timeout(GIVE_UP_MS)]) });

@@ -38,6 +38,7 @@ function exchange(call, session) {
     ["Started", moment(call.started_ms, session.now_ms)],
     ["Upstream", call.upstream],
     ["Model", call.model],
+    ...Object.entries(call.labels).map(([name, value]) => [`Label ${name}`, value]),
     ["Reply", result(call)],
     ["HTTP status", call.status],
     ["Request id", maybe(call.request_id, code)],

@@ -1,6 +1,7 @@
 // "Is it working?": the upstreams, by their real calls, and the proxy's own parts.
 
 import { byId, dot, el, facts, show, toned } from "./dom.js";
+import { fleetUpstreams } from "./fleet.js";
 import { ago, counted, counts, number } from "./format.js";
 
 const CONDITIONS = {
@@ -32,6 +33,7 @@ function upstreamRow(upstream, status) {
     el("div", {}, dot(tone), el("b", {}, label), " ", toned(tone, name), toned("soft", tally)),
     el("div", { class: "soft" }, el("span", { class: "id" }, upstream.url), withoutHints),
     isIll && el("div", { class: tone }, recentCalls(upstream.recent)),
+    upstream.illAt?.length > 0 && el("div", { class: tone }, `At the replica ${upstream.illAt.join(", ")}`),
     last &&
       el("div", { class: isIll ? tone : "soft" }, `${lead} ${ago(status.now_ms - last.at_ms)}: ${last.cause}`),
   );
@@ -60,13 +62,16 @@ function verdict(status) {
   const upstreams = status.upstreams.filter(isCalled);
   const within = (...conditions) => upstreams.filter((each) => conditions.includes(each.condition));
   const down = within("failing", "refusing");
-  if (down.length && down.length === upstreams.length) return ["bad", "No, calls are failing"];
+  const isAllDown = down.length === upstreams.length && !down.some((each) => each.isWellSomewhere);
+  if (down.length && isAllDown) return ["bad", "No, calls are failing"];
   if (down.length) return ["bad", "Some calls are failing"];
   if (within("degraded").length) return ["warning", "Not every call is answered"];
   if (problems(status).length) return ["warning", "It needs attention"];
   if (!upstreams.length) return ["soft", "Waiting for a call"];
   if (!within("answering").length) return ["soft", "Waiting for an answer"];
-  return isHinting(status) && !status.injected ? ["warning", "Yes, but with no hints"] : ["good", "Yes"];
+  // A replica that has had no call has sent no hint, whatever the others have.
+  const hasNoHints = isHinting(status) && !status.injected && status.skipped > 0;
+  return hasNoHints ? ["warning", "Yes, but with no hints"] : ["good", "Yes"];
 }
 
 function hints(status) {
@@ -85,13 +90,16 @@ function lastRefusal({ last_relay_error: error, last_relay_error_ms: at, now_ms:
 function parts(status) {
   const { sent, queued, failed, dropped, enabled } = status.reporting;
   const ended = status.states.finalize;
+  const { replica, other_replicas: others, ok } = status.store;
   return facts([
-    ["Hints", hints(status)],
-    ["No hint", counts(status.skips)],
     [
       "Sessions",
       status.session_count > 0 && `${number(status.session_count - ended)} open, ${number(ended)} ended`,
     ],
+    ["Replicas", replica && (ok ? `${others.length + 1}, all counted above` : "only this one is counted")],
+    ["This replica", replica && [replica, toned("soft", ", whose own figures follow")]],
+    ["Hints", hints(status)],
+    ["No hint", counts(status.skips)],
     ["Reports", enabled && (counts({ sent, queued, failed, dropped }) || "none yet")],
     ["Store", status.store.ok ? "healthy" : "memory only"],
     ["Last refusal", lastRefusal(status)],
@@ -102,7 +110,8 @@ function parts(status) {
   ]);
 }
 
-export function showHealth(status) {
+export function showHealth(own) {
+  const status = { ...own, upstreams: fleetUpstreams(own) };
   const [tone, text] = verdict(status);
   const added = status.upstreams.flatMap(({ dialect, router }) => [
     `${dialect} dialect`,

@@ -12,7 +12,9 @@ export const relation = (session) => (session.relation === "fork" ? "fork of" : 
 export const isMiss = (cache) => cache != null && cache.cause !== "none" && cache.cause !== "first_call";
 
 export function state(session) {
-  if (session.state === "running" && hasFailed(session.last_outcome)) return toned("bad", "call failed");
+  // The timers take a silent session for one that waits, though its agent may have given up.
+  if (hasFailed(session.last_outcome) && session.state !== "tool")
+    return toned("bad", session.state === "finalize" ? "ended, call failed" : "call failed");
   const [tone, name] = STATES[session.state];
   if (session.state === "pause") return toned(tone, `awaits ${session.reason.replace("human_", "")}`);
   const tools = session.state === "tool" && session.tools.map((tool) => tool.name).join(", ");
@@ -23,7 +25,8 @@ export function state(session) {
 export function result(call) {
   if (call.outcome === "complete") return call.tools.join(", ") || "text";
   const name = OUTCOMES[call.outcome] ?? call.outcome;
-  if (hasFailed(call.outcome)) return toned("bad", call.failure?.replace(/^upstream \S+: /, "") ?? name);
+  const failure = call.failure?.replace(/^upstream \S+: |^the upstream answered /, "");
+  if (hasFailed(call.outcome)) return toned("bad", failure ?? name);
   return toned(call.outcome === "open" ? "model" : "soft", name);
 }
 

@@ -5,15 +5,19 @@ import { Feed, get, Refused } from "./api.js";
 import { showReport, showReportTrouble } from "./cache.js";
 import { watchConnection } from "./connection.js";
 import { byId } from "./dom.js";
+import { withEarlierCalls } from "./earlier.js";
 import { showHealth } from "./health.js";
 import { revealSession, showInstead, showSession, watchSession } from "./session.js";
 import { drawList, listQuery, showSessions, watchList } from "./sessions.js";
 import { missingSession, welcome } from "./welcome.js";
 
+// On a narrow screen, a link's session would be out of view.
+let mustReveal = Boolean(chosenId());
+
 // A session that cannot be read must not take the rest of the page with it.
 async function loadSession(id, signal) {
   try {
-    return id ? await get("/sessions", { id }, signal) : null;
+    return id ? await withEarlierCalls(await get("/sessions", { id }, signal), signal) : null;
   } catch (error) {
     if (error instanceof Refused) return error;
     throw error;
@@ -22,7 +26,7 @@ async function loadSession(id, signal) {
 
 function showStatus([status, session]) {
   showHealth(status);
-  if (session instanceof Refused) showInstead(missingSession(chosenId(), session));
+  if (session instanceof Refused) showInstead(missingSession(chosenId(), session, status));
   else if (session) showSession(session, status);
   else if (!status.session_count) showInstead(welcome(status));
   else if (status.sessions.length) {
@@ -30,6 +34,10 @@ function showStatus([status, session]) {
     live.refresh();
   }
   showSessions(status);
+  if (mustReveal && (report.answeredAt || report.error)) {
+    mustReveal = false;
+    revealSession();
+  }
 }
 
 const live = new Feed({
@@ -39,6 +47,7 @@ const live = new Feed({
 });
 
 const period = byId("period");
+period.value = new URLSearchParams(location.search).get("period") ?? period.value;
 const report = new Feed({
   everyMs: 3000,
   load: (signal) => get("/report", period.value ? { since: period.value } : {}, signal),
@@ -50,7 +59,10 @@ addEventListener("hashchange", () => {
   drawList();
   live.refresh();
 });
-period.addEventListener("change", () => report.refresh());
+period.addEventListener("change", () => {
+  history.replaceState(null, "", `?${new URLSearchParams({ period: period.value })}${location.hash}`);
+  report.refresh();
+});
 watchList({ onQuery: () => live.refresh(), onChoice: revealSession });
 watchSession();
 watchConnection(live);

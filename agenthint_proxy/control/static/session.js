@@ -3,6 +3,7 @@
 import { linkTo } from "./address.js";
 import { closeCall, openedKey, showCall } from "./call.js";
 import { byId, el, facts, note, show, toned } from "./dom.js";
+import { MOST_SHOWN } from "./earlier.js";
 import { counted, duration, moment, number, rounded, spaced } from "./format.js";
 import { moveWithArrows, tabStop } from "./keyboard.js";
 import { cachedShare, callName, causeName, isMiss, priority, relation, result, state } from "./labels.js";
@@ -16,6 +17,7 @@ const pane = byId("session");
 let session = null;
 let calls = new Map(); // by id, newest first
 let hasSeveralUpstreams = false;
+let isLogWhole = true;
 
 function cause({ cache }) {
   if (!cache) return toned("soft", "–");
@@ -26,15 +28,15 @@ function cause({ cache }) {
   return [name, cache.lost_tokens > 0 && toned("soft", ` · ${rounded(cache.lost_tokens)} lost`)];
 }
 
-// A heading, a cell, and a class that hides the column on smaller screens.
+// A heading, a cell, and a class that wraps the column's text or hides it on smaller screens.
 const columns = () =>
   [
     ["Started", (call) => toned("soft", moment(call.started_ms, session.now_ms)), "wide"],
     hasSeveralUpstreams && ["Upstream", (call) => call.upstream, "wide"],
-    ["Reply", result],
+    ["Reply", result, "wrapped"],
     ["Latency", (call) => (call.latency_ms == null ? "–" : duration(call.latency_ms)), "wide"],
     ["Cached", cachedShare],
-    ["Cause", cause],
+    ["Cause", cause, "wrapped"],
     ["Priority", (call) => priority(call) ?? "–", "minor"],
     ["Epoch", (call) => call.epoch, "wide"],
     ["Placed by", (call) => el("span", { title: RULES[call.evidence] }, spaced(call.evidence)), "minor"],
@@ -94,8 +96,11 @@ function children() {
 function history() {
   if (!calls.size && !session.call_index)
     return note("This session was announced by an event, and has made no call yet.");
-  if (!calls.size) return note("Its calls are no longer in the call log.");
+  const trouble = !isLogWhole && note("The call log cannot be used just now, so calls may be missing here.");
+  if (!calls.size) return trouble || note("Its calls are no longer in the call log.");
   return [
+    trouble,
+    session.isCut && note(`These are its last ${number(MOST_SHOWN)} calls. The command export has them all.`),
     timeline(session, pane.clientWidth - PADDING),
     table(),
     el("details", { id: "terms" }, el("summary", {}, "What the columns mean"), facts(Object.entries(TERMS))),
@@ -117,6 +122,7 @@ export function showSession(fresh, status) {
   if (fresh.session_id !== session?.session_id) closeCall();
   [session, calls] = [fresh, new Map(fresh.calls.toReversed().map((call) => [call.id, call]))];
   hasSeveralUpstreams = status.upstreams.length > 1;
+  isLogWhole = status.store.ok;
   draw();
 }
 

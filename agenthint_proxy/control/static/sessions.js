@@ -1,6 +1,7 @@
 // The list of sessions, with its search and its pages.
 
 import { chosenId, linkTo } from "./address.js";
+import { get } from "./api.js";
 import { byId, el, show } from "./dom.js";
 import { ago, number } from "./format.js";
 import { focusedKey, moveWithArrows, tabStop } from "./keyboard.js";
@@ -15,6 +16,7 @@ let found = 0;
 let rows = [];
 let now = 0;
 let heldUntil = 0;
+let hasSeveralUpstreams = false;
 
 const searchText = () => byId("search").value.trim();
 export const listQuery = () => ({ id: searchText(), offset, limit: PAGE_SIZE });
@@ -34,13 +36,14 @@ function arranged(fresh) {
 function row(session, isTabStop) {
   const id = session.session_id;
   const origin = session.parent_session_id && `${relation(session)} ${session.parent_session_id}`;
+  const upstream = hasSeveralUpstreams && session.upstream;
   const calls = session.call_index ? `call ${number(session.call_index)}` : "no calls";
   return el(
     "a",
     { href: linkTo(id), "data-key": id, "aria-current": id === chosenId(), tabindex: isTabStop ? 0 : -1 },
     el("span", { class: "id", title: id }, id),
     el("small", {}, state(session)),
-    el("small", { class: "soft" }, [session.agent_type, calls, origin].filter(Boolean).join(" · ")),
+    el("small", { class: "soft" }, [upstream, session.agent_type, calls, origin].filter(Boolean).join(" · ")),
     el("small", { class: "soft" }, ago(now - session.last_seen_ms)),
   );
 }
@@ -64,6 +67,7 @@ const PAGER = { newer: -PAGE_SIZE, older: PAGE_SIZE };
 
 export function showSessions(status) {
   [rows, found, now] = [arranged(status.sessions), status.found_count, status.now_ms];
+  hasSeveralUpstreams = status.upstreams.length > 1;
   if (!hasPageAt(offset)) offset = 0;
   drawList();
   show(byId("shown"), range());
@@ -79,6 +83,13 @@ export function watchList({ onQuery, onChoice }) {
     onQuery();
   };
   byId("search").addEventListener("input", () => turnTo(0));
+  byId("search").addEventListener("keydown", async (event) => {
+    if (event.key !== "Enter") return;
+    const [first] = (await get("", { ...listQuery(), offset: 0, limit: 1 }).catch(() => null))?.sessions ?? [];
+    if (!first) return;
+    location.hash = linkTo(first.session_id);
+    onChoice();
+  });
   for (const [id, step] of Object.entries(PAGER)) {
     byId(id).addEventListener("click", () => hasPageAt(offset + step) && turnTo(offset + step));
   }

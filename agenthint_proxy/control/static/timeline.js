@@ -24,10 +24,9 @@ function spansOf(call, next, session) {
   const ended = sentAt(call) + latency;
   const until = next?.started_ms ?? (session.state === "finalize" ? session.state_since_ms : session.now_ms);
   const wait = Math.max(0, until - ended);
-  const paused =
-    !next && ["pause", "suspend"].includes(session.state) ? session.now_ms - session.state_since_ms : 0;
+  const asked = next ? 0 : session.human_wait_ms;
   const isAnswered = call.outcome === "complete";
-  const seemsPersons = call.attended === false ? 0 : isAnswered && !call.tools.length ? wait : paused;
+  const seemsPersons = call.attended === false ? 0 : isAnswered && !call.tools.length ? wait : asked;
   const person = Math.min(wait, next?.human_wait_before_ms ?? seemsPersons);
   const waits = [
     { kind: "held", start: call.started_ms, ms: call.held_ms },
@@ -49,9 +48,18 @@ function spansOf(call, next, session) {
 
 // A function from a moment to its place across the picture, from 0 to 1.
 function scaleOf(spans) {
-  const whole = sum(spans, (span) => span.drawn) || 1;
-  const passed = (span, time) => Math.max(0, Math.min(1, (time - span.start) / Math.max(1, span.ms)));
-  return (time) => sum(spans, (span) => span.drawn * passed(span, time)) / whole;
+  const inOrder = spans.toSorted((one, other) => one.start - other.start);
+  let whole = 0;
+  const offsets = inOrder.map((span) => (whole += span.drawn) - span.drawn);
+  return (time) => {
+    let [at, after] = [0, inOrder.length]; // a binary search for the last span that has begun
+    while (after - at > 1) {
+      const middle = (at + after) >> 1;
+      [at, after] = inOrder[middle].start <= time ? [middle, after] : [at, middle];
+    }
+    const { start, ms, drawn } = inOrder[at];
+    return (offsets[at] + drawn * Math.max(0, Math.min(1, (time - start) / Math.max(1, ms)))) / whole;
+  };
 }
 
 function bar(span, place, attributes) {

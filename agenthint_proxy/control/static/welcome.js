@@ -5,9 +5,11 @@ import { counted, counts, sum } from "./format.js";
 
 const title = (text) => el("h2", {}, text);
 
-export function missingSession(id, error) {
+export function missingSession(id, error, { store }) {
   const unknown =
-    "No session in memory has this id. It may have been forgotten, or the link may be for another proxy.";
+    store.replica && !store.ok
+      ? "This replica does not have this session, and cannot ask Valkey for it just now."
+      : "No session in memory has this id. It may have been forgotten, or the link may be for another proxy.";
   return [
     title(id),
     note(error.status === 404 ? unknown : `This session cannot be read (${error.message}).`),
@@ -31,7 +33,7 @@ export function welcome(status) {
   return [
     title("No calls yet"),
     el("p", {}, "Point an agent at this proxy, and its sessions appear here."),
-    el("pre", {}, `export OPENAI_BASE_URL=${location.origin}${status.upstreams[0].path}`),
+    el("pre", {}, `export OPENAI_BASE_URL=${location.origin}${status.upstreams[0]?.path ?? "/v1"}`),
     el(
       "p",
       {},

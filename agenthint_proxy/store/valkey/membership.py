@@ -5,6 +5,7 @@ import contextlib
 import math
 import re
 import secrets
+from collections.abc import Callable
 from typing import Any
 
 from msgspec.structs import replace
@@ -19,7 +20,7 @@ from agenthint_proxy.sessions.change import Change
 from agenthint_proxy.sessions.lifecycle import State
 from agenthint_proxy.sessions.session import Session
 from agenthint_proxy.sessions.timers import what_is_due
-from agenthint_proxy.store.valkey import statistics
+from agenthint_proxy.store.valkey import peers, statistics
 from agenthint_proxy.store.valkey.calls import ValkeyCalls
 from agenthint_proxy.store.valkey.link import ANSWER_S, PREFIX, SCRIPTS, Link, connect, explain
 from agenthint_proxy.store.valkey.shared import SharedSessions
@@ -45,12 +46,14 @@ class Membership:
         tenants: Tenants,
         clock: Clock,
         log: Log,
+        describe_upstreams: Callable[[], list[dict[str, Any]]],
     ) -> None:
         self._url, self._sessions, self._registry = url, sessions, sessions.registry
         self._tenants, self._clock, self._log = tenants, clock, log
         self.calls = ValkeyCalls(url, lifetime_ms(sessions.registry.delays) - GRACE_MS, max_calls)
         self._name = secrets.token_hex(8)
         self._statistics = statistics.SharedStatistics(sessions.registry.statistics, self._name)
+        self._peers = peers.Peers(self._name, describe_upstreams)
         self._generation: bytes | None = None
         self._complete_at = -math.inf
         self._brought_back = self._failures = 0
@@ -71,6 +74,8 @@ class Membership:
             "written": self._sessions.commits,
             "damaged": 0,
             "failures": self._failures,
+            "replica": self._peers.own_name,
+            "other_replicas": [] if error else self._peers.describe(),
         }
 
     async def run(self) -> None:
@@ -100,7 +105,7 @@ class Membership:
             stack.push_async_callback((subscription := await connect(self._url)).disconnect, nowait=True)
             async with asyncio.timeout(ANSWER_S):
                 await subscription.send_command(
-                    "SUBSCRIBE", f"{PREFIX}replica:{self._name}", statistics.CHANNEL
+                    "SUBSCRIBE", f"{PREFIX}replica:{self._name}", statistics.CHANNEL, peers.CHANNEL
                 )
                 await subscription.read_response()
                 table = await self._join(link)
@@ -117,6 +122,7 @@ class Membership:
             while not link.failure.done():
                 self._registry.restoring = self._clock() < self._complete_at
                 table.delays = self._registry.delays  # a reload may have changed them
+                self._peers.publish(link, table.generation)
                 self.ready.set()
                 await asyncio.wait([link.failure], timeout=HEARTBEAT_S)
                 async with asyncio.timeout(ANSWER_S):
@@ -205,6 +211,8 @@ class Membership:
                     heard.set()
                 elif (kind, content[0]) == (b"message", statistics.CHANNEL.encode()):
                     self._statistics.receive(content[1])
+                elif (kind, content[0]) == (b"message", peers.CHANNEL.encode()):
+                    self._peers.receive(content[1])
         except (ValkeyError, OSError) as error:
             link.fail(explain(error))  # without its subscription, the others take this replica for dead
 
