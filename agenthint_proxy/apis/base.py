@@ -65,12 +65,12 @@ class Assembler(ABC):
     last_event: ClassVar[bytes]
     """Bytes that occur in a stream's last event."""
 
-    def __init__(self) -> None:
+    def __init__(self, form: ReplyForm) -> None:
         self.speaking = False  # a first token has come
         self.finished = False  # the model has said that it is done
         self.closed = False  # no event will follow
         self.failed = False
-        self.form = ReplyForm()
+        self.form = form
         self.response_id: str | None = None
         self.kept_bytes = 0  # of a stream, most of which is framing
         self.host = b""  # see `Reply.host`

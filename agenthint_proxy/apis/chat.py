@@ -15,6 +15,7 @@ from agenthint_proxy.apis.parameters import Body
 from agenthint_proxy.apis.usage import openai_usage
 from agenthint_proxy.facts.history import Piece
 from agenthint_proxy.facts.reply import ToolCall
+from agenthint_proxy.facts.request import ReplyForm
 
 MAX_CHOICES = 128  # OpenAI's limit on `n`; later choices are not followed
 
@@ -160,8 +161,8 @@ class _OpenChoice:
 
 
 class ChatAssembler(DoneAssembler):
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, form: ReplyForm) -> None:
+        super().__init__(form)
         self._first = _OpenChoice()
         self._others: defaultdict[int, _OpenChoice] = defaultdict(_OpenChoice)
         self._usage: dict[str, Any] = {}

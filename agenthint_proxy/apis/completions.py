@@ -221,8 +221,8 @@ def _read_text(prompt: str | list[Raw] | None) -> FlatText:
 
 
 class CompletionAssembler(DoneAssembler):
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, form: ReplyForm) -> None:
+        super().__init__(form)
         self._choices: defaultdict[int, bytearray] = defaultdict(bytearray)
         self._usage: dict[str, Any] = {}
         self._timings: Any = None

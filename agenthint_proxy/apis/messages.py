@@ -22,6 +22,7 @@ from agenthint_proxy.apis.parameters import Body
 from agenthint_proxy.apis.usage import AnthropicUsage
 from agenthint_proxy.facts.history import Piece
 from agenthint_proxy.facts.reply import Ending, ToolCall
+from agenthint_proxy.facts.request import ReplyForm
 
 HOSTED_CALLS = ("server_tool_use", "mcp_tool_use")  # the provider runs these itself
 PAUSES = ("pause_turn", "compaction")
@@ -151,8 +152,8 @@ def _with_deltas(block: Part, deltas: bytearray) -> Part:
 class MessagesAssembler(Assembler):
     last_event = b"message_stop"
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, form: ReplyForm) -> None:
+        super().__init__(form)
         self._blocks: dict[int, Part] = {}
         self._deltas: dict[int, bytearray] = {}
         self._usage = AnthropicUsage()

@@ -4,6 +4,7 @@ A stream is parsed as it comes only until its first token, and at its last event
 between, chunks are set aside and parsed in batches, which costs far less than one by one.
 """
 
+import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 
@@ -22,6 +23,9 @@ BATCH_BYTES = 16 * KIB
 QUICK_EVENTS_BYTES = 96 * KIB  # so much of a stream is parsed in a short time, whatever it holds
 QUICK_REPLY_BYTES = MIB  # and a reply that keeps so much is put together in a short time
 
+_PLAIN_FORM = ReplyForm()
+_OBJECT_OR_NOTHING = re.compile(rb"(?:\xef\xbb\xbf)?\s{0,256}(?:\{|\Z)|\xef\xbb?\Z")
+
 
 class ReplyReader:
     """Raises Unreadable from any method when the reply cannot be followed."""
@@ -32,11 +36,10 @@ class ReplyReader:
         content_encoding: str,
         max_event_bytes: int,
         max_bytes: int,
-        form: ReplyForm | None = None,
+        form: ReplyForm = _PLAIN_FORM,
     ) -> None:
-        self.assembler = api.assembler()
-        self.assembler.form = form or self.assembler.form
-        self._inflater = inflater_for(content_encoding, max_bytes)
+        self.assembler = api.assembler(form)
+        self._inflater = inflater_for(content_encoding, max_bytes) if content_encoding else None
         self._max_event_bytes, self._max_bytes = max_event_bytes, max_bytes
         self._events: EventSplitter | None = None  # stays None for a reply that is one JSON object
         self._last_event = self.assembler.last_event
@@ -95,8 +98,8 @@ class ReplyReader:
         return False
 
     def _is_one_object(self) -> bool:
-        start = bytes(self._pending[:256]).removeprefix(BOM_UTF8).lstrip()
-        return start.startswith(b"{") or BOM_UTF8.startswith(start)
+        """Or nothing has come yet but a byte-order mark and spaces."""
+        return bool(_OBJECT_OR_NOTHING.match(self._pending))
 
     def parse(self) -> None:
         more = True

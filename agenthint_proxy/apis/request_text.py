@@ -4,7 +4,7 @@ import contextlib
 import math
 import re
 from array import array
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
 from typing import Any
@@ -44,8 +44,7 @@ _tools, _instructions = Decoder(list[_Tool]), Decoder(_Instructions)
 
 
 def _first_and_last(pieces: list[Piece]) -> list[Piece]:
-    half = KEPT_PIECES // 2
-    return pieces if len(pieces) <= KEPT_PIECES else pieces[:half] + pieces[-half:]
+    return pieces if len(pieces) <= KEPT_PIECES else pieces[: KEPT_PIECES // 2] + pieces[-KEPT_PIECES // 2 :]
 
 
 def clipped(pieces: list[Piece]) -> list[Piece]:
@@ -77,6 +76,7 @@ class RequestText:
         self._all = envelope.messages if len(envelope.messages) == digested.count else None
         self._opening: list[Piece] | None = None
         self._latest: list[Piece] | None = None
+        self._with_system = last_pieces if self._all is not None and len(self._all) <= ALWAYS_PARSED else None
 
     def messages(self) -> list[Raw]:
         if self._all is None:
@@ -93,14 +93,18 @@ class RequestText:
 
     def _totals_from_end(self, messages: int) -> list[int]:
         """How many bytes of the history the last message gave, the last two, and so on."""
-        return list(accumulate(array("I", self.digested.sizes)[: -messages - 1 : -1]))
+        return list(accumulate(memoryview(self.digested.sizes).cast("I")[: -messages - 1 : -1]))
 
     def count_before_latest(self) -> int:
         history, count = self.digested.history, self.digested.count
-        if count > LATEST and (replied := last_reply_end(history)):
-            since_reply = bisect_left(self._totals_from_end(MAX_LATEST), len(history) - replied + 1)
-            return max(0, count - min(max(LATEST, since_reply + 1), MAX_LATEST))
-        return max(0, count - LATEST)
+        if count <= LATEST:
+            return 0
+        replied = last_reply_end(history)
+        after_reply = len(history) - replied if replied else 0
+        totals = self._totals_from_end(LATEST)
+        if totals[-1] <= after_reply:
+            totals = self._totals_from_end(MAX_LATEST)
+        return count - min(max(LATEST, bisect_right(totals, after_reply) + 1), len(totals))
 
     def _pieces(self, messages: list[Raw]) -> list[Piece]:
         """With no more than one message whole in memory."""
@@ -110,20 +114,23 @@ class RequestText:
         return pieces
 
     def _latest_with_system(self) -> list[Piece]:
-        if self._latest is None:
+        if self._with_system is None:
             messages = self._last_messages(self.digested.count - self.count_before_latest())
-            self._latest = self._pieces(messages[:-ALWAYS_PARSED]) + self._last_pieces
-        return self._latest
+            self._with_system = self._pieces(messages[:-ALWAYS_PARSED]) + self._last_pieces
+        return self._with_system
 
     def latest(self) -> list[Piece]:
-        return _first_and_last(_without_system(self._latest_with_system(), self.digested.count <= LATEST))
+        if self._latest is None:
+            pieces = _without_system(self._latest_with_system(), opening=self.digested.count <= LATEST)
+            self._latest = _first_and_last(pieces)
+        return self._latest
 
     def last_two(self) -> list[Piece]:
         return (self._last_pieces if self._ends_plainly else self.latest())[-2:]
 
     def closing_order(self) -> str:
         last = [] if self._ends_plainly else self._latest_with_system()[-2:]
-        return last[1][1] if [kind for kind, _ in last] == [TEXT, SYSTEM] else ""
+        return last[1][1] if len(last) == 2 and (last[0][0], last[1][0]) == (TEXT, SYSTEM) else ""
 
     def opening(self) -> list[Piece]:
         if self._opening is None:

@@ -16,6 +16,7 @@ from agenthint_proxy.apis.parameters import Body
 from agenthint_proxy.apis.usage import openai_usage
 from agenthint_proxy.facts.history import HUMAN, TEXT, Piece
 from agenthint_proxy.facts.reply import Ending, ToolCall
+from agenthint_proxy.facts.request import ReplyForm
 
 LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.done")
 ALWAYS_HOSTED = ("clock_call", "multi_agent_call")
@@ -185,8 +186,8 @@ def _ending(items: list[Item]) -> Ending:
 class ResponsesAssembler(Assembler):
     last_event = b'"response":'  # the member that all four last events have, and no delta
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, form: ReplyForm) -> None:
+        super().__init__(form)
         self._usage: dict[str, Any] = {}
         self._items: list[Item] = []
 

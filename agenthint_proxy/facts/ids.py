@@ -3,6 +3,7 @@
 import hashlib
 import re
 import secrets
+from functools import lru_cache
 from urllib.parse import quote
 
 import orjson
@@ -51,6 +52,7 @@ def session_id_from(text: str) -> str:
     return text if len(text) <= MAX_ID_LENGTH and not _SECRET_ID.match(text) else digest_id(text)
 
 
+@lru_cache(maxsize=256)  # the same few names come with every call
 def _holds_secret(name: str) -> bool:
     """A key of an unknown kind shows by how often it changes between capitals, small letters and digits."""
     is_random = any(len(word) < 3.2 * len(_SYLLABLE.findall(word)) for word in _LONG_WORD.findall(name))

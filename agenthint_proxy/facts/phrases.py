@@ -68,7 +68,7 @@ def all_phrases(text: str, limit: int) -> set[int]:
 
 def first_phrase(text: str) -> Phrases:
     """The first phrase of any sort, if there is one. It also outlasts truncation."""
-    found = _PHRASE.search(_by_sentence(_unescaped(text[:OPENING_LENGTH])))
+    found = len(text) >= MIN_LENGTH and _PHRASE.search(_by_sentence(_unescaped(text[:OPENING_LENGTH])))
     return _hashes([found[0]]) if found else ()
 
 
@@ -78,7 +78,8 @@ def _prose(text: str, limit: int) -> list[str]:
 
 def sample_phrases(text: str, count: int, limit: int = SAMPLED_LENGTH) -> Phrases:
     """Up to `count` phrases of prose, spread over the first and last `limit` characters."""
-    prose = _prose(text, limit)
+    if len(text) < MIN_LENGTH or not (prose := _prose(text, limit)):
+        return ()
     if len(prose) > count:
         prose = [prose[at * len(prose) // count] for at in range(count)]
     return tuple(dict.fromkeys(_hashes(prose)))
@@ -101,8 +102,9 @@ def own_phrases(text: str, count: int) -> Phrases:
 
 def edges_of_templates(text: str) -> Phrases:
     """How its sentences with placeholders begin and end, which filling them in leaves as it is."""
-    has_any = _PLACEHOLDER.search(ends_of(text, SAMPLED_LENGTH))
-    templates = [_PLACEHOLDER.split(each) for each in _prose(text, SAMPLED_LENGTH)] if has_any else []
+    if not _PLACEHOLDER.search(ends_of(text, SAMPLED_LENGTH)):
+        return ()
+    templates = map(_PLACEHOLDER.split, _prose(text, SAMPLED_LENGTH))
     return _edges([(parts[0], parts[-1]) for parts in templates if len(parts) > 1])
 
 

@@ -327,7 +327,8 @@ def test_spacing_batching_and_other_members_change_no_hash(count, indent, batche
 async def test_a_long_prompt_is_read_once_and_leaves_little_behind(world, monkeypatch):
     rollout, slices_read = Rollout(world, "ids", tokens(100_000)), []
     first = await rollout.call()
-    monkeypatch.setattr(completions, "pace", lambda: slices_read.append(1))
+    extend = completions.extend_chain
+    monkeypatch.setattr(completions, "extend_chain", lambda *both: slices_read.append(extend(*both)))
     assert (await rollout.call()).id == first.id
     assert len(slices_read) <= 1
 
