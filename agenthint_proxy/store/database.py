@@ -11,6 +11,7 @@ from typing import NamedTuple
 from agenthint_proxy.sessions.session import Session
 from agenthint_proxy.store import call_table
 from agenthint_proxy.store.call_format import StoredCall
+from agenthint_proxy.store.earlier.calls import convert_calls, has_calls_to_convert
 from agenthint_proxy.store.schema import VERSION, upgrade
 from agenthint_proxy.store.session_format import dump_session
 
@@ -92,7 +93,7 @@ class Reader:
         """The store at one moment. A missing one is empty."""
         with contextlib.closing(_connect(self._address())) as db:
             db.execute("BEGIN")
-            if _version(db) == VERSION:
+            if _version(db) == VERSION and not has_calls_to_convert(db):
                 self.close()
                 yield db
             else:
@@ -118,6 +119,8 @@ def _upgraded_copy(db: sqlite3.Connection) -> sqlite3.Connection:
         db.backup(copy)
         with copy:
             upgrade(copy, _version(copy))
+            while has_calls_to_convert(copy):
+                convert_calls(copy)
     except BaseException:
         copy.close()
         raise
@@ -201,6 +204,16 @@ class Database:
     def delete(self, row_ids: Iterable[int]) -> None:
         with self._db as db:
             db.executemany("DELETE FROM sessions WHERE rowid = ?", [(row_id,) for row_id in row_ids])
+
+    def convert_some_calls(self) -> bool:
+        """Of those that an earlier release has logged. False when none was left."""
+        if not has_calls_to_convert(self._db):
+            return False
+        with self._db as db:
+            db.execute("BEGIN IMMEDIATE")
+            if has_calls_to_convert(db):  # another proxy may have been quicker
+                convert_calls(db)
+        return True
 
     def append_calls(self, calls: Iterable[StoredCall]) -> None:
         with self._db as db:

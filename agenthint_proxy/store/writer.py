@@ -67,6 +67,7 @@ class StoreWriter:
         self.ready = asyncio.Event()
         """The newest sessions have been read, or cannot be."""
         self._read = self._given_up = False
+        self._is_converting = True
         self._read_up_to = (math.inf, 0)
 
         self._changed = asyncio.Event()
@@ -202,6 +203,9 @@ class StoreWriter:
         if self._statistics_unsaved and now - self._statistics_saved_at >= STATISTICS_EVERY_MS:
             await self._write_statistics()
             self._statistics_saved_at = now
+        if self._is_converting:
+            self._is_converting = await self._in_thread(lambda: self._open().convert_some_calls())
+            self._changed.set()
         # Each prune counts the rows, so a busy proxy that is full lets a page of them gather first.
         is_quiet = not self._unsaved and not self._statistics_unsaved
         if now - self._pruned_at >= PRUNE_EVERY_MS or self._forgotten >= (1 if is_quiet else PAGE):

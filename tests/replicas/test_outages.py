@@ -96,18 +96,6 @@ async def test_alone_a_replica_sends_no_counter_from_a_stale_copy(start_fleet, s
     assert (sent.hint, sent.response.status) == (None, 200)
 
 
-async def test_a_copy_that_valkey_could_not_confirm_is_not_taken_for_current(start_fleet, server):
-    here, there = (await start_fleet(2)).replicas
-    talk = here.talk()
-    first = await talk.ask("Fix it", said := calls())
-    talk.world = there
-    for _ in range(3):
-        await talk.call(said)  # so that the last reply leads to the copy
-    server.freeze()
-    talk.world = here
-    assert ((sent := await talk.call()).id, sent.counters) == (first.id, (5, 0))
-
-
 async def test_a_replica_starts_and_serves_without_valkey_and_shows_no_password(serve):
     world = await serve("--state-url", f"redis://me:canary@127.0.0.1:{free_port()}/2", "--log-level", "debug")
     assert (await world.talk().work(1)).counters == (2, 0)

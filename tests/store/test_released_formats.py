@@ -8,11 +8,13 @@ from pathlib import Path
 
 import pytest
 
+from agenthint_proxy.store.database import Database
+from agenthint_proxy.store.earlier import calls as earlier_calls
 from agenthint_proxy.store.schema import VERSION
 from tests.store.released import assert_shows_all_of, first_half, totals_of
 from tests.store.test_recovery import query
 from tests.support.wire import User
-from tests.support.world import run_command
+from tests.support.world import run_command, until
 
 HERE = Path(__file__).parent
 SHOWN_BY_0_2 = json.loads((HERE / "format-2-log.json").read_text())
@@ -81,6 +83,19 @@ async def test_the_call_log_of_format_2_is_whole_and_its_cursors_go_on(start, tm
     await world.talk(headers={"X-Agent-Session": "amended"}).ask("Start anew")
     rest = (await world.get(f"/calls?session=amended&after={SHOWN_BY_0_2['cursor']}"))["calls"]
     assert [call["call_index"] for call in rest] == [2, 3, 4, 4, 5]
+
+
+async def test_a_long_call_log_is_converted_behind_the_sessions_and_reads_whole_meanwhile(
+    start, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(earlier_calls, "CALLS_AT_ONCE", 3)
+    path, _ = released_store(tmp_path, "format-2.sql")
+    Database(path.parent).close()  # as by a proxy that stops at once
+    assert query(path, "SELECT 1 FROM calls_2")
+    world = await start(state_dir=path.parent)
+    assert_shows_all_of((await world.get("/calls"))["calls"], SHOWN_BY_0_2["calls"])
+    await until(lambda: not query(path, "SELECT 1 FROM sqlite_master WHERE name = 'calls_2'"))
+    assert_shows_all_of((await world.get("/calls"))["calls"], SHOWN_BY_0_2["calls"])
 
 
 async def test_a_command_reads_format_2_and_leaves_it_to_the_release_that_uses_it(tmp_path):

@@ -2,19 +2,27 @@
 
 import contextlib
 import sqlite3
-from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 
 from agenthint_proxy.sessions.session import Priority
 from agenthint_proxy.store import call_table
-from agenthint_proxy.store.call_format import DAMAGE, StoredCall, decompress, hint_from, store_call
+from agenthint_proxy.store.call_format import DAMAGE, decompress, hint_from, store_call
 from agenthint_proxy.telemetry.calls import MAIN, SIDE, CallRecord
 
 Waits = tuple[float | None, float | None]
 """A gap, and a person's part of it."""
 NO_WAITS: Waits = (None, None)
+CALLS_AT_ONCE = 1000
+
+_NEWEST = f"""
+    SELECT call.id, call.kind, call.record, previous.gap_ms, previous.human_wait_ms
+    FROM calls_2 AS call LEFT JOIN calls_2 AS previous ON previous.id = (
+        SELECT max(id) FROM calls_2 WHERE session_id = call.session_id AND id < call.id AND kind != '{SIDE}'
+    )
+    ORDER BY call.id DESC LIMIT ?
+"""
 
 
 def final_record(old: dict[str, Any], was_taken_back: bool, before: Waits) -> CallRecord:
@@ -29,22 +37,24 @@ def final_record(old: dict[str, Any], was_taken_back: bool, before: Waits) -> Ca
     return msgspec.convert(new, CallRecord)
 
 
+def has_calls_to_convert(db: sqlite3.Connection) -> bool:
+    return bool(db.execute("SELECT 1 FROM sqlite_master WHERE name = 'calls_2'").fetchone())
+
+
 def convert_calls(db: sqlite3.Connection) -> None:
-    """From the table `calls_2` into `calls`. Ids stay, so that a reader's cursor does."""
-    call_table.append(db, _converted(db))
-    db.execute("DROP TABLE calls_2")
+    """The newest few of `calls_2`, into `calls`. A whole log takes seconds, and sessions cannot wait.
 
-
-def _converted(db: sqlite3.Connection) -> Iterator[StoredCall]:
-    waits: dict[str, Waits] = {}
-    query = "SELECT id, session_id, kind, gap_ms, human_wait_ms, record FROM calls_2 ORDER BY id LIMIT 1000"
-    while rows := db.execute(query).fetchall():
-        db.execute("DELETE FROM calls_2 WHERE id <= ?", (rows[-1][0],))  # so that the file need not grow
-        for number, session_id, kind, gap, human_wait, data in rows:
-            with contextlib.suppress(*DAMAGE):
-                old, hint = msgspec.msgpack.decode(decompress(data), type=tuple[dict[str, Any], bytes])
-                old["hint"] = hint_from(hint)
-                call = final_record(old, kind != old.get("kind"), waits.get(session_id, NO_WAITS))
-                yield store_call(call, number)
-            if kind != SIDE:
-                waits[session_id] = gap, human_wait
+    Ids stay, so that a reader's cursor does.
+    """
+    db.execute("CREATE INDEX IF NOT EXISTS calls_2_by_session ON calls_2 (session_id)")
+    rows, stored = db.execute(_NEWEST, (CALLS_AT_ONCE,)).fetchall(), []
+    for number, kind, data, gap, human_wait in reversed(rows):
+        with contextlib.suppress(*DAMAGE):
+            old, hint = msgspec.msgpack.decode(decompress(data), type=tuple[dict[str, Any], bytes])
+            old["hint"] = hint_from(hint)
+            stored.append(store_call(final_record(old, kind != old.get("kind"), (gap, human_wait)), number))
+    if len(rows) < CALLS_AT_ONCE:
+        db.execute("DROP TABLE calls_2")
+    else:
+        db.execute("DELETE FROM calls_2 WHERE id >= ?", (rows[-1][0],))
+    call_table.append(db, stored)

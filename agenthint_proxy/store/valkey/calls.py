@@ -39,7 +39,8 @@ class ValkeyCalls:
         """A reader needs no limits."""
         self._url, self._age_ms, self.max_calls = url, age_ms, max_calls
         self._link: Link | None = None
-        self._connecting, self._earlier = asyncio.Lock(), earlier_log.EarlierLog(self._ask, age_ms)
+        self._connecting, self._taking_over = asyncio.Lock(), asyncio.Lock()
+        self._earlier = earlier_log.EarlierLog(self._ask, age_ms)
 
     async def aclose(self) -> None:
         if self._link:
@@ -60,10 +61,10 @@ class ValkeyCalls:
 
     async def write(self, calls: Sequence[CallRecord]) -> int:
         await self._take_over_earlier_log()
-        if stored := await store_in_turns(calls):
-            await self._ask(
-                ("EVAL", SCRIPTS["append_calls"], 2, RECORDS, SUMMARIES, *self._to_append(stored))
-            )
+        stored = await store_in_turns(calls)
+        for start in range(0, len(stored), RECORDS_AT_ONCE):
+            arguments = self._to_append(stored[start : start + RECORDS_AT_ONCE])
+            await self._ask(("EVAL", SCRIPTS["append_calls"], 2, RECORDS, SUMMARIES, *arguments))
         return len(stored)
 
     def _to_append(self, calls: Iterable[StoredCall]) -> list[Argument]:
@@ -75,12 +76,11 @@ class ValkeyCalls:
 
     async def _take_over_earlier_log(self) -> None:
         """Replicas of release 0.2 add to it for as long as they run."""
-        while found := await self._earlier.read(-1, RECORDS_AT_ONCE):
-            stored = store_calls([(call, number) for number, call in found.items() if call])
-            keys = (RECORDS, SUMMARIES, *earlier_log.KEYS)
-            await self._ask(
-                ("EVAL", earlier_log.MOVE, len(keys), *keys, *self._to_append(stored), min(found), len(found))
-            )
+        keys = (RECORDS, SUMMARIES, *earlier_log.KEYS)
+        async with self._taking_over:
+            while found := await self._earlier.read(-1, RECORDS_AT_ONCE):
+                calls = self._to_append(store_calls([(call, at) for at, call in found.items() if call]))
+                await self._ask(("EVAL", earlier_log.MOVE, len(keys), *keys, *calls, min(found), len(found)))
 
     async def _must_read_earlier_log(self) -> bool:
         """A replica takes that log over. A mere reader leaves it to the replicas that are using it."""

@@ -110,9 +110,6 @@ class SharedSessions(LocalSessions):
         try:
             version = await table.commit(change.session, change.opened, insist, assumed)
         except Unavailable:
-            if assumed:  # nothing has confirmed the copy. Bringing it back undoes a commit that got there
-                self.unshared.add(change.session.id)
-                raise
             return self._commit_in_memory(change)  # it may have got there, so it is not decided anew
         return self._adopt(change, version or change.session.version or 1) if version or insist else None
 
