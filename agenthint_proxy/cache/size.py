@@ -12,6 +12,7 @@ from agenthint_proxy.cache.granularity import Granularity
 REMEMBERED_SAMPLES, ESTIMATE_EVERY = 256, 8
 MISSES_NEEDED = 3
 TOLERANCE = 1.2  # depths are no more exact than this, so within it the server's own figure stands
+LARGE_BLOCKS = range(256, 4097, 16)  # what a few counts have in common may be a hybrid model's block
 PROBE = 1.2  # how far past the deepest hit the cache may be taken to reach
 
 
@@ -60,9 +61,11 @@ class CacheSize:
     def learn(self, runs: list[Run], cached: int) -> None:
         """`runs` is what a call would have found in an endless cache, so a changed prompt teaches nothing."""
         self._granularity.learn(cached)
-        if not runs:
+        if not (runs and self._granularity.divisor):  # a server that has never cached shows nothing
             return
         slack = max(self._granularity.slack(cached, only_grew=True), runs[-1].end // 16)
+        if self._granularity.divisor in LARGE_BLOCKS:
+            slack = max(slack, self._granularity.divisor + runs[-1].end // 16)
         if cached:
             found = next((run for run in runs if cached <= run.end + slack), runs[-1])
             self._samples.append(((found.depth or 0) + min(cached, found.end) - found.start, True))
@@ -79,8 +82,7 @@ class CacheSize:
             self._learned = self._estimate()
 
     def _estimate(self) -> int | None:
-        # Room explains nothing on a server that has never cached, or that misses with nothing in between.
-        if not self._granularity.divisor or self._misses_with_nothing_between >= MISSES_NEEDED:
+        if self._misses_with_nothing_between >= MISSES_NEEDED:  # then room is not the matter
             return None
         reached, missed = _line_through(sorted(self._samples))
         size, further = self._learned or self._reported, int(reached * PROBE)

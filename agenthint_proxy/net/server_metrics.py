@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-from collections import defaultdict
 
 from yarl import URL
 
@@ -39,8 +38,9 @@ async def ask_cache_tokens(upstream: URL, limits: Limits) -> int | None:
 def cache_tokens_in(metrics: str) -> int | None:
     from prometheus_client.parser import text_string_to_metric_families
 
-    caches: dict[str, float] = defaultdict(lambda: 1)
+    caches: dict[str, float] = {}
     """By engine. The ranks of one engine each hold a slice of the same tokens."""
+    dynamo: dict[tuple[str, str], float] = {}
     try:
         for family in text_string_to_metric_families(
             "\n".join(_WANTED.findall("\n" + metrics)[:MAX_SAMPLES])
@@ -49,7 +49,11 @@ def cache_tokens_in(metrics: str) -> int | None:
                 if name == _SGLANG:
                     caches[labels.get("dp_rank", "")] = value
                 elif name != _VLLM:
-                    caches[labels.get("model", "")] *= value
+                    model = labels.get("model", "")
+                    dynamo[model, name] = value
+                    caches[model] = dynamo.get((model, _DYNAMO_BLOCKS), 0) * dynamo.get(
+                        (model, _DYNAMO_BLOCK_SIZE), 0
+                    )
                 elif labels.get("enable_prefix_caching") != "False":
                     caches[labels.get("engine", "")] = _of_vllm(labels)
         return max(0, int(sum(caches.values()))) or None

@@ -1,14 +1,20 @@
 """How long a place is kept for a session that is away. It weighs the wait against computing it again."""
 
+import heapq
+import itertools
 import math
-import statistics
+from bisect import bisect_left, insort
 from collections import OrderedDict, deque
-from collections.abc import Hashable
+
+from agenthint_proxy.scheduling.places import Member, Places
+from agenthint_proxy.scheduling.prefill_time import PrefillTime
+from agenthint_proxy.scheduling.shape import Shape
+from agenthint_proxy.scheduling.ticket import Rank
 
 REMEMBERED_GAPS, GAPS_NEEDED = 64, 8
 MARGIN = 1.5  # the next gap may be a little longer than those seen
-FORGETTING = 0.995
-LONG_PROMPT = 512
+FIRST_PATIENCE_MS = 1000
+PERSONS_WORTH = 4  # beside batch work, a person's place is kept for this many times as long
 
 
 class Gaps:
@@ -19,70 +25,94 @@ class Gaps:
 
     def __init__(self, usually_returns: bool) -> None:
         self._usually_returns = usually_returns
-        self._gaps: deque[float] = deque(maxlen=REMEMBERED_GAPS)
-        self._away: OrderedDict[Hashable, float] = OrderedDict()
+        self._gaps: deque[float] = deque()
+        self._sorted: list[float] = []
+        self._away: OrderedDict[Member, float] = OrderedDict()
 
-    def begin(self, session: Hashable, now: float, longest_ms: float) -> None:
+    def begin(self, member: Member, now: float, longest_ms: float) -> None:
         """Nobody waits for longer than `longest_ms`, so whoever has been away for longer never came."""
         while self._away and now - next(iter(self._away.values())) > longest_ms:
             self._away.popitem(last=False)
-            self._gaps.append(math.inf)
-        self._away[session] = now
+            self._add(math.inf)
+        self._away[member] = now
 
-    def end(self, session: Hashable, now: float, reuses_cache: bool) -> None:
-        if (since := self._away.pop(session, None)) is not None:
-            self._gaps.append(now - since if reuses_cache else math.inf)
+    def end(self, member: Member, now: float, reuses_cache: bool) -> None:
+        if (since := self._away.pop(member, None)) is not None:
+            self._add(now - since if reuses_cache else math.inf)
+
+    def _add(self, gap: float) -> None:
+        if len(self._gaps) == REMEMBERED_GAPS:
+            del self._sorted[bisect_left(self._sorted, self._gaps.popleft())]
+        self._gaps.append(gap)
+        insort(self._sorted, gap)
 
     @property
     def usual(self) -> float:
-        return statistics.median(self._gaps) if len(self._gaps) >= GAPS_NEEDED else 0
+        return self._sorted[len(self._gaps) // 2] if len(self._gaps) >= GAPS_NEEDED else 0
 
     def patience(self, worth_ms: float, at_first: float) -> float:
         """The wait that gains most on average, if a return within it saves `worth_ms`."""
         if len(self._gaps) < GAPS_NEEDED:
             return at_first if self._usually_returns else 0
-        best_gain, best, waited = 0.0, 0.0, 0.0
-        for returned, gap in enumerate(sorted(self._gaps), 1):
-            if gap == math.inf:
-                break
+        best_gain, best, waited, count = 0.0, 0.0, 0.0, len(self._gaps)
+        for returned, gap in enumerate(self._sorted[: bisect_left(self._sorted, worth_ms)], 1):
             waited += gap
-            if (gain := returned * worth_ms - waited - (len(self._gaps) - returned) * gap) > best_gain:
+            if (gain := returned * worth_ms - waited - (count - returned) * gap) > best_gain:
                 best_gain, best = gain, gap
         return min(best * MARGIN, worth_ms)
 
 
-class PrefillTime:
-    """What a prompt token costs the server, by least squares.
+class Patience:
+    def __init__(self, places: Places, prefill: PrefillTime) -> None:
+        self.idle_until = -math.inf
+        """An idle server waits until then, for a session that is due back sooner than a miss would take."""
+        self._places, self._prefill = places, prefill
+        self._gaps = {(rank, ends_turn): Gaps(not ends_turn) for rank in Rank for ends_turn in (False, True)}
+        self._away: dict[Member, int] = {}  # with the number of its timer, longest away first
+        self._timers: list[tuple[float, int, Member]] = []
+        self._numbers = itertools.count()
 
-    A call lasts as long as its own output takes, plus all the prompt tokens that the server computes
-    meanwhile, for whichever call. That holds with a queue or without, and needs no stream.
-    """
+    @property
+    def next_end(self) -> float:
+        return self._timers[0][0] if self._timers else math.inf
 
-    def __init__(self) -> None:
-        self.computed = 0
-        """All prompt tokens so far."""
-        self.ms_per_token = 0.0
-        self.output_ms = 0.0
-        """What the rest of a usual call takes."""
-        self._sums = [0.0] * 5
-        self._limits: deque[float] = deque([math.inf], maxlen=REMEMBERED_GAPS)
+    def went(self, member: Member, now: float, ends_turn: bool, cache_tokens: int) -> None:
+        gaps, ms_per_token = self._gaps[member.rank, ends_turn], self._prefill.ms_per_token
+        # A share of the cache that stands idle costs that share of the server's time. To compute it again
+        # costs that share of the time in which the whole cache is filled. So that time is a place's worth.
+        worth_ms = ms_per_token * cache_tokens
+        gaps.begin(member, now, PERSONS_WORTH * worth_ms)
+        if self._places.outranks_one(member):
+            worth_ms *= PERSONS_WORTH
+        elif worth_ms:
+            # Headroom lets fewer calls run at once, which does not pay if decoding and tools take long.
+            other_ms = 2 * self._prefill.output_ms + 6 * self._gaps[member.rank, False].usual
+            self._places.headroom = worth_ms / max(worth_ms, other_ms)
+        if member.footprint and member.has_place:
+            until = now + gaps.patience(worth_ms, at_first=max(worth_ms, FIRST_PATIENCE_MS))
+            self._away[member] = number = next(self._numbers)
+            heapq.heappush(self._timers, (until, number, member))
+            miss_ms = ms_per_token * member.footprint.tokens
+            self.idle_until = max(self.idle_until, now + gaps.patience(miss_ms, at_first=miss_ms))
 
-    def limit(self, prompt: int, first_token_ms: float) -> None:
-        """A stream shows that its own prompt took no longer than this."""
-        if prompt >= LONG_PROMPT:
-            self._limits.append(first_token_ms / prompt)
+    def came(self, member: Member, shape: Shape, now: float) -> None:
+        self._away.pop(member, None)
+        if member.footprint:
+            for ended_turn in (False, True):
+                self._gaps[member.rank, ended_turn].end(member, now, member.footprint.is_reused_by(shape))
 
-    def add(self, prompt: int, output: int, ms: float) -> None:
-        products = prompt * prompt, prompt * output, output * output, prompt * ms, output * ms
-        self._sums = [FORGETTING * old + new for old, new in zip(self._sums, products, strict=True)]
-        self.ms_per_token = min(self._fit(), *self._limits)
-        self.output_ms += (max(0, ms - prompt * self.ms_per_token) - self.output_ms) / 8
+    def free_overdue(self, now: float) -> None:
+        while self._timers and self._timers[0][0] <= now:
+            _, number, member = heapq.heappop(self._timers)
+            if self._away.get(member) == number:
+                self._free(member)
 
-    def _fit(self) -> float:
-        prompts, both, outputs, prompt_ms, output_ms = self._sums
-        at_most = prompt_ms / prompts if prompts else 0  # as if output took no time
-        determinant = prompts * outputs - both**2
-        if determinant <= 0.01 * prompts * outputs:  # the calls are too alike to tell the two apart
-            return at_most
-        fitted = (prompt_ms * outputs - output_ms * both) / determinant
-        return min(at_most, max(fitted, at_most / 16))
+    def free_longest_away(self) -> bool:
+        """False when nobody is away."""
+        if member := next(iter(self._away), None):
+            self._free(member)
+        return member is not None
+
+    def _free(self, member: Member) -> None:
+        del self._away[member]
+        self._places.free(member)

@@ -11,11 +11,12 @@ from agenthint_proxy.scheduling.picture import Footprint, Picture
 from agenthint_proxy.scheduling.ticket import Rank
 
 # Shares of the cache. What ended sessions leave stays in it for a while, and must not push out the rest.
-FULL = 0.85
-FULL_WITH_PEOPLE = 0.75  # who think for longer than a tool runs
-OVERFULL = 0.92  # past it the youngest session gives its place up
+FREE = 0.15
+FREE_WITH_PEOPLE = 0.25  # who think for longer than a tool runs
+LEAST_FREE = 0.08  # with less, the youngest session gives its place up
 REMEMBERED_TURNS, TURNS_NEEDED = 32, 4
-USUAL_CALLS, USUAL_GROWTH = 16, 2  # until turns have ended: of a session, and in times its first prompt
+USUAL_CALLS = 16  # of a turn, until some have ended
+USUAL_GROWTH, USUAL_GROWTH_SHARE = 2, 1 / 12  # until one has grown: of its first prompt, and of the cache
 
 _SENIORITY = attrgetter("seniority")
 
@@ -45,8 +46,8 @@ class Places:
     def __init__(self, picture: Picture, size: CacheSize) -> None:
         self.members: list[Member] = []
         """In order of seniority."""
-        self.keeps_headroom = True
-        """Whether room is left free, for growth and for what others have left behind."""
+        self.headroom = 1.0
+        """From 0 to 1: how far room is left free, for growth and for what others have left behind."""
         self._picture, self._size, self._grown = picture, size, 0
         self._growth_of_turns: deque[int] = deque(maxlen=REMEMBERED_TURNS)
         self._growth_of_calls = self._calls = 0
@@ -59,12 +60,11 @@ class Places:
         """One session always fits, however large."""
         if not (self.members and (size := self._size.tokens)):
             return True
-        tokens, share = self._picture.pinned + self._picture.tokens_to_pin(footprint), 1.0
-        if self.keeps_headroom:
-            share = FULL_WITH_PEOPLE if for_people else FULL
-            usual = USUAL_GROWTH * footprint.tokens if self._usual_growth is None else self._usual_growth
-            tokens += _room_to_grow(usual, len(self.members) + 1, self._grown + member.grown)
-        return tokens <= share * size
+        if (usual := self._usual_growth) is None:
+            usual = min(USUAL_GROWTH * footprint.tokens, USUAL_GROWTH_SHARE * size)
+        growth = _room_to_grow(usual, len(self.members) + 1, self._grown + member.grown)
+        free = growth + size * (FREE_WITH_PEOPLE if for_people else FREE)
+        return self._picture.pinned + self._picture.tokens_to_pin(footprint) + self.headroom * free <= size
 
     def give(self, member: Member, footprint: Footprint) -> None:
         """Also to a session that has a place, for its next prompt."""
@@ -90,7 +90,7 @@ class Places:
         """The youngest has least to lose, so it goes as soon as the others' growth is foreseen."""
         while len(self.members) > 1 and (size := self._size.tokens):
             growth = _room_to_grow(self._usual_growth or 0, len(self.members), self._grown)
-            if self._picture.pinned <= (OVERFULL * size - growth if self.keeps_headroom else size):
+            if self._picture.pinned + self.headroom * (growth + LEAST_FREE * size) <= size:
                 return
             self.free(self.members[-1])
 

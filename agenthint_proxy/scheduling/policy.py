@@ -15,15 +15,15 @@ from operator import attrgetter
 from agenthint_proxy.cache.size import CacheSize, Run
 from agenthint_proxy.facts.recent import Recent
 from agenthint_proxy.facts.reply import Usage
-from agenthint_proxy.scheduling.patience import Gaps, PrefillTime
+from agenthint_proxy.scheduling.patience import Patience
 from agenthint_proxy.scheduling.picture import Footprint, Picture
 from agenthint_proxy.scheduling.places import Member, Places
+from agenthint_proxy.scheduling.prefill_time import PrefillTime
 from agenthint_proxy.scheduling.queue_limit import QueueLimit, Visit
-from agenthint_proxy.scheduling.ticket import Rank, Ticket
+from agenthint_proxy.scheduling.ticket import Ticket
 
-PERSONS_WORTH = 4  # beside batch work, a person's place is kept for this many times as long
 MAX_SIDE_HOLD_MS = 2000
-FIRST_PATIENCE_MS = 1000
+RETRY_MS = 60_000
 REMEMBERED_SESSIONS = 10_000
 
 
@@ -49,26 +49,19 @@ class Schedule:
 
     def __init__(self, max_held_bytes: float = math.inf) -> None:
         self.size, self.picture, self.overdue = CacheSize(), Picture(), 0
-        self._places, self._queue_limit, self._prefill = (
-            Places(self.picture, self.size),
-            QueueLimit(),
-            PrefillTime(),
-        )
+        self._places, self._prefill = Places(self.picture, self.size), PrefillTime()
+        self._patience, self._queue_limit = Patience(self._places, self._prefill), QueueLimit()
         self._members: OrderedDict[str, Member] = OrderedDict()
         self._calls: dict[Ticket, _Call] = {}
         self._with_place: list[_Call] = []  # these wait only for people
         self._without_place: list[_Call] = []
         self._at_once: list[_Call] = []
         self._bytes_left = max_held_bytes
-        self._given_up: Recent[bool] = Recent(REMEMBERED_SESSIONS)
-        """The prompts whose clients left while they were held."""
-        self._gaps = {(rank, ended): Gaps(not ended) for rank in Rank for ended in (False, True)}
-        self._away: dict[Member, float] = {}
-        """Until when each is waited for, in the order in which they went."""
-        self._timers: list[tuple[float, int, Member | None]] = []
-        """A session's patience runs out, or else the bound of the held call with that number."""
+        self._given_up: Recent[float] = Recent(REMEMBERED_SESSIONS)
+        """Until when a retry is expected, of each prompt whose client left while it was held."""
         self._held: dict[int, _Call] = {}
-        self._idle_until, self._numbers = -math.inf, itertools.count()
+        self._deadlines: list[tuple[float, int]] = []
+        self._numbers = itertools.count()
 
     @property
     def held(self) -> int:
@@ -84,23 +77,19 @@ class Schedule:
         member, number = self._member_for(ticket), next(self._numbers)
         call = self._calls[ticket] = self._held[number] = _Call(ticket, member, (*member.seniority, number))
         member.open_calls += 1
-        self._away.pop(member, None)
-        if member.footprint:
-            for ended_turn in (False, True):
-                self._gaps[member.rank, ended_turn].end(
-                    member, now, member.footprint.is_reused_by(ticket.shape)
-                )
+        self._patience.came(member, ticket.shape, now)
         if ticket.is_attended:
             self._queue_limit.person_called(now)
         if member.has_place:
             self._give_place(call)
         # A retry has waited once already, and its client may not try a third time.
-        if self._given_up.get(hash(ticket.shape)) or not (ticket.shape.size and ticket.max_hold_ms):
+        is_retry = now < (self._given_up.get(hash(ticket.shape)) or -math.inf)
+        if is_retry or not (ticket.shape.size and ticket.max_hold_ms):
             call.line = self._at_once
         else:
             call.line = self._with_place if member.has_place else self._without_place
             hold_ms = min(ticket.max_hold_ms, MAX_SIDE_HOLD_MS if ticket.is_side_call else math.inf)
-            heapq.heappush(self._timers, (now + hold_ms, number, None))
+            heapq.heappush(self._deadlines, (now + hold_ms, number))
         insort(call.line, call, key=_ORDER)
         self._bytes_left -= ticket.body_bytes
 
@@ -119,10 +108,10 @@ class Schedule:
             self.picture.end(call.footprint)
         else:
             self._leave_line(call)
-            self._given_up.put(hash(ticket.shape), True)
+            self._given_up.put(hash(ticket.shape), now + RETRY_MS)
         call.member.open_calls -= 1
         if not (call.member.open_calls or ticket.is_side_call):
-            self._await_return(call.member, now, ends_turn)
+            self._patience.went(call.member, now, ends_turn, self.size.tokens or self.picture.pinned)
 
     def end_session(self, session_id: str) -> None:
         if (member := self._members.get(session_id)) and not member.open_calls:
@@ -132,12 +121,9 @@ class Schedule:
 
     def due(self, now: float) -> list[Ticket]:
         going = []
-        while self._timers and self._timers[0][0] <= now:
-            at, number, member = heapq.heappop(self._timers)
-            if member and self._away.get(member) == at:
-                del self._away[member]
-                self._places.free(member)
-            elif call := self._held.get(number):
+        self._patience.free_overdue(now)
+        while self._deadlines and self._deadlines[0][0] <= now:
+            if call := self._held.get(heapq.heappop(self._deadlines)[1]):
                 self.overdue += 1
                 going.append(self._send(call, now))
         self._places.shed()
@@ -149,7 +135,8 @@ class Schedule:
         """When `due` may have a call to send, though nothing has happened."""
         if not self.held:
             return math.inf
-        return min(self._timers[0][0], self._idle_until if self._is_idle else math.inf)
+        idle_until = self._patience.idle_until if self._is_idle else math.inf
+        return min(self._deadlines[0][0], self._patience.next_end, idle_until)
 
     @property
     def _is_idle(self) -> bool:
@@ -173,14 +160,14 @@ class Schedule:
         places, member = self._places, call.member
         for_people = self._queue_limit.applies(now) and not call.ticket.is_attended
         footprint = self.picture.footprint(call.ticket.shape, member.footprint)
-        if self._is_idle and now >= self._idle_until:  # nobody is about to come back
-            while self._away and not places.fit_with(member, footprint, for_people):
-                places.free(longest_away := next(iter(self._away)))
-                del self._away[longest_away]
-        elif not (
+        server_waits = self._is_idle and now >= self._patience.idle_until
+        while not (
             member.has_place or places.outranks_one(member) or places.fit_with(member, footprint, for_people)
         ):
-            return False
+            if not server_waits:
+                return False
+            if not self._patience.free_longest_away():
+                break
         self._give_place(call, footprint)
         return True
 
@@ -224,9 +211,8 @@ class Schedule:
     def _uncached(self, call: _Call, footprint: Footprint) -> int:
         """By our picture, for when the server does not say."""
         size = self.size.tokens or math.inf
-        return max(
-            0, footprint.tokens - max([run.end for run in call.runs if (run.depth or 0) < size], default=0)
-        )
+        cached = [run.end for run in call.runs if (run.depth or 0) < size]
+        return max(0, footprint.tokens - max(cached, default=0))
 
     def _learn(self, call: _Call, footprint: Footprint, usage: Usage, ms: float, ends_turn: bool) -> None:
         if usage.input and usage.cached is not None:
@@ -241,25 +227,3 @@ class Schedule:
         self.picture.measure(footprint, usage.input, usage.output or 0)
         if not call.ticket.is_side_call:
             self._places.note_size(call.member, footprint.tokens, ends_turn)
-
-    def _weigh_headroom(self, member: Member, refill_ms: float) -> None:
-        """With headroom fewer calls run at once. Without it, each waits for the cache to be filled anew."""
-        idle_ms = self._prefill.output_ms / 2 + 1.5 * self._gaps[member.rank, False].usual
-        self._places.keeps_headroom = refill_ms > idle_ms
-
-    def _await_return(self, member: Member, now: float, ends_turn: bool) -> None:
-        gaps, ms_per_token = self._gaps[member.rank, ends_turn], self._prefill.ms_per_token
-        # Keeping a share of the cache idle costs that share of the server's time, and so does computing it
-        # again if the whole cache takes that long to fill.
-        worth_ms = ms_per_token * (self.size.tokens or self.picture.pinned)
-        if worth_ms and not self._places.outranks_one(member):
-            self._weigh_headroom(member, worth_ms)
-        gaps.begin(member, now, PERSONS_WORTH * worth_ms)
-        if member.footprint and member.has_place:
-            worth_ms *= PERSONS_WORTH if self._places.outranks_one(member) else 1
-            self._away[member] = now + gaps.patience(worth_ms, at_first=max(worth_ms, FIRST_PATIENCE_MS))
-            heapq.heappush(self._timers, (self._away[member], next(self._numbers), member))
-            # The whole server waits only for a session that is due back sooner than it could be computed.
-            own_ms = ms_per_token * member.footprint.tokens
-            soon = now + gaps.patience(own_ms, at_first=own_ms)
-            self._idle_until = max(self._idle_until, soon)

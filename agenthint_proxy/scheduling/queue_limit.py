@@ -11,7 +11,10 @@ ABOUT_MS = 300_000  # since a person's last call
 FEW = 2  # batch calls: one to work on, and one to follow it
 QUEUED_SHARE = 1 / 8  # a server that runs many calls at once also starts several at once
 STEP_TOKENS = 512  # about so many prompt tokens take as long as one of output
-SLOW = 2.5  # times the wait on a calm server
+SLOW_START, SLOW_REPLY = (
+    2.5,
+    1.6,
+)  # times that on a calm server: a first token, and a reply that is not streamed
 RISE, FALL = 1.04, 0.9
 REMEMBERED_WAITS = 16
 
@@ -32,11 +35,14 @@ class QueueLimit:
     """The limit rises while calls are answered nearly as fast as on a calm server, and falls when not."""
 
     def __init__(self) -> None:
-        self._batch_calls = self._queued = 0
+        self._batch_calls = self._queued = self._batch_streams_under_way = 0
+        self._has_fallen = False
         self._limit, self._until = float(FEW), -math.inf
         self._calm_waits = {is_stream: deque[float](maxlen=REMEMBERED_WAITS) for is_stream in (False, True)}
 
     def person_called(self, now: float) -> None:
+        if not self.applies(now):  # only of a stream is it known that the server has started it
+            self._limit, self._has_fallen = max(FEW, self._batch_streams_under_way * FALL), False
         self._until = now + ABOUT_MS
 
     def applies(self, now: float) -> bool:
@@ -45,7 +51,7 @@ class QueueLimit:
     def has_room(self, now: float) -> bool:
         calls = self._batch_calls
         is_short = calls + 1 <= self._limit and self._queued < max(FEW, calls * QUEUED_SHARE)
-        return is_short or not self.applies(now)
+        return is_short or calls < FEW or not self.applies(now)
 
     def send(self, ticket: Ticket, uncached_tokens: int, now: float) -> Visit:
         steps = uncached_tokens / STEP_TOKENS
@@ -58,22 +64,27 @@ class QueueLimit:
     def first_token(self, visit: Visit, now: float) -> None:
         if visit.queued:
             self._queued, visit.queued = self._queued - visit.queued, 0
+            self._batch_streams_under_way += not visit.ticket.is_attended
             self._adapt(visit, now, 1)
 
     def end(self, visit: Visit, now: float, output_tokens: int | None) -> None:
         self._batch_calls -= not visit.ticket.is_attended
         self._queued -= visit.queued
-        if output_tokens and not visit.ticket.is_stream:
+        if visit.ticket.is_stream:
+            self._batch_streams_under_way -= not (visit.queued or visit.ticket.is_attended)
+        elif output_tokens:
             self._adapt(visit, now, output_tokens)
 
     def _adapt(self, visit: Visit, now: float, output_tokens: int) -> None:
         wait = (now - visit.sent) / (visit.prompt_steps + output_tokens)
         calm, ahead = self._calm_waits[visit.ticket.is_stream], visit.batch_calls_ahead
-        if ahead < FEW:
+        if ahead < FEW and (visit.ticket.is_stream or self._batch_calls <= FEW):
             calm.append(wait)
         if not calm or ahead > self._limit:  # a call from before the last fall says nothing new
             return
-        if wait > SLOW * statistics.median(calm):
-            self._limit = max(FEW, self._limit * FALL)
-        elif ahead + FEW >= self._limit:
-            self._limit *= RISE
+        if wait > (SLOW_START if visit.ticket.is_stream else SLOW_REPLY) * statistics.median(calm):
+            self._limit, self._has_fallen = max(FEW, min(self._limit, ahead + FEW) * FALL), True
+        elif self._has_fallen:
+            self._limit *= RISE if ahead + FEW >= self._limit else 1
+        elif 2 * (ahead + 1) >= self._limit:  # as in TCP, it doubles until it has once been too high
+            self._limit += 0.5
