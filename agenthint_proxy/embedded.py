@@ -128,6 +128,15 @@ class RunningProxy:
         self._refuse_if_forked()
         return every_call()
 
+    def report(self, session_id: str | None = None) -> Document:
+        """What `report --json` gives. Raises OSError if the log cannot be read."""
+        try:
+            return self._ask(
+                partial(self._proxy.calls.report, session_id and session_id_from(session_id), None)
+            )
+        except Unavailable as error:
+            raise OSError(f"the call log cannot be read: {error}") from None
+
     def close(self) -> None:
         """Finalize its sessions, let open calls finish, and stop. A second call does nothing."""
         self._begin_closing()

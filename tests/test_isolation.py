@@ -32,7 +32,7 @@ CANARY = "canary7f3a"
         ("hint_building", "hint.encoding.encode"),
         ("cache_explaining", "apis.exact.content"),
         ("cache_explaining", "apis.outlines.Outliner.outline"),
-        ("cache_explaining", "cache.explainer.Explainer.explain"),
+        ("cache_explaining", "cache.openings.Openings.explain"),
         ("store", "store.session_format.dump_session"),
         ("store", "store.database.Database.save"),
         ("reporter", "telemetry.reporter.payload"),

@@ -24,12 +24,15 @@ class Growth(Struct, gc=False):
     size: int
     """The bytes that the request has gained."""
     only_added: bool
+    is_all_seen: bool
+    """The earlier request had no more tokens than bytes, so little of its prompt is kept elsewhere."""
 
     def is_too_large(self, usage: Usage) -> bool:
         """A count that sums up several steps is twice the prompt or more. No token is shorter than a byte."""
         earlier = self.earlier[usage.cache_apart]
         is_one_hit = abs((usage.cached or 0) - earlier) <= ROUNDING
-        return self.only_added and (usage.input or 0) > 2 * earlier + max(self.size, 0) and not is_one_hit
+        is_doubled = (usage.input or 0) > 2 * earlier + max(self.size, 0)
+        return self.only_added and self.is_all_seen and is_doubled and not is_one_hit
 
     def is_too_small(self, usage: Usage) -> bool:
         return self.only_added and (usage.input or 0) < (1 - MOST_DROPPED) * self.earlier[usage.cache_apart]

@@ -123,11 +123,11 @@ def _growth(earlier: SentPrompt, new: Outline, change: Explanation | None) -> Gr
     old = earlier.outline
     if not (earlier.tokens and old.size and old.is_whole and new.is_whole):
         return None
-    if change and (change.cause is Cause.COMPACTION or earlier.tokens > old.size):
+    is_all_seen = earlier.tokens <= old.size
+    if change and (change.cause is Cause.COMPACTION or not is_all_seen):
         return None
-    return Growth(
-        earlier.readings or Readings(earlier.tokens, earlier.tokens), new.size - old.size, not change
-    )
+    readings = earlier.readings or Readings(earlier.tokens, earlier.tokens)
+    return Growth(readings, new.size - old.size, not change, is_all_seen)
 
 
 def _upheaval(earlier: SentPrompt, call: EndedCall) -> Explanation | None:

@@ -67,7 +67,7 @@ class Evidence(Struct, frozen=True, gc=False, omit_defaults=True):
     opens_turn: bool = False
 
 
-class Explanation(Struct, frozen=True, gc=False):
+class Explanation(Struct, frozen=True, gc=False, omit_defaults=True):
     cause: Cause
     lost_tokens: int | None = None
     """None when the provider's counts do not tell, which is not zero."""

@@ -2,6 +2,7 @@
 
 from agenthint_proxy.cache.explanation import Cause, Evidence, Explanation
 from agenthint_proxy.cache.provider import LLAMA_CPP
+from agenthint_proxy.facts.amounts import time_span
 
 NAMES_SHOWN = 3
 HOUR_S = 3600
@@ -143,7 +144,7 @@ def _for_expiry(evidence: Evidence, agent_type: str | None) -> str:
     idle_s, lifetime_s = evidence.idle_s or 0, evidence.lifetime_s or 0
     if not lifetime_s:  # release 0.2.0 logged no evidence
         return "the pause outlasts the cache: ask the provider for a longer lifetime"
-    lead = f"a pause of {_span(idle_s)} outlasts the cache's {_span(lifetime_s)}"
+    lead = f"a pause of {time_span(idle_s)} outlasts the cache's {time_span(lifetime_s)}"
     if lifetime_s >= HOUR_S:
         return f"{lead}: after so long a break, start a new session or compact the old one"
     if lifetime_s >= HOUR_S // 2:
@@ -155,10 +156,9 @@ def _for_expiry(evidence: Evidence, agent_type: str | None) -> str:
     return f"{lead}: {longer}" if idle_s <= HOUR_S else f"{lead}: for pauses of up to an hour, {longer}"
 
 
-def _span(seconds: int) -> str:
-    if seconds < 120:
-        return f"{seconds} s"
-    return f"{round(seconds / 60, 1):g} min" if seconds < 2 * HOUR_S else f"{round(seconds / HOUR_S, 1):g} h"
+def an_hour_would_do(explanation: Explanation) -> bool:
+    evidence = explanation.evidence or _NO_EVIDENCE
+    return (evidence.lifetime_s or HOUR_S) < (evidence.idle_s or 0) <= HOUR_S
 
 
 def _crowd(evidence: Evidence) -> str:

@@ -58,7 +58,7 @@ class Gates(NamedTuple):
 
 def _nothing_compared(report: Document) -> str:
     if report["calls"]:
-        return f"of {counted(report['calls'], 'call')}, none was a main call whose prompt could be read"
+        return f"of {counted(report['calls'], 'call')}, none was an answered main call"
     return "no call was found"
 
 

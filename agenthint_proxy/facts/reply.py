@@ -21,7 +21,9 @@ class Usage(Struct, gc=False, omit_defaults=True):
     cache_written: int | None = None
     written_for_an_hour: int = 0
     """The part of `cache_written` that has the higher price."""
-    prefill_ms: float | None = None
+    self_hosted: bool = False
+    """The server is known to be an inference engine, so no list price applies, whatever the model's name."""
+    prefill_ms: int | None = None
     """How long the prompt took, by llama.cpp's own account."""
     first_step: "Usage | None" = None
     """Where these counts sum up several steps of a hosted tool's loop, those of the request's own prompt."""

@@ -51,6 +51,7 @@ class CacheExplaining:
         provider = self._providers.get(key) or self._providers.put(key, Provider.of(record.api, record.model))
         if usage.prefill_ms is not None or headers.get("Server") == LLAMA_CPP:
             provider.note_llama_cpp()
+        usage.self_hosted = provider.server is not None
         owner: object = record.number
         earlier = None
         if session and attempt.call and attempt.outline:

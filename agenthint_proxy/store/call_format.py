@@ -16,8 +16,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from agenthint_proxy.cache.explanation import Explanation
+from agenthint_proxy.cache.prices import tier_of
 from agenthint_proxy.facts.reply import Outcome, Usage
-from agenthint_proxy.telemetry.call_storage import FAILURES, NOT_MISSES, place_of
+from agenthint_proxy.telemetry.call_storage import FAILURES, NOT_MISSES, places_of
 from agenthint_proxy.telemetry.calls import CallRecord
 
 if sys.version_info >= (3, 14):
@@ -75,6 +76,14 @@ class Summary(Struct, array_like=True, gc=False):
     place: str | None
     miss: bytes | None
     """The whole explanation, where it is that of a miss."""
+    number: int = 0
+    call_index: int | None = None
+    price_tier: int | None = None
+    output_tokens: int | None = None
+    written_tokens: int = 0
+    hour_tokens: int = 0
+    prefill_ms: int | None = None
+    latency_ms: int | None = None
 
 
 class StoredCall(NamedTuple):
@@ -108,8 +117,16 @@ def store_call(call: CallRecord, number: int | None = None) -> StoredCall:
         cached_tokens=usage.cached,
         lost_tokens=cache.lost_tokens if cache else None,
         cause=str(cache.cause) if cache else None,
-        place=place_of(miss) if miss else None,
+        place=places_of(miss) if miss else None,
         miss=_encode(miss) if miss else None,
+        number=call.number,
+        call_index=call.call_index,
+        price_tier=None if usage.self_hosted else tier_of(usage.input or 0),
+        output_tokens=usage.output,
+        written_tokens=usage.cache_written or 0,
+        hour_tokens=usage.written_for_an_hour,
+        prefill_ms=usage.prefill_ms or (round(call.first_token - call.sent) if call.first_token else None),
+        latency_ms=round(call.ended - call.sent) if call.ended else None,
     )
     return StoredCall(record, summary, number)
 

@@ -37,14 +37,16 @@ MIGRATIONS = (
             id INTEGER PRIMARY KEY AUTOINCREMENT, arrived_ms INTEGER, session_id TEXT, proxy TEXT,
             agent_type TEXT, model TEXT, upstream TEXT, api TEXT, failed INTEGER, unreported INTEGER,
             input_tokens INTEGER, cached_tokens INTEGER, lost_tokens INTEGER, cause TEXT, place TEXT,
-            miss BLOB, record BLOB
+            miss BLOB, number INTEGER, call_index INTEGER, price_tier INTEGER, output_tokens INTEGER,
+            written_tokens INTEGER, hour_tokens INTEGER, prefill_ms INTEGER, latency_ms INTEGER, record BLOB
         )""",
         "UPDATE sqlite_sequence SET name = 'calls' WHERE name = 'calls_2'",
         "CREATE INDEX calls_by_session ON calls (session_id)",
         # These two hold all that a report adds up, so it need not read the records.
         "CREATE INDEX calls_by_time ON calls (arrived_ms, failed, input_tokens, cached_tokens)",
-        "CREATE INDEX calls_by_cause ON calls (cause, agent_type, model, upstream, api, place,"
-        " arrived_ms, input_tokens, lost_tokens, unreported)",
+        "CREATE INDEX calls_by_cause ON calls (cause, agent_type, model, upstream, api, price_tier, place,"
+        " arrived_ms, input_tokens, output_tokens, cached_tokens, written_tokens, hour_tokens, lost_tokens,"
+        " unreported)",
     ),
 )
 """The statements that lead from each format to the next. Those of a released format never change."""

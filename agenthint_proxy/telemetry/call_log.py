@@ -125,7 +125,7 @@ class CallLog:
             await self.flush(FLUSH_BEFORE_READING_S)
             began = time.monotonic()
             totals = await self._storage.totals(self._selection(session_id, age_ms))
-            report, took = report_from(totals), time.monotonic() - began
+            report, took = await asyncio.to_thread(report_from, totals), time.monotonic() - began
             if len(self._large_reports) >= REPORTS_KEPT:
                 self._large_reports.clear()
             if report["calls"] > MANY_CALLS:
@@ -140,7 +140,8 @@ class CallLog:
             proxy=self._recent.proxy
         )
         with contextlib.suppress(Unavailable, TimeoutError):
-            return report_from(await asyncio.wait_for(self._storage.totals(selection), READ_S))
+            totals = await asyncio.wait_for(self._storage.totals(selection), READ_S)
+            return await asyncio.to_thread(report_from, totals)
         return None
 
     def _selection(self, session_id: str | None, age_ms: float | None) -> Selection:

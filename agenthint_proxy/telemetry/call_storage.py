@@ -4,7 +4,9 @@ import re
 from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple, Protocol
 
-from agenthint_proxy.cache.explanation import Cause, Explanation
+from agenthint_proxy.cache.explanation import Cause, Evidence, Explanation
+from agenthint_proxy.cache.prefill import Timing
+from agenthint_proxy.cache.remedies import an_hour_would_do
 from agenthint_proxy.facts.reply import Outcome
 from agenthint_proxy.telemetry.calls import CallRecord
 
@@ -36,22 +38,48 @@ class Page(NamedTuple):
     next: str
 
 
+class Costliest(NamedTuple):
+    """Of a group's calls, the one that has lost the most."""
+
+    id: str
+    session_id: str | None
+    call_index: int | None
+    started_ms: int
+    lost_tokens: int | None
+
+
 class Group(NamedTuple):
-    """The calls that are alike in the first five members and in `place_of`."""
+    """The calls that are alike in the first six members and in `places_of`."""
 
     cause: Cause | None
     agent_type: str | None
     model: str | None
     upstream: str
     api: str
+    price_tier: int | None
+    """The largest of the `TIERS` that their prompts exceed, or 0. None where no price applies."""
     calls: int
-    input_tokens: int
-    lost_tokens: int | None
-    """None when none of them has a figure."""
+    answered: int
+    measured: int
+    """Those whose loss is known."""
     unreported: int
     """The complete calls whose provider did not report cached tokens."""
+    uncounted: int
+    """Those of them that have no input count either."""
+    input_tokens: int
+    output_tokens: int
+    cached_tokens: int
+    written_tokens: int
+    hour_tokens: int
+    """Those of the written that were to last an hour."""
+    lost_tokens: int | None
+    """None when none of them has a figure."""
+    lost_written: int
+    """Those of the lost that were written to the cache again."""
+    lost_hour: int
+    costliest: Costliest
     example: Explanation | None
-    """That of one of them. It is needed only for misses."""
+    """That of the costliest, if it is a miss."""
 
 
 class Bucket(NamedTuple):
@@ -70,6 +98,8 @@ class Totals(NamedTuple):
     groups: list[Group]
     series: list[Bucket]
     """A bucket for each of `bucket_starts`."""
+    timings: dict[tuple[str, str | None], list[Timing]]
+    """Of the latest calls, by upstream and model."""
 
 
 class CallStorage(Protocol):
@@ -103,11 +133,24 @@ def number_in(cursor: str | None) -> int:
 
 def place_of(explanation: Explanation) -> str | None:
     """Misses of one cause that agree in this have the same remedy."""
-    if explanation.cause is Cause.SYSTEM_CHANGED and explanation.where:
-        return f"{(explanation.where.offset or 0) // OFFSETS_ALIKE} {explanation.volatile:d}"
+    where, evidence = explanation.where, explanation.evidence or Evidence()
+    if explanation.cause is Cause.EXPIRED:
+        return f"{evidence.lifetime_s} {an_hour_would_do(explanation):d}"
+    if where and where.part == "system":
+        return f"{(where.offset or 0) // OFFSETS_ALIKE} {explanation.volatile:d}"
+    if explanation.role:  # and not its index, which moves on from call to call
+        return f"{explanation.role} {explanation.tool} {evidence.reply_changed:d}"
+    if evidence.blocks_apart or evidence.by_gateway or evidence.explicit_mode or evidence.opens_turn:
+        return "evidence"
     return explanation.parameter or next(
         iter(explanation.edited or explanation.added or explanation.removed), None
     )
+
+
+def places_of(explanation: Explanation) -> str | None:
+    """With those of its further causes."""
+    further = sorted({f"{each.cause} {place_of(each)}" for each in explanation.also})
+    return ",".join([place_of(explanation) or "", *further]) or None
 
 
 def bucket_starts(first_ms: float, last_ms: float, at_most: int = 60) -> range:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from msgspec import Struct, to_builtins
+from msgspec import Struct
 from msgspec.structs import replace
 
 from agenthint_proxy.cache.explanation import Explanation
@@ -122,6 +122,6 @@ def document(call: CallRecord) -> dict[str, Any]:
         "human_wait_before_ms": _rounded(call.human_wait_before),
         "tools": call.tools,
         "tokens": call.usage and _tokens(call.usage),
-        "cache": to_builtins(call.cache),
+        "cache": call.cache and call.cache.document(),
         "hint": call.hint and encoding.decode(call.hint),
     }

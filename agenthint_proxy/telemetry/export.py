@@ -16,10 +16,19 @@ COLUMNS = (
     *("gap_before_ms", "human_wait_before_ms", "tools"),
     *("input_tokens", "output_tokens", "cached_tokens", "cache_written_tokens", "cached_share"),
     *("cause", "lost_tokens", "where_part", "where_index", "where_offset"),
-    *("added", "removed", "edited", "parameter", "volatile", "hint"),
+    *("added", "removed", "edited", "parameter", "volatile", "role", "tool", "also", "hint"),
 )
-_FROM_TRAFFIC = ("session_id", "agent_type", "upstream", "model", "request_id", "trace_id", "parameter")
-_LISTS = ("tools", "added", "removed", "edited")
+_FROM_TRAFFIC = (
+    "session_id",
+    "agent_type",
+    "upstream",
+    "model",
+    "request_id",
+    "trace_id",
+    "parameter",
+    "tool",
+)
+_LISTS = ("tools", "added", "removed", "edited", "also")
 
 _MONTH = (
     "jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
@@ -68,6 +77,7 @@ def _row(call: dict[str, Any], labels: Sequence[str]) -> list[Any]:
         "cached_tokens": tokens.get("cached"),
         "cache_written_tokens": tokens.get("cache_written"),
         "cached_share": tokens.get("cached_share"),
+        "also": [each["cause"] for each in cells.get("also", ())],
         "where_part": where.get("part"),
         "where_index": where.get("index"),
         "where_offset": where.get("offset"),

@@ -1,4 +1,4 @@
-"""Ranks the causes of cache misses by the tokens that they cost."""
+"""Ranks the causes of cache misses by what they cost."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -8,79 +8,150 @@ from msgspec import to_builtins
 
 from agenthint_proxy.cache.explanation import BREAKS, Cause, Explanation
 from agenthint_proxy.cache.remedies import how_to_get_usage, remedy
-from agenthint_proxy.telemetry.call_storage import NOT_MISSES, Group, Totals
+from agenthint_proxy.facts.amounts import dollars
+from agenthint_proxy.telemetry.call_storage import NOT_MISSES, Group, Totals, place_of
+from agenthint_proxy.telemetry.costs import Costs, total
 
-GROUPS_SHOWN = 20
+ENTRIES_SHOWN = 20
 
 Document = dict[str, Any]
 Key = TypeVar("Key")
 
 
 def report_from(totals: Totals) -> Document:
-    groups, series = totals
+    """It may import the prices, so an event loop runs it in a thread."""
+    groups, series, costs = totals.groups, totals.series, Costs(totals)
     main = [group for group in groups if group.cause]
-    misses = [group for group in groups if group.cause and group.cause not in NOT_MISSES]
-    by_cause = {cause: _cause(alike) for cause, alike in _grouped(misses, lambda group: group.cause).items()}
+    misses = [group for group in main if group.cause not in NOT_MISSES]
+    by_cause = {cause: _cause(alike, costs) for cause, alike in _grouped(misses, lambda g: g.cause).items()}
     compaction = by_cause.pop(Cause.COMPACTION, None)
+    avoidable = [group for group in misses if group.cause is not Cause.COMPACTION and group.lost_tokens]
     cached, lost = _sum(bucket.cached_tokens for bucket in series), _sum(g.lost_tokens for g in groups)
     if cached is not None or lost is not None:
-        lost = sum(cause["lost_tokens"] or 0 for cause in by_cause.values())
+        lost = sum(group.lost_tokens or 0 for group in avoidable)
+    spent = total(map(costs.spent, groups)) if any(group.input_tokens for group in groups) else None
     return {
         "calls": sum(group.calls for group in groups),
         "failed": sum(bucket.failed for bucket in series),
-        "main_calls": sum(group.calls for group in main),
-        "measured_calls": sum(g.calls - g.unreported for g in main if g.lost_tokens is not None),
-        "breaks": sum(group.calls for group in groups if group.cause in BREAKS),
+        "main_calls": sum(group.answered for group in main),
+        "measured_calls": sum(group.measured for group in main),
+        "breaks": sum(group.calls for group in groups if _is_break(group)),
         "input_tokens": sum(group.input_tokens for group in groups),
+        "output_tokens": sum(group.output_tokens for group in groups),
         "cached_tokens": cached,
+        "cache_written_tokens": sum(group.written_tokens for group in groups),
         "cache_reported_tokens": sum(bucket.cache_reported_tokens for bucket in series),
         "lost_tokens": lost,
+        "cost_usd": spent,
+        "lost_usd": None
+        if lost is None or (spent is None and not lost)
+        else total(map(costs.lost, avoidable)),
+        "lost_s": None if lost is None else total(map(costs.lost_seconds, avoidable), 3),
+        "partly_priced": None if spent is not None else _partly_priced(groups, avoidable, costs),
         "causes": _ranked(by_cause.values()),
+        "also": _also(misses),
         "compaction": compaction,
         "no_usage": _no_usage(groups),
         "series": [bucket._asdict() for bucket in series],
     }
 
 
-def _cause(groups: list[Group]) -> Document:
+def _is_break(group: Group) -> bool:
+    return any(each.cause in BREAKS for each in (_example(group), *_example(group).also))
+
+
+def _partly_priced(groups: list[Group], avoidable: list[Group], costs: Costs) -> Document | None:
+    """The sums for the calls that do have a price, where others have none."""
+    if not (spent := total(filter(None, map(costs.spent, groups)))):
+        return None
+    unpriced = sum(group.calls for group in groups if costs.spent(group) is None)
+    return {
+        "cost_usd": spent,
+        "lost_usd": total(filter(None, map(costs.lost, avoidable))),
+        "unpriced_calls": unpriced,
+    }
+
+
+def _cause(groups: list[Group], costs: Costs) -> Document:
     by_user = _grouped(groups, lambda group: (group.agent_type, group.model))
     users = [
-        {"agent_type": agent, "model": model, **_cost(alike)} for (agent, model), alike in by_user.items()
+        {"agent_type": agent, "model": model, **_entry(alike, costs)}
+        for (agent, model), alike in by_user.items()
     ]
-    return {"cause": groups[0].cause, **_cost(groups), "groups": _ranked(users)[:GROUPS_SHOWN]}
-
-
-def _cost(groups: list[Group]) -> Document:
-    """The remedy is that for the place which has cost the most."""
-    worst = max(groups, key=lambda group: (group.lost_tokens or 0, group.calls))
-    example = worst.example or Explanation(worst.cause or Cause.NONE)
+    places = [
+        _entry(alike, costs) for alike in _grouped(groups, lambda group: place_of(_example(group))).values()
+    ]
     return {
+        "cause": groups[0].cause,
+        **_entry(groups, costs),
+        "groups": _ranked(users)[:ENTRIES_SHOWN],
+        "places": _ranked(places)[:ENTRIES_SHOWN],
+    }
+
+
+def _entry(groups: list[Group], costs: Costs) -> Document:
+    """It leads to the costliest call of the place that has cost the most, and has that call's remedy."""
+    places = _grouped(groups, lambda group: place_of(_example(group))).values()
+    worst_place = max(
+        places, key=lambda alike: (_sum(g.lost_tokens for g in alike) or 0, sum(g.calls for g in alike))
+    )
+    worst = max(worst_place, key=lambda group: group.costliest.lost_tokens or 0)
+    measured = [group for group in groups if group.lost_tokens is not None]
+    entry = {
         "calls": sum(group.calls for group in groups),
         "lost_tokens": _sum(group.lost_tokens for group in groups),
-        "where": to_builtins(example.where),
-        "remedy": remedy(example),
+        "cost_usd": total(map(costs.spent, groups)) if any(group.input_tokens for group in groups) else None,
+        "lost_usd": total(map(costs.lost, measured)) if measured else None,
+        "lost_s": total(map(costs.lost_seconds, measured), 3) if measured else None,
+        **_pointer(_example(worst), worst),
     }
+    if worst.cause is Cause.EXPIRED and (saved := costs.saved_by_an_hour(worst)) is not None:
+        entry["longer_lifetime_saves_usd"] = round(saved, 6)
+        if saved > 0:
+            entry["remedy"] += f"; with these pauses, that would have saved {dollars(saved)}"
+        else:
+            entry["remedy"] += (
+                f"; but with these pauses it would not have paid, and cost {dollars(-saved)} more"
+            )
+    return entry
+
+
+def _example(group: Group) -> Explanation:
+    return group.example or Explanation(group.cause or Cause.NONE)
+
+
+def _pointer(explanation: Explanation, group: Group) -> Document:
+    return {
+        "where": to_builtins(explanation.where),
+        "role": explanation.role,
+        "tool": explanation.tool,
+        "remedy": remedy(explanation, group.agent_type),
+        "call": group.costliest._asdict(),
+    }
+
+
+def _also(misses: list[Group]) -> list[Document]:
+    """What stands behind the causes, and has not been the first cause of any call yet."""
+    listed = {(group.cause, place_of(_example(group))) for group in misses}
+    entries: dict[tuple[Cause, str | None], Document] = {}
+    for group in sorted(misses, key=lambda group: -(group.costliest.lost_tokens or 0)):
+        for key, each in {(each.cause, place_of(each)): each for each in _example(group).also[::-1]}.items():
+            if key not in listed:
+                entry = entries.setdefault(key, {"cause": each.cause, "calls": 0, **_pointer(each, group)})
+                entry["calls"] += group.calls
+    order = list(Cause)
+    return sorted(entries.values(), key=lambda entry: order.index(entry["cause"]))[:ENTRIES_SHOWN]
 
 
 def _no_usage(groups: list[Group]) -> list[Document]:
     """Some engines leave the count out when it is zero, so a few calls without it prove nothing."""
     silent = []
     for (upstream, api), alike in _grouped(groups, lambda group: (group.upstream, group.api)).items():
-        follow_ups = [group for group in alike if group.cause not in (None, Cause.FIRST_CALL)]
-        unreported = sum(group.unreported for group in alike)
-        if unreported and 2 * sum(g.unreported for g in follow_ups or alike) > sum(
-            g.calls for g in follow_ups or alike
-        ):
-            silent.append(
-                {
-                    "upstream": upstream,
-                    "api": api,
-                    "calls": unreported,
-                    "advice": how_to_get_usage(
-                        api, any(g.input_tokens for g in alike if g.unreported == g.calls)
-                    ),
-                }
-            )
+        telling = [group for group in alike if group.cause not in (None, Cause.FIRST_CALL)] or alike
+        if 2 * sum(group.unreported for group in telling) > sum(group.calls for group in telling):
+            advice = how_to_get_usage(api, has_usage=not any(group.uncounted for group in alike))
+            calls = sum(group.unreported for group in alike)
+            silent.append({"upstream": upstream, "api": api, "calls": calls, "advice": advice})
     return silent
 
 
@@ -92,7 +163,13 @@ def _grouped(groups: list[Group], key: Callable[[Group], Key]) -> dict[Key, list
 
 
 def _ranked(entries: Iterable[Document]) -> list[Document]:
-    return sorted(entries, key=lambda entry: (entry["lost_tokens"] or 0, entry["calls"]), reverse=True)
+    """By dollars where every loss has a price, and else by tokens."""
+    listed = list(entries)
+    is_priced = all(entry["lost_usd"] is not None for entry in listed if entry["lost_tokens"])
+    measure = "lost_usd" if is_priced else "lost_tokens"
+    return sorted(
+        listed, key=lambda each: (each[measure] or 0, each["lost_tokens"] or 0, each["calls"]), reverse=True
+    )
 
 
 def _sum(counts: Iterable[int | None]) -> int | None:
