@@ -29,12 +29,14 @@ class Gaps:
         self._sorted: list[float] = []
         self._away: OrderedDict[Member, float] = OrderedDict()
 
-    def begin(self, member: Member, now: float, longest_ms: float) -> None:
-        """Nobody waits for longer than `longest_ms`, so whoever has been away for longer never came."""
+    def begin(self, member: Member, now: float, longest_ms: float) -> list[Member]:
+        """Nobody is awaited for longer than `longest_ms`. Returns those that are now given up."""
+        gone = []
         while self._away and now - next(iter(self._away.values())) > longest_ms:
-            self._away.popitem(last=False)
+            gone.append(self._away.popitem(last=False)[0])
             self._add(math.inf)
         self._away[member] = now
+        return gone
 
     def end(self, member: Member, now: float, reuses_cache: bool) -> None:
         if (since := self._away.pop(member, None)) is not None:
@@ -53,7 +55,7 @@ class Gaps:
     def patience(self, worth_ms: float, at_first: float) -> float:
         """The wait that gains most on average, if a return within it saves `worth_ms`."""
         if len(self._gaps) < GAPS_NEEDED:
-            return at_first if self._usually_returns else 0
+            return at_first if self._usually_returns or min(self._gaps, default=math.inf) < math.inf else 0
         best_gain, best, waited, count = 0.0, 0.0, 0.0, len(self._gaps)
         for returned, gap in enumerate(self._sorted[: bisect_left(self._sorted, worth_ms)], 1):
             waited += gap
@@ -81,12 +83,14 @@ class Patience:
         # A share of the cache that stands idle costs that share of the server's time. To compute it again
         # costs that share of the time in which the whole cache is filled. So that time is a place's worth.
         worth_ms = ms_per_token * cache_tokens
-        gaps.begin(member, now, PERSONS_WORTH * worth_ms)
+        for gone in gaps.begin(member, now, PERSONS_WORTH * worth_ms):
+            if ends_turn and not gone.calls_tools:
+                self._places.note_end(gone)
         if self._places.outranks_one(member):
             worth_ms *= PERSONS_WORTH
         elif worth_ms:
             # Headroom lets fewer calls run at once, which does not pay if decoding and tools take long.
-            other_ms = 2 * self._prefill.output_ms + 6 * self._gaps[member.rank, False].usual
+            other_ms = 2 * self._prefill.output_ms + 6 * self._gaps[member.rank, not member.calls_tools].usual
             self._places.headroom = worth_ms / max(worth_ms, other_ms)
         if member.footprint and member.has_place:
             until = now + gaps.patience(worth_ms, at_first=max(worth_ms, FIRST_PATIENCE_MS))

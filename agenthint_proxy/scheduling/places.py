@@ -14,8 +14,8 @@ from agenthint_proxy.scheduling.ticket import Rank
 FREE = 0.15
 FREE_WITH_PEOPLE = 0.25  # who think for longer than a tool runs
 LEAST_FREE = 0.08  # with less, the youngest session gives its place up
-REMEMBERED_TURNS, TURNS_NEEDED = 32, 4
-USUAL_CALLS = 16  # of a turn, until some have ended
+REMEMBERED_ENDS, ENDS_NEEDED = 32, 4
+USUAL_CALLS = 16  # of a session, until some have ended
 USUAL_GROWTH, USUAL_GROWTH_SHARE = 2, 1 / 12  # until one has grown: of its first prompt, and of the cache
 
 _SENIORITY = attrgetter("seniority")
@@ -32,6 +32,7 @@ class Member:
     open_calls: int = 0
     first_tokens: int = 0
     grown: int = 0
+    calls_tools: bool = False
 
     @property
     def rank(self) -> Rank:
@@ -49,7 +50,7 @@ class Places:
         self.headroom = 1.0
         """From 0 to 1: how far room is left free, for growth and for what others have left behind."""
         self._picture, self._size, self._grown = picture, size, 0
-        self._growth_of_turns: deque[int] = deque(maxlen=REMEMBERED_TURNS)
+        self._final_growths: deque[int] = deque(maxlen=REMEMBERED_ENDS)
         self._growth_of_calls = self._calls = 0
         self._usual_growth: float | None = None
 
@@ -99,13 +100,18 @@ class Places:
         growth = max(0, tokens - member.first_tokens) - member.grown
         member.grown += growth
         self._grown += growth if member.has_place else 0
-        if ends_turn:
-            self._growth_of_turns.append(member.grown)
-        if len(self._growth_of_turns) >= TURNS_NEEDED:
-            self._usual_growth = statistics.fmean(self._growth_of_turns)
-        elif not is_first:
+        if not is_first and len(self._final_growths) < ENDS_NEEDED:
             self._growth_of_calls, self._calls = self._growth_of_calls + max(0, growth), self._calls + 1
             self._usual_growth = USUAL_CALLS * self._growth_of_calls / self._calls
+        # An agent that calls no tools seems to end its turn with every reply. Only its absence tells.
+        member.calls_tools |= not ends_turn
+        if ends_turn and member.calls_tools:
+            self.note_end(member)
+
+    def note_end(self, member: Member) -> None:
+        self._final_growths.append(member.grown)
+        if len(self._final_growths) >= ENDS_NEEDED:
+            self._usual_growth = statistics.fmean(self._final_growths)
 
 
 def _room_to_grow(usual_growth: float, sessions: int, grown: int) -> int:
