@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from agenthint_proxy.agents.codex import AGENT
+from agenthint_proxy.config.environment import CONTROL_URL
 from agenthint_proxy.launch.address import OPENAI, GivenUpstream, ProxyAddress
 from agenthint_proxy.launch.arguments import take_option
 from agenthint_proxy.launch.base import Launch, Launcher, Overlay, Recipe, as_json
@@ -45,7 +46,7 @@ def _recipe(address: ProxyAddress, model: str) -> Recipe:
 
 def _overlay(launch: Launch) -> Overlay:
     command, address, variables = launch.command, launch.address, {}
-    for_tools = {"AGENTHINT_FORWARD_PROXY": "", **launch.for_tools}
+    for_tools = {CONTROL_URL: address.url, **launch.for_tools}
     ours: dict[str, Any] = {
         f"shell_environment_policy.set.{name}": value for name, value in for_tools.items()
     }

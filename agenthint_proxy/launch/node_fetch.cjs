@@ -27,6 +27,7 @@ async function fetch(input, options) {
   const isModelCall =
     options?.method?.toUpperCase() === "POST" &&
     typeof options.body === "string" &&
+    options.body.includes('"model"') &&
     !options.dispatcher &&
     /^https?:/.test(input) &&
     MODEL_PATH.test(input);

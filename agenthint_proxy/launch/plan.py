@@ -1,7 +1,9 @@
 """Everything that `run` settles before its command starts: the arguments, the variables, and what is read."""
 
 import contextlib
+import glob
 import ssl
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,7 +26,7 @@ from agenthint_proxy.net.proxies import OTHER_CA_VARIABLES, exemptions, exempts,
 PROXY_VARIABLES = ("https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY")
 NO_PROXY_VARIABLES = ("no_proxy", "NO_PROXY")
 DIRECT = "AGENTHINT_FORWARD_PROXY"
-"""For our hook in Node: a proxy that leads on to no other."""
+"""For our hook in Node: a proxy that leads on to no other. It also marks the processes that point at us."""
 CLIENT_CERTIFICATE = "CLAUDE_CODE_CLIENT_CERT"
 
 
@@ -93,8 +95,19 @@ def _is_foreign(proxy: str | None) -> bool:
 def _deciding(launcher: Launcher, own: Mapping[str, str]) -> tuple[str, ...]:
     """ALL_PROXY has no say where both schemes have their own variable, or the agent does not read it."""
     is_covered = in_either_case("http_proxy", own) and in_either_case("https_proxy", own)
-    reads_all = "ALL_PROXY" in map(str.upper, launcher.proxy_variables)
-    return PROXY_VARIABLES if reads_all and not is_covered else PROXY_VARIABLES[:4]
+    return PROXY_VARIABLES if _reads_all_proxy(launcher) and not is_covered else PROXY_VARIABLES[:4]
+
+
+def _reads_all_proxy(launcher: Launcher) -> bool:
+    return "ALL_PROXY" in map(str.upper, launcher.proxy_variables)
+
+
+def _system_has_a_proxy() -> bool:
+    if sys.platform not in ("darwin", "win32"):
+        return False
+    import urllib.request
+
+    return "https" in urllib.request.getproxies()
 
 
 def _proxy_variables(
@@ -102,11 +115,14 @@ def _proxy_variables(
 ) -> dict[str, str]:
     """We stand in for each proxy that is set. A variable is added only where it hides none."""
     standing_for = {name: own[name] for name in PROXY_VARIABLES if own.get(name)}
-    if launcher.settings_beat_variables or not survey.names_a_proxy:
-        reads_all = "ALL_PROXY" in map(str.upper, launcher.proxy_variables)
-        if not (reads_all and in_either_case("all_proxy", own)):
-            added = [name for name in launcher.proxy_variables if not in_either_case(name, own)]
-            standing_for |= dict.fromkeys(added, "")
+    are_set = {name.upper() for name in standing_for}
+    would_hide = survey.names_a_proxy and not launcher.settings_beat_variables
+    if _reads_all_proxy(launcher):  # such programs also ask macOS and Windows, if no variable is set
+        would_hide |= "ALL_PROXY" in are_set or (not are_set and _system_has_a_proxy())
+    if "HTTP_PROXY" in are_set:  # some use it for https too, if that has no variable
+        are_set.add("HTTPS_PROXY")
+    if not would_hide:
+        standing_for |= {name: "" for name in launcher.proxy_variables if name.upper() not in are_set}
     return {
         name: _way_in(forwarding, us, name, proxy_url(proxy) if proxy else None)
         for name, proxy in standing_for.items()
@@ -138,6 +154,8 @@ def _trust_variables(own: Mapping[str, str], forwarding: Forwarding, folder: Pat
     authority = Authority()
     forwarding.certify = authority.context_for
     usual = [ssl.get_default_verify_paths().cafile or "", certifi.where()]
+    if own.get("SSL_CERT_DIR"):  # httpx passes it over once the file is set
+        usual += glob.glob(f"{glob.escape(own['SSL_CERT_DIR'])}/*.[0-9]")
     # One that is not set is left so, as it would override a CA in the settings of pip or git.
     bundles = {"SSL_CERT_FILE": usual, "NODE_EXTRA_CA_CERTS": []} | {
         name: [own[name]]

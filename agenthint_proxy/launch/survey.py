@@ -14,18 +14,18 @@ from typing import NamedTuple
 
 from yarl import URL
 
-MAX_FILE_BYTES = 8 << 20
-MAX_PROGRAM_BYTES = 1 << 20
+MAX_FILE_BYTES = 1 << 20
+"""Of a larger file, only so much is read."""
 SETTINGS_SUFFIXES = (".json", ".jsonc", ".toml", ".yaml", ".yml", ".env")
 PROGRAM_SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh")
 INLINE_SETTINGS = "OPENCODE_CONFIG_CONTENT"
 
-_IS = r"""["']?[ \t]*[:=]\s{0,80}["']?"""
+_IS = r"""["']?[ \t]*[:=][ \t]*["']?"""
 _VALUE = r"""([^\s"',\\]+)"""
 _URL_NAME = r"""base[-_]?url|api[-_]?base|(?<=openai_)endpoint|(?<=")api(?=")"""
 _BASE_URL = re.compile(rf"(?i)\b(\w{{0,64}}?)(?:{_URL_NAME}){_IS}(https?://[^\s\"',\\]+)")
 _KEY = re.compile(rf"(?i)\b(\w{{0,64}}?)(api_?key|auth_token|env_?key){_IS}{_VALUE}")
-_PROXY = re.compile(rf"""(?i)(?:(?:https?|all)_?proxy|(?<=["-])proxy){_IS}[^\s"',]*[\w\]]:[/\d]""")
+_PROXY = re.compile(rf"""(?i)(?:(?:https?|all)_?proxy|(?<=["-])proxy){_IS}[^\s"',]{{0,256}}[\w\]]:[/\d]""")
 _NO_PROXY = re.compile(rf"(?i)no_proxy{_IS}([^\n\"']+)")
 _COMMENT = re.compile(r"(?m)^[ \t]*(?:#|//).*")
 _REFERENCE = re.compile(r"\{env:(\w+)\}|\$\{(\w+)\}|\$(\w+)|\{file:([^{}\n]+)\}")
@@ -57,12 +57,13 @@ class Survey:
         # Joined so that an option and its value read as a setting does.
         self._texts.append("=".join(arguments))
         self.mentions = [mention for text in self._texts for mention in self._mentions_in(text)]
-        self.names_a_proxy = any(_PROXY.search(text) for text in self._texts)
-        self.no_proxy = [found for text in self._texts for found in _NO_PROXY.findall(text)]
+        near_proxy = _around("proxy", "\n".join(self._texts))
+        self.names_a_proxy, self.no_proxy = bool(_PROXY.search(near_proxy)), _NO_PROXY.findall(near_proxy)
 
         others = [f"{name}={value}" for name, value in environment.items()]
-        others += [_read(word, MAX_PROGRAM_BYTES) for word in arguments if word.endswith(PROGRAM_SUFFIXES)]
-        urls = [url for text in (*self._texts, *others) for _, url in _BASE_URL.findall(text)]
+        others += [_read(word, MAX_FILE_BYTES) for word in arguments if word.endswith(PROGRAM_SUFFIXES)]
+        urls = [each.url for each in self.mentions]
+        urls += [url for _, url in _BASE_URL.findall(_around("://", "\n".join(others)))]
         self.origins = set(origins_of(urls))
 
     def has(self, pattern: str) -> bool:
@@ -82,8 +83,8 @@ class Survey:
         return _REFERENCE.sub(value, _COMMENT.sub("", text))
 
     def _mentions_in(self, text: str) -> Iterator[Mention]:
-        for table in _TABLE_EDGE.split(text) if _BASE_URL.search(text) else ():
-            if not (urls := [(prefix.lower(), url) for prefix, url in _BASE_URL.findall(table)]):
+        for table in (each for each in _TABLE_EDGE.split(text) if "://" in each):
+            if not (urls := [(name.lower(), url) for name, url in _BASE_URL.findall(_around("://", table))]):
                 continue
             keys = [
                 (
@@ -96,6 +97,11 @@ class Survey:
                 beside = [key for each, key in keys if each == prefix and key[:1] not in ("", "$", "!")]
                 is_clear = len(beside) == [each for each, _ in urls].count(prefix) == 1
                 yield Mention(url, prefix, beside[0] if is_clear else None, text)
+
+
+def _around(word: str, text: str) -> str:
+    """The lines that have it, which spares the patterns most of a large file."""
+    return "\n".join(line for line in text.splitlines() if word in line.lower())
 
 
 def origins_of(urls: Iterable[str]) -> Iterator[URL]:

@@ -19,7 +19,7 @@ from agenthint_proxy.apis import api_at
 from agenthint_proxy.config.keys import MAX_UPSTREAMS
 from agenthint_proxy.net.failures import Failed
 from agenthint_proxy.net.forwarding import Forwarding
-from agenthint_proxy.net.proxies import is_loopback
+from agenthint_proxy.net.proxies import is_loopback, proxy_for
 from agenthint_proxy.net.refusal import Refusal
 from agenthint_proxy.relay.aiohttp_internals import ClientConnection, leave_without_writing
 from agenthint_proxy.relay.dialer import Dialer, proxy_headers
@@ -70,28 +70,39 @@ class ForwardProxy:
             if not request.raw_path.startswith("/"):
                 raise Refusal(400, "bad_request", "a request in a tunnel names only a path")
             return await self._relay(request, Destination(*opened), request.raw_path)
-        user, url = self._user_of(request), _url_of(request)
-        is_for_us = _is_for_us(url, request)
-        destination = Destination(url.origin(), None if is_for_us else self._forwarding.proxy_for(user, url))
-        if request.method == "CONNECT":
-            return await self._connect(request, destination, is_for_us)
-        if is_for_us:
+        user, url = await self._user_of(request), _url_of(request)
+        if _is_for_us(url, request):
+            if request.method == "CONNECT":
+                raise self._open(request, None)
             return await serve(request.clone(rel_url=URL(url.raw_path_qs, encoded=True)))
+        proxy = self._forwarding.proxy_for(user, url) if user else proxy_for(url)
+        destination = Destination(url.origin(), proxy)
+        if request.method == "CONNECT":
+            return await self._connect(request, destination, may_open=bool(user))
         if url.scheme == "https" and not await self._can_read(destination):
             # Only our hook in Node asks so. It then makes the call by itself.
             return web.Response(status=421, headers={"X-Agenthint-Declined": "1"})
         return await self._relay(request, destination, url.raw_path_qs)
 
-    def _user_of(self, request: web.BaseRequest) -> str:
+    async def _user_of(self, request: web.BaseRequest) -> str | None:
+        """None for a browser of the command's, which takes our address from the variables but no password."""
         with contextlib.suppress(ValueError):
             given = BasicAuth.decode(request.headers.get("Proxy-Authorization", ""))
             if self._forwarding.admits(given.login, given.password):
                 return str(given.login)
+        is_browser = request.headers.get("User-Agent", "").startswith("Mozilla/")
+        if is_browser and await asyncio.to_thread(_is_a_descendants, request.get_extra_info("peername")):
+            return None
         challenge = {"Proxy-Authenticate": 'Basic realm="agenthint-proxy run"'}
         raise Refusal(407, "not_the_command", "only the command that `run` started is served", challenge)
 
+    def _is_model_path(self, origin: URL, path: str) -> bool:
+        """At an unknown host the ending is not enough: an MCP server, for one, has a /messages too."""
+        is_likely = origin in self._forwarding.model_origins or "/v1/" in path or "/chat/" in path
+        return is_likely and api_at(path) is not None
+
     async def _relay(self, request: web.BaseRequest, to: Destination, path: str) -> web.StreamResponse:
-        is_model_path = api_at(path.partition("?")[0]) is not None
+        is_model_path = self._is_model_path(to.origin, path.partition("?")[0])
         if "websocket" in request.headers.get("Upgrade", "").lower():
             # Codex takes a 426 as a cue to use HTTP. Any other client would fail on it.
             falls_back = request.headers.get("User-Agent", "").lower().startswith(codex.AGENT.user_agents)
@@ -120,16 +131,13 @@ class ForwardProxy:
             self._answered_by.add(to.origin)
         return response
 
-    async def _connect(
-        self, request: web.BaseRequest, to: Destination, is_for_us: bool
-    ) -> web.StreamResponse:
-        origin = None if is_for_us else self._forwarding.model_origin(to.origin)
+    async def _connect(self, request: web.BaseRequest, to: Destination, may_open: bool) -> web.StreamResponse:
+        origin = self._forwarding.model_origin(to.origin) if may_open else None
         if origin and origin.scheme == "https" and self._would_be_refused(request):
             self._note_unread(origin, OWN_CAS)
         elif origin and (origin.scheme == "http" or await self._can_read(Destination(origin, to.proxy))):
-            self._open(request, Destination(origin, to.proxy))
-            raise leave_without_writing()
-        if not origin and not is_for_us:
+            raise self._open(request, Destination(origin, to.proxy))
+        if not origin:
             self._note_unread(to.origin, NOT_A_MODEL_HOST)
         far = await self._dial(Destination(to.proxy or to.origin, None))
         near = TunnelEnd().take(_connection_of(request).give_up_transport())
@@ -181,20 +189,21 @@ class ForwardProxy:
             )
             return False
         except Failed as failed:
-            self._note_unread(to.origin, failed.failure.cause)
-            if failed.failure.code != "tls_error":  # the network may come back
-                del self._reachable[to]
+            if failed.failure.code == "tls_error":
+                self._note_unread(to.origin, failed.failure.cause)
+            del self._reachable[to]  # it may go better next time
             return False
         tcp.close()
         return True
 
-    def _open(self, request: web.BaseRequest, to: Destination) -> None:
-        """The socket becomes a new connection, whose requests are all for `to`."""
+    def _open(self, request: web.BaseRequest, to: Destination | None) -> BaseException:
+        """The socket becomes a new connection, for `to` or else for ourselves. Returns what to leave with."""
         outer = _connection_of(request)
         inner, transport = outer.successor(), outer.give_up_transport()
         inner.destination, plain = to, transport.get_extra_info("socket").dup()
         transport.close()
-        self._start(self._accept(plain, inner, to.origin))
+        self._start(self._accept(plain, inner, to.origin if to else URL()))
+        return leave_without_writing()
 
     async def _accept(self, plain: socket.socket, connection: ClientConnection, origin: URL) -> None:
         loop, certify, began = asyncio.get_running_loop(), self._forwarding.certify, time.monotonic()
@@ -245,6 +254,17 @@ def _url_of(request: web.BaseRequest) -> URL:
 def _is_for_us(url: URL, request: web.BaseRequest) -> bool:
     address, port = request.get_extra_info("sockname", ("", 0))[:2]
     return url.port == port and (url.host == address or is_loopback(url.host or ""))
+
+
+def _is_a_descendants(peer: tuple[str, int] | None) -> bool:
+    """Whether a process below this one has the socket at this address."""
+    import psutil  # here, as `serve` has no use for it
+
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            if peer and any(each.laddr == peer[:2] for each in process.net_connections("tcp")):
+                return True
+    return False
 
 
 def _head(request: web.BaseRequest, target: str, added: dict[str, str]) -> bytes:

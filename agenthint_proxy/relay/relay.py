@@ -35,7 +35,7 @@ class Relay:
         self._observer, self._via = observer, via
         self._upstream = UpstreamClient(routes.upstream, proxy, config.limits)
         self.filter_keys: KeyFilter | None = None
-        self.open_requests = 0
+        self.serves_models, self.open_requests = True, 0
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -67,6 +67,8 @@ class Relay:
                 self.filter_keys(self.health.name, route.path, headers)
         if self.routes.credentials:
             headers.setdefault("Authorization", self.routes.credentials)
+        if not self.serves_models:
+            route = route._replace(path="")  # by which the exchange would know a model call
         exchange = Exchange(request, self.routes, route, self._upstream, self._observer, self.health)
         self.open_requests += 1
         try:

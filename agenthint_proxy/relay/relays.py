@@ -76,7 +76,9 @@ class Relays:
     def _appear(self, origin: URL, proxy: URL | None, is_model_call: bool) -> Relay:
         name = re.sub(r"[^A-Za-z0-9.]+", "-", origin.host_port_subcomponent or "").strip("-.")[-64:]
         if not is_model_call or len(self._appeared) >= MAX_UPSTREAMS:
-            return self._relay(name, Config.model_construct(upstream=str(origin), limits=self.limits), proxy)
+            relay = self._relay(name, Config.model_construct(upstream=str(origin), limits=self.limits), proxy)
+            relay.serves_models = False
+            return relay
         # A router that the user has named stands before the upstreams that they have named, if there are any.
         no_router = {"router": None, "routerHeaders": RouterHeaders()} if self._by_name else {}
         entry = NamedUpstream.model_validate({"url": str(origin), **no_router})

@@ -116,13 +116,14 @@ async def test_tools_reach_other_hosts_unread_with_a_ca_of_their_own(run, networ
         git -c http.sslCAInfo={ca} ls-remote {url}/repo.git
         npm ping --cafile {ca} --registry {url} --no-update-notifier
         curl -sSf -H 'Host: virtual' {provider.url}/page
+        curl -sSf -d '{{}}' {provider.url}/messages
         curl -s http://127.0.0.1:1/ || echo no server
         curl -sv --cacert {ca} {url}/ 2>&1 | grep issuer"""
     done = await run("sh", "-c", script)
     assert ["refs/heads/main" in done.stdout, "no server" in done.stdout, "trustme" in done.stdout] == [
         True
     ] * 3
-    assert [(each.target, each.headers["Host"]) for each in provider.received] == [("/page", "virtual")]
+    assert (provider.received[0].headers["Host"], provider.received[1].target) == ("virtual", "/messages")
     assert f"--model-host: 127.0.0.1:{network.b.port}" in done.stderr
 
 
@@ -183,6 +184,13 @@ async def test_only_the_command_is_served(run, provider):
     ]
     done = await run("sh", "-c", f"{'; '.join(tries)}; true", OPENAI_BASE_URL=f"{provider.url}/v1")
     assert (done.stdout, provider.received) == ("407 000,000 407,407 000,", [])
+
+
+async def test_a_browser_of_the_commands_is_served_without_a_password(run, provider):
+    await run("sh", "-c", f"curl -sSf -A Mozilla/5.0 -px $AGENTHINT_URL {provider.url}/page")
+    outsider = f"curl -s -A Mozilla/5.0 -x $AGENTHINT_URL {provider.url}/other > got; touch done"
+    await run("sh", "-c", f"(sh -c 'sleep 0.2; {outsider}' &); until [ -e done ]; do sleep 0.1; done")
+    assert [each.target for each in provider.received] == ["/page"]
 
 
 async def test_a_daemon_that_is_left_keeps_its_network_and_then_nothing_is_left(run, stack, tmp_path):

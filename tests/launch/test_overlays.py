@@ -163,6 +163,7 @@ def test_no_key_is_written_or_put_in_an_argument(launch, tmp_path, program):
     ("program", "own", "onward"),
     [
         ("mine", {}, {"HTTP_PROXY": None, "HTTPS_PROXY": None, "ALL_PROXY": None}),
+        ("mine", {"http_proxy": "", "HTTP_PROXY": COMPANY}, {"HTTP_PROXY": COMPANY, "ALL_PROXY": None}),
         ("mine", {"all_proxy": COMPANY}, {"all_proxy": COMPANY}),
         ("mine", {"ALL_PROXY": "socks5://h:1"}, {}),
         ("claude", {"https_proxy": COMPANY}, {"https_proxy": COMPANY, "HTTP_PROXY": None}),
