@@ -83,15 +83,15 @@ class Patience:
         # A share of the cache that stands idle costs that share of the server's time. To compute it again
         # costs that share of the time in which the whole cache is filled. So that time is a place's worth.
         worth_ms = ms_per_token * cache_tokens
-        for gone in gaps.begin(member, now, PERSONS_WORTH * worth_ms):
-            if ends_turn and not gone.calls_tools:
-                self._places.note_end(gone)
         if self._places.outranks_one(member):
             worth_ms *= PERSONS_WORTH
         elif worth_ms:
             # Headroom lets fewer calls run at once, which does not pay if decoding and tools take long.
             other_ms = 2 * self._prefill.output_ms + 6 * self._gaps[member.rank, not member.calls_tools].usual
             self._places.headroom = worth_ms / max(worth_ms, other_ms)
+        for gone in gaps.begin(member, now, max(worth_ms, FIRST_PATIENCE_MS)):
+            if ends_turn and not gone.calls_tools:
+                self._places.note_end(gone)
         if member.footprint and member.has_place:
             until = now + gaps.patience(worth_ms, at_first=max(worth_ms, FIRST_PATIENCE_MS))
             self._away[member] = number = next(self._numbers)
