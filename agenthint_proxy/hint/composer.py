@@ -89,7 +89,7 @@ class Composer:
         return encoding.encode(document, self.dialect.shedding) if document else None
 
     def session_header(self, session_id: str) -> dict[str, str]:
-        """What makes the router keep a session on one replica."""
+        """What makes the router keep a session on one server."""
         name = self._router.session
         return {name: routing_key(session_id)} if name else {}
 

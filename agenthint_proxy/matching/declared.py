@@ -38,7 +38,7 @@ def _began_with_a_helper(evidence: Evidence, session: Session) -> bool:
 
 
 def _is_another_conversation(evidence: Evidence, holder: Session) -> bool:
-    """Some agents give a sub-agent their own id. Sharing it would pile both on one replica."""
+    """Some agents give a sub-agent their own id. Sharing it would pile both on one server."""
     prompt, call = evidence.prompt, latest_call(holder)
     if call.reply and prompt.history.startswith(call.history + call.reply):
         return False

@@ -27,6 +27,18 @@ async def test_the_timeline_divides_the_time_among_model_tools_and_person(world,
     await expect(page.locator(".call")).to_contain_text(["not reported", "60%", "60%"])
 
 
+async def test_a_hold_is_not_the_models_time_and_an_unattended_gap_is_no_persons(world, page):
+    def note_a_hold(record):
+        record.arrived -= 500
+
+    world.proxy.tracker.ending_listeners.append(note_a_hold)
+    talk = world.talk(headers={"X-Agent-Attended": "false"})
+    for question in ("Fix it", "Now test it"):
+        await talk.ask(question, takes_ms=1000)
+        world.wait(3000)
+    await expect(page.locator("#legend span")).to_have_text(["model 2.0 s", "held 1.0 s"])
+
+
 async def test_a_side_call_does_not_shorten_the_tool_wait_around_it(world, page):
     talk = world.talk(headers=NAMED)
     await talk.ask("Fix it", calls(), takes_ms=1000)
