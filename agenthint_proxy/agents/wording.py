@@ -5,12 +5,12 @@ that agent's file. Only the two ends of a text are searched, so the cost does no
 """
 
 import re
-from functools import cached_property
 
 from agenthint_proxy.agents import AGENTS
 from agenthint_proxy.agents.base import Agent
 from agenthint_proxy.apis.user_text import PERSON_TAG
 from agenthint_proxy.facts.history import SYSTEM, ends_of
+from agenthint_proxy.facts.lazy import lazy
 from agenthint_proxy.facts.request import Housekeeping, Prompt
 
 HEAD, SYSTEM_HEAD, EDGE = 300, 1000, 4000
@@ -79,16 +79,16 @@ class RequestWording:
         is_asked = prompt.ends_in_user_text or (prompt.last_two and not self._has_history)
         self._asked = prompt.last_text if is_asked else prompt.closing_order
 
-    @cached_property
+    @lazy
     def _systems(self) -> list[str]:
         pieces = self._prompt.source.opening()
         return [text[:SYSTEM_HEAD].lstrip() for kind, text in pieces if kind == SYSTEM][:MAX_TEXTS]
 
-    @cached_property
+    @lazy
     def _asked_edges(self) -> str:
         return _edges(self._asked)
 
-    @cached_property
+    @lazy
     def _words(self) -> str:
         """Where an order would stand. A system prompt may well speak of summaries, but not at its start."""
         if self._has_history or self._prompt.tools:
@@ -101,7 +101,7 @@ class RequestWording:
         systems = self._systems if known and not (self._prompt.tools and self._has_history) else []
         return self._asked.startswith(known) or any(each in text[:HEAD] for text in systems for each in known)
 
-    @cached_property
+    @lazy
     def housekeeping(self) -> Housekeeping:
         if not self._asked:
             return Housekeeping.NO
@@ -139,7 +139,7 @@ class RequestWording:
         job = _JOB.search(self._asked_edges[:HEAD] if self._has_history else self._words)
         return bool(job and job["notes"])
 
-    @cached_property
+    @lazy
     def is_transcript(self) -> bool:
         pieces = self._prompt.source.opening()[-4 * MAX_TEXTS :]
         text = "\n".join([_edges(text) for kind, text in pieces if kind != SYSTEM or len(text) < 2 * EDGE])

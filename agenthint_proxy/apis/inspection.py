@@ -104,7 +104,9 @@ def returned_form(text: RequestText, index: int) -> int:
         return 0
     said: list[str] = []
     messages: list[Any] = []
-    for raw in takewhile(is_quick, text.envelope.messages[-since:][:REPLY_MESSAGES]):
+    for raw in takewhile(
+        is_quick, text.envelope.messages[-since : -text.count_since_reply or None][:REPLY_MESSAGES]
+    ):
         pieces = text.api.pieces(message := text.api.message(raw))
         if pieces and pieces[0][0] in _ROLES:
             break

@@ -21,6 +21,7 @@ from agenthint_proxy.apis.errors import Unreadable
 from agenthint_proxy.apis.sizes import is_quick
 from agenthint_proxy.config.keys import KIB, MIB
 from agenthint_proxy.facts.history import DIGEST_SIZE, SYSTEM, TEXT, Piece, ends_of, last_reply_end
+from agenthint_proxy.facts.lazy import lazy
 
 ALWAYS_PARSED = 2  # messages, at the end
 OPENING, LATEST, MAX_LATEST = 16, 10, 64  # messages
@@ -73,18 +74,17 @@ class RequestText:
         self.api, self.body, self.envelope, self.digested = api, body, envelope, digested
         self._last_pieces = last_pieces
         self._ends_plainly = len(last_pieces) > 1 and SYSTEM not in (last_pieces[-2][0], last_pieces[-1][0])
-        self._all = envelope.messages if len(envelope.messages) == digested.count else None
-        self._opening: list[Piece] | None = None
-        self._latest: list[Piece] | None = None
-        self._with_system = last_pieces if self._all is not None and len(self._all) <= ALWAYS_PARSED else None
+
+    @lazy
+    def _messages(self) -> list[Raw]:
+        is_whole = len(self.envelope.messages) == self.digested.count
+        return (self.envelope if is_whole else self.api.open(self.body)).messages
 
     def messages(self) -> list[Raw]:
-        if self._all is None:
-            self._all = self.api.open(self.body).messages
-        return self._all
+        return self._messages
 
     def parse_ahead(self) -> None:
-        self._latest_with_system()
+        self.latest()
         with contextlib.suppress(Unreadable):  # it is raised again if the opening is ever needed
             self.opening()
 
@@ -95,16 +95,17 @@ class RequestText:
         """How many bytes of the history the last message gave, the last two, and so on."""
         return list(accumulate(memoryview(self.digested.sizes).cast("I")[: -messages - 1 : -1]))
 
-    def count_before_latest(self) -> int:
-        history, count = self.digested.history, self.digested.count
-        if count <= LATEST:
+    @lazy
+    def count_since_reply(self) -> int:
+        """How many messages follow the model's last words, up to `MAX_LATEST`. 0 if it has not spoken."""
+        if not (replied := last_reply_end(self.digested.history)):
             return 0
-        replied = last_reply_end(history)
-        after_reply = len(history) - replied if replied else 0
-        totals = self._totals_from_end(LATEST)
-        if totals[-1] <= after_reply:
-            totals = self._totals_from_end(MAX_LATEST)
-        return count - min(max(LATEST, bisect_right(totals, after_reply) + 1), len(totals))
+        return bisect_right(self._totals_from_end(MAX_LATEST), len(self.digested.history) - replied)
+
+    def count_before_latest(self) -> int:
+        if (count := self.digested.count) <= LATEST:
+            return 0
+        return count - min(max(LATEST, self.count_since_reply + 1), MAX_LATEST, count)
 
     def _pieces(self, messages: list[Raw]) -> list[Piece]:
         """With no more than one message whole in memory."""
@@ -113,33 +114,36 @@ class RequestText:
             pieces += clipped(self.api.pieces(self.api.message(raw)))
         return pieces
 
+    @lazy
     def _latest_with_system(self) -> list[Piece]:
-        if self._with_system is None:
-            messages = self._last_messages(self.digested.count - self.count_before_latest())
-            self._with_system = self._pieces(messages[:-ALWAYS_PARSED]) + self._last_pieces
-        return self._with_system
+        if (count := self.digested.count) <= ALWAYS_PARSED:
+            return self._last_pieces
+        messages = self._last_messages(count - self.count_before_latest())
+        return self._pieces(messages[:-ALWAYS_PARSED]) + self._last_pieces
+
+    @lazy
+    def _latest(self) -> list[Piece]:
+        return _first_and_last(_without_system(self._latest_with_system, self.digested.count <= LATEST))
 
     def latest(self) -> list[Piece]:
-        if self._latest is None:
-            pieces = _without_system(self._latest_with_system(), opening=self.digested.count <= LATEST)
-            self._latest = _first_and_last(pieces)
         return self._latest
 
     def last_two(self) -> list[Piece]:
         return (self._last_pieces if self._ends_plainly else self.latest())[-2:]
 
     def closing_order(self) -> str:
-        last = [] if self._ends_plainly else self._latest_with_system()[-2:]
+        last = [] if self._ends_plainly else self._latest_with_system[-2:]
         return last[1][1] if len(last) == 2 and (last[0][0], last[1][0]) == (TEXT, SYSTEM) else ""
 
+    @lazy
+    def _opening(self) -> list[Piece]:
+        is_short = self.digested.count <= LATEST
+        pieces = self._latest_with_system if is_short else self._pieces(self._messages[:OPENING])
+        if is_present(raw := self.envelope.instructions):
+            pieces = clipped(content.system_pieces(_instructions(b'{"content":%b}' % raw).content)) + pieces
+        return _first_and_last(pieces)
+
     def opening(self) -> list[Piece]:
-        if self._opening is None:
-            is_short = self.digested.count <= LATEST
-            pieces = self._latest_with_system() if is_short else self._pieces(self.messages()[:OPENING])
-            if is_present(raw := self.envelope.instructions):
-                instructions = content.system_pieces(_instructions(b'{"content":%b}' % raw).content)
-                pieces = clipped(instructions) + pieces
-            self._opening = _first_and_last(pieces)
         return self._opening
 
     def messages_holding(self, digests: int) -> int:
@@ -158,7 +162,7 @@ class RequestText:
     def has_tokens(self, count: int) -> bool:
         return (
             _reaches(self._last_pieces, count)
-            or _reaches(self._latest_with_system(), count)
+            or _reaches(self._latest_with_system, count)
             or _reaches(self._all_pieces(), count)
         )
 

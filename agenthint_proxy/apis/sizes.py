@@ -6,6 +6,7 @@ it is called, and keep its longest call short.
 
 import re
 from collections.abc import Iterator
+from math import inf
 
 from msgspec import Raw
 
@@ -15,7 +16,7 @@ from agenthint_proxy.config.keys import KIB, MIB
 MAX_TEXT_BYTES = 20 * MIB  # 16 MB of text, and the JSON around it
 MAX_VALUES = 1 << 20
 MAX_CONTAINERS = 1 << 18  # objects and arrays, which take far longer to build than other values
-QUICK_BYTES, QUICK_COMMAS = 512 * KIB, 8000
+ALWAYS_QUICK_BYTES, QUICK_BYTES, QUICK_COMMAS = 32 * KIB, 512 * KIB, 10_000
 SCAN_BYTES = 64 * KIB  # a large document is scanned in such slices, and the event loop runs between them
 
 SHORTEST_MEDIA = 4 * KIB
@@ -28,7 +29,7 @@ _NOT_STRUCTURE = _NOT_COUNTED.replace(b'"', b"")
 def is_quick(*documents: bytes | Raw) -> bool:
     """Whether they are read in a few milliseconds, whatever they hold."""
     size = sum(map(len, documents))
-    return size <= 2 * QUICK_COMMAS or (
+    return size <= ALWAYS_QUICK_BYTES or (
         size <= QUICK_BYTES and b"".join(documents).count(b",") <= QUICK_COMMAS
     )
 
@@ -51,11 +52,10 @@ def _media_sizes(request: bytes) -> Iterator[int]:
 
 def check_values(document: bytes | Raw, max_containers: int) -> None:
     """Raises TooLarge. It counts the commas and opening brackets that stand outside strings."""
-    if (
-        len(document) <= MAX_TEXT_BYTES
-        and len(bytes(document).translate(None, _NOT_COUNTED)) <= max_containers
-    ):
-        return  # even with those inside strings, which take three times as long to tell apart
+    # Most are within the limits even with those inside strings, which take three times as long to tell apart.
+    at_most = len(bytes(document).translate(None, _NOT_COUNTED)) if len(document) <= MAX_TEXT_BYTES else inf
+    if at_most <= min(max_containers, MAX_VALUES):
+        return
     commas = containers = 0
     view, in_string, escape = memoryview(document), False, b""
     for at in range(0, len(view), SCAN_BYTES):

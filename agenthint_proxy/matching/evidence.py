@@ -1,10 +1,10 @@
 """One request, held against the sessions. Each answer is worked out once, when a rule first needs it."""
 
 from collections.abc import Iterable
-from functools import cached_property
 from operator import attrgetter
 
 from agenthint_proxy.facts.history import DIGEST_SIZE, FROM_AGENT, HUMAN, SYSTEM, TEXT, digests_in, kinds_of
+from agenthint_proxy.facts.lazy import lazy
 from agenthint_proxy.facts.request import Request
 from agenthint_proxy.matching import commands
 from agenthint_proxy.matching.alignment import Alignment, align, latest_call
@@ -76,7 +76,7 @@ class Evidence:
             self._alignments[session.id] = align(session, self.history)
         return self._alignments[session.id]
 
-    @cached_property
+    @lazy
     def last_reply_without_ids(self) -> int:
         """It parses the reply's messages again, so it is only for where digests do not decide."""
         if not kinds_of(self.last_reply).strip(TEXT):
@@ -98,14 +98,14 @@ class Evidence:
     def has_system_prompt(self) -> bool:
         return bool(self.first_text(SYSTEM))
 
-    @cached_property
+    @lazy
     def ends_in_output(self) -> bool:
         """Of a command that an agent without tools has run."""
         first = self.first_text(HUMAN)
         instructions = self.first_text(SYSTEM) or first
         return not self.prompt.tools and commands.ends_in_output(self.prompt.latest, instructions, first)
 
-    @cached_property
+    @lazy
     def relatives(self) -> list[Alignment]:
         """The sessions that were sent one of this history's replies, closest first."""
         if not self.replied:
@@ -117,7 +117,7 @@ class Evidence:
         sessions = list({session.id: session for session in found}.values())[:MAX_ALIGNED]
         return sorted(map(self.alignment, sessions), key=attrgetter("shared", "continues"), reverse=True)
 
-    @cached_property
+    @lazy
     def quotes(self) -> list[Quote]:
         """The sessions whose words or ids the request's text holds, the most quoted first."""
         sessions = self.find_all([*self.phrases.ids, *self.phrases.anywhere])[:MAX_QUOTED]

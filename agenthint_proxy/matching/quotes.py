@@ -1,7 +1,6 @@
 """What a request's text holds, as hashes: the phrases and tool-call ids by which it may quote a session."""
 
 import re
-from functools import cached_property
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -17,6 +16,7 @@ from agenthint_proxy.facts.history import (
     ends_of,
     history_of,
 )
+from agenthint_proxy.facts.lazy import lazy
 from agenthint_proxy.facts.phrases import Phrases, all_phrases, edges_of_sentences, opening_hash, phrase_hash
 from agenthint_proxy.facts.recent import Recent
 from agenthint_proxy.facts.request import Prompt
@@ -95,7 +95,7 @@ class RequestPhrases:
     def __init__(self, prompt: Prompt) -> None:
         self._prompt = prompt
 
-    @cached_property
+    @lazy
     def _searched(self) -> dict[Piece, _Found]:
         """What was said comes first, then the system prompt, then the results in the opening."""
         opening = self._prompt.source.opening()
@@ -115,22 +115,22 @@ class RequestPhrases:
     def _of_kinds(self, kinds: bytes) -> set[int]:
         return set().union(*[found.phrases for (kind, _), found in self._searched.items() if kind in kinds])
 
-    @cached_property
+    @lazy
     def by_user(self) -> set[int]:
         """With the edges of a first request's last sentences, which may have come from a template."""
         is_first = self._prompt.ends_in_user_text and not self._prompt.replied
         return self._of_kinds(HUMAN).union(edges_of_sentences(self._prompt.last_text) if is_first else ())
 
-    @cached_property
+    @lazy
     def anywhere(self) -> set[int]:
         return self._of_kinds(TEXT + SYSTEM + RESULT) | self.by_user
 
-    @cached_property
+    @lazy
     def ids(self) -> list[bytes]:
         digests = [digest for found in self._searched.values() for digest in found.ids]
         return list(dict.fromkeys(digests[-MAX_IDS:]))
 
-    @cached_property
+    @lazy
     def openings(self) -> list[int]:
         """How each of its first texts in the user's role begins."""
         pieces = self._prompt.source.opening()[:MAX_TEXTS]

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Callable
-from functools import cached_property
 
 from agenthint_proxy.facts.history import DIGEST_SIZE, HUMAN, MEDIA, RESULT, digests_in, ends_of, history_of
+from agenthint_proxy.facts.lazy import lazy
 from agenthint_proxy.facts.phrases import own_phrases
 from agenthint_proxy.matching.alignment import common_pieces, latest_call, returned_reply
 from agenthint_proxy.matching.commands import ENDING
@@ -35,12 +35,12 @@ class NewInput:
     def has_tool_result(self) -> bool:
         return any(digest[:1] == RESULT for digest in self.digests)
 
-    @cached_property
+    @lazy
     def texts(self) -> dict[bytes, str]:
         """The texts in the user's role among the last few pieces, by digest."""
         return {history_of([piece]): piece[1] for piece in self.evidence.prompt.latest if piece[0] == HUMAN}
 
-    @cached_property
+    @lazy
     def unseen(self) -> list[bytes]:
         """The digests that the session's last request did not have, and that are not its reminders."""
         history, replied, last = self.evidence.history, self.evidence.replied, self.last
@@ -58,7 +58,7 @@ class NewInput:
             return [digest for digest in self.digests if digest in self.texts and digest not in last.history]
         return digests_in(history[max(replied, common_pieces(last.history, history) * DIGEST_SIZE) :])
 
-    @cached_property
+    @lazy
     def messages(self) -> list[str]:
         """The new texts in the user's role. One that lies too far back to have been read is empty."""
         return [self.texts.get(digest, "") for digest in self.unseen if digest[:1] == HUMAN]

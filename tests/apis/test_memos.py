@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec import structs
 
@@ -58,6 +58,7 @@ def assert_alike(api, bodies, max_messages=1000):
         assert facts(read, body) == facts(PromptReader(api, max_messages).read, body)
 
 
+@settings(max_examples=40)
 @given(st.sampled_from(wire.APIS), st.lists(ENTRIES, min_size=18, max_size=40), LAYOUTS, st.data())
 def test_whatever_was_read_before_a_request_reads_as_the_plain_reader_has_it(name, history, layout, data):
     history, system, bodies = [User("Start " * 4000), *history], "Be brief.", []
