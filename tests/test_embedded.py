@@ -1,5 +1,4 @@
 import asyncio
-import csv
 import json
 import subprocess
 import sys
@@ -8,6 +7,8 @@ import openai
 import pytest
 
 import agenthint_proxy
+from agenthint_proxy.demo.engine import Hardware
+from agenthint_proxy.demo.server import Server
 from benchmarks.processes import ROOT
 from tests.support import wire
 from tests.support.provider import streaming
@@ -204,9 +205,11 @@ async def test_closing_lets_an_open_call_finish_and_the_host_s_loop_run(provider
     await closing
 
 
-async def test_the_example_reads_every_call_into_its_table(provider):
-    rows = list(csv.DictReader((await python(ROOT / "examples/rollouts.py", provider.url, "m")).splitlines()))
-    assert {(row["session_id"], row["call_index"]) for row in rows} == {
-        (f"rollout-{number}", index) for number in range(200) for index in "123"
-    }
-    assert (len(rows), {row["outcome"] for row in rows}) == (600, {"complete"})
+async def test_the_example_schedules_token_ids_and_prints_a_table_of_its_calls():
+    async with Server(Hardware(cache_tokens=1000, step_ms=0.1)).serving() as url:
+        _, head, *lines = (await python(ROOT / "examples/rollouts.py", url, "m", "5")).splitlines()
+    rows = [dict(zip(head.split(), line.split(), strict=True)) for line in lines]
+    assert sorted((row["session_id"], row["call_index"], row["outcome"]) for row in rows) == [
+        (f"rollout-{number}", index, "complete") for number in range(5) for index in "123456"
+    ]
+    assert all(sum(int(row[name]) for row in rows) for name in ("held_ms", "tokens.cached"))
