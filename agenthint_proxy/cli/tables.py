@@ -1,5 +1,6 @@
 """The status as terminal tables. Ids and names come from traffic, so every cell is made inert."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from rich import box
@@ -7,16 +8,23 @@ from rich.console import Console, Group
 from rich.table import Table
 from rich.text import Text
 
-from agenthint_proxy.cli.wording import inert
+from agenthint_proxy.cli.wording import counted, inert
 
 SESSIONS_SHOWN = 20
 PIPED_WIDTH = 160
 STATE_STYLES = {
     "running": "green",
+    "held": "blue",
     "tool": "cyan",
     "pause": "yellow",
     "suspend": "magenta",
     "finalize": "dim",
+}
+
+SIZE_SOURCES = {
+    "configured": "as configured",
+    "server": "as the server says",
+    "learned": "learned from the traffic",
 }
 
 Document = dict[str, Any]
@@ -68,6 +76,20 @@ def _upstream(upstream: Document, now_ms: int) -> tuple[str, str, bool]:
     return f"upstream {upstream['name']}", text, is_ill
 
 
+def _schedules(upstreams: list[Document]) -> Iterator[tuple[str, str, bool]]:
+    """Upstreams with one URL share a schedule."""
+    by_url = {each["url"]: each["schedule"] for each in upstreams if "schedule" in each}
+    for url, schedule in by_url.items():
+        size, used = schedule["cache_tokens"], schedule["used_tokens"]
+        use = "its size is unknown, so no call is held for room (cacheTokens sets it)"
+        if size:
+            use = f"{used / size:.0%} of {size:,} tokens in use ({SIZE_SOURCES[schedule['source']]})"
+        held, sessions = counted(schedule["held"], "call"), counted(schedule["sessions"], "session")
+        holds = f"{held} held, {sessions} let through, {schedule['overdue']} overdue"
+        yield "schedule", f"{url}: {holds}" if len(by_url) > 1 else holds, False
+        yield "server's cache", use, not size
+
+
 def _releases(upstream: str, health: Document) -> tuple[str, str, bool]:
     error = f" ({health['last_error']})" if health["failing"] else ""
     return f"releases at {upstream}", _deliveries(health) + error, health["failing"]
@@ -75,6 +97,10 @@ def _releases(upstream: str, health: Document) -> tuple[str, str, bool]:
 
 def _deliveries(health: Document) -> str:
     return _counts({name: health[name] for name in ("sent", "queued", "failed", "dropped")}) or "nothing yet"
+
+
+def _state(session: Document) -> str:
+    return "held" if session.get("is_held") else str(session["state"])
 
 
 def overview(status: Document) -> Group:
@@ -85,6 +111,7 @@ def overview(status: Document) -> Group:
     for name, value, is_trouble in (
         ("agenthint-proxy", status["version"], False),
         *(_upstream(each, status["now_ms"]) for each in status["upstreams"]),
+        *_schedules(status["upstreams"]),
         ("configuration", status["config_error"] or status["config_source"], status["config_error"]),
         ("hints", hints if status["enabled"] else "off", False),
         ("cached input", _share(status["tokens"]), False),
@@ -109,7 +136,7 @@ def overview(status: Document) -> Group:
         sessions.add_row(
             cell(each["session_id"]),
             cell(each["agent_type"]),
-            cell(each["state"] + (f" ({detail})" if detail else ""), STATE_STYLES[each["state"]]),
+            cell(_state(each) + (f" ({detail})" if detail else ""), STATE_STYLES[_state(each)]),
             *map(
                 cell, (duration(status["now_ms"] - each["state_since_ms"]), each["call_index"], each["epoch"])
             ),
@@ -125,6 +152,7 @@ def session(shown: Document) -> Group:
         "kind",
         "placed by",
         "outcome",
+        "held",
         "latency",
         "predicted",
         "gap before",
@@ -133,10 +161,11 @@ def session(shown: Document) -> Group:
     )
     for call in shown["calls"][-SESSIONS_SHOWN:]:
         predicted = (call["hint"] or {}).get("prediction", {}).get("latency_ms")
-        names = [call[name] for name in ("call_index", "epoch", "kind", "evidence", "outcome")]
-        times = map(duration, (call["latency_ms"], predicted, call["gap_before_ms"]))
+        names = [call[name] for name in ("call_index", "epoch", "kind", "evidence")]
+        names.append("held" if call.get("is_held") else call["outcome"])
+        times = map(duration, (call["held_ms"] or None, call["latency_ms"], predicted, call["gap_before_ms"]))
         calls.add_row(*map(cell, (*names, *times, _share(call["tokens"]), ", ".join(call["tools"]))))
     parent = f", from {shown['parent_session_id']}" if shown["parent_session_id"] else ""
     return Group(
-        cell(f"{shown['session_id']} ({shown['agent_type']}{parent}): {shown['state']}", "bold"), calls
+        cell(f"{shown['session_id']} ({shown['agent_type']}{parent}): {_state(shown)}", "bold"), calls
     )

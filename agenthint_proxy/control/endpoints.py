@@ -69,6 +69,7 @@ class Control:
             "sessions/": ("GET", self._session),
             "calls": ("GET", self._calls),
             "report": ("GET", self._report),
+            "schedule": ("GET", self._schedule),
             "metrics": ("GET", self._metrics),
             "ui": ("GET", self._ui),
             "ui/": ("GET", self._ui),
@@ -140,11 +141,15 @@ class Control:
     async def _report(self, request: web.BaseRequest, _: str) -> web.Response:
         return _json(await self._status.calls.report(*_session_and_age(request)))
 
+    async def _schedule(self, request: web.BaseRequest, _: str) -> web.Response:
+        return _json(self._status.schedules())
+
     async def _metrics(self, request: web.BaseRequest, _: str) -> web.Response:
         # Imported on first use, to keep start-up short, and in a thread, to keep streams flowing.
         metrics = await asyncio.to_thread(importlib.import_module, "agenthint_proxy.telemetry.metrics")
         status, overview = self._status, await self._status.overview(0)
-        body = metrics.render(overview, status.counters, [relay.health for relay in status.relays])
+        healths = [relay.health for relay in status.relays]
+        body = metrics.render(overview, status.counters, healths, status.relays.gates.statistics())
         return web.Response(body=body, headers={"Content-Type": metrics.CONTENT_TYPE})
 
     async def _ui(self, request: web.BaseRequest, name: str) -> web.Response:

@@ -17,7 +17,7 @@ from agenthint_proxy.sessions.session import Session
 from agenthint_proxy.store.local import Listing
 from agenthint_proxy.telemetry.call_log import CallLog
 from agenthint_proxy.telemetry.call_storage import NOT_MISSES
-from agenthint_proxy.telemetry.calls import CallRecord, document, share
+from agenthint_proxy.telemetry.calls import SIDE, CallRecord, document, share
 from agenthint_proxy.telemetry.counters import Counters
 from agenthint_proxy.telemetry.logs import Log
 
@@ -88,7 +88,7 @@ class Status:
             "session_count": states.total(),
             "states": {state.value: states[state] for state in State},
             "found_count": found.total,
-            "sessions": [_summary(session, offset) for session in found.sessions],
+            "sessions": [self._summary(session) for session in found.sessions],
         }
 
     async def _listed(self, containing: str, skip: int, limit: int) -> Listing:
@@ -105,14 +105,35 @@ class Status:
         sessions, offset = self.tracker.sessions, self.tracker.clock.unix_offset
         session = await sessions.find(session.id) or session  # it may have moved on meanwhile
         children = await sessions.children(session.id, SESSIONS_SHOWN)
-        return _summary(session, offset) | {
-            "now_ms": int(self.tracker.clock() + offset),
+        now_ms, listed = int(self.tracker.clock() + offset), with_remedies(calls)
+        held = {call.id for call in self._held_calls(session)}
+        for call in listed["calls"]:
+            if call["id"] in held:  # its record has the hold only once that is over
+                call |= {"is_held": True, "held_ms": now_ms - call["started_ms"]}
+        return self._summary(session) | {
+            "now_ms": now_ms,
             "prediction_inputs": self._prediction_inputs(session),
             "human_wait_ms": round(session.status.time_waited(self.tracker.clock())),
             "child_count": children.total,
-            "children": [_summary(child, offset) for child in children.sessions],
-            **with_remedies(calls),
+            "children": [self._summary(child) for child in children.sessions],
+            **listed,
         }
+
+    def schedules(self) -> Document:
+        """Each scheduled server, with more than the overview has room for."""
+        clock, statistics = self.tracker.clock, self.relays.gates.statistics()
+        upstreams = {each["url"]: each for each in (relay.describe() for relay in self.relays)}
+        servers = [
+            {"url": url, **upstreams[url]["schedule"], **each.describe()} for url, each in statistics.items()
+        ]
+        return {"now_ms": int(clock() + clock.unix_offset), "servers": servers}
+
+    def _held_calls(self, session: Session) -> list[CallRecord]:
+        return list(filter(self.relays.gates.is_holding, self.tracker.recent_calls.of(session.id)))
+
+    def _summary(self, session: Session) -> Document:
+        is_held = any(call.kind != SIDE for call in self._held_calls(session))
+        return _summary(session, self.tracker.clock.unix_offset) | ({"is_held": True} if is_held else {})
 
     def _prediction_inputs(self, session: Session) -> Document:
         learned, call = self.tracker.statistics[session.scope], session.call

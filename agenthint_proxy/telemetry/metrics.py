@@ -10,6 +10,7 @@ from prometheus_client.registry import Collector
 
 from agenthint_proxy.telemetry.counters import Counters, Histogram, Tokens
 from agenthint_proxy.telemetry.health import Condition, UpstreamHealth
+from agenthint_proxy.telemetry.holds import HoldStatistics
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 DELIVERY_RESULTS = ("sent", "failed", "dropped")
@@ -64,11 +65,40 @@ def _workloads(counters: Counters) -> Iterator[Metric]:
     yield _histograms(wait, {(name,): each for name, each in counters.workload_wait.items()})
 
 
+def _schedules(upstreams: list[dict[str, Any]], holds: Mapping[str, HoldStatistics]) -> Iterator[Metric]:
+    """By server and not by upstream, since those with one URL share a schedule."""
+    schedules = {each["url"]: each["schedule"] for each in upstreams if "schedule" in each}
+    if not schedules:
+        return
+    for kind, name, meaning in (
+        (GaugeMetricFamily, "cache_tokens", "The size of the server's cache; absent while it is unknown"),
+        (GaugeMetricFamily, "used_tokens", "What the sessions that are let through take of it"),
+        (GaugeMetricFamily, "sessions", "Sessions that are let through"),
+        (GaugeMetricFamily, "held", "Calls that are being held"),
+        (CounterMetricFamily, "overdue", "Calls that could be held no longer, and went without room"),
+    ):
+        values = {server: each[name] for server, each in schedules.items() if each[name] is not None}
+        yield _labelled(kind(f"agenthint_schedule_{name}", meaning, labels=["server"]), values)
+    family = HistogramMetricFamily(
+        "agenthint_schedule_hold_seconds",
+        "How long calls were held, if at all",
+        labels=["server", "workload"],
+    )
+    yield _histograms(
+        family,
+        {(server, name): each for server in holds for name, each in holds[server].by_workload.items()},
+    )
+
+
 class _Collector(Collector):
     def __init__(
-        self, status: Mapping[str, Any], counters: Counters, upstreams: Sequence[UpstreamHealth]
+        self,
+        status: Mapping[str, Any],
+        counters: Counters,
+        upstreams: Sequence[UpstreamHealth],
+        holds: Mapping[str, HoldStatistics],
     ) -> None:
-        self._status, self._counters, self._upstreams = status, counters, upstreams
+        self._status, self._counters, self._upstreams, self._holds = status, counters, upstreams, holds
 
     def collect(self) -> Iterator[Metric]:
         status, counters, healths = self._status, self._counters, self._upstreams
@@ -97,6 +127,7 @@ class _Collector(Collector):
             yield _labelled(CounterMetricFamily(f"agenthint_{name}", meaning, labels=labels), values)
         yield from _tokens("agenthint", counters.labelled_tokens.names, counters.labelled_tokens.by_values)
         yield from _workloads(counters)
+        yield from _schedules(status["upstreams"], self._holds)
         yield CounterMetricFamily("agenthint_hints", "Hints sent", counters.injected)
         yield CounterMetricFamily(
             "agenthint_store_failures", "Failed reads and writes of the store", store["failures"]
@@ -160,6 +191,11 @@ class _Collector(Collector):
         yield _histograms(latency, {(each.name,): each.latency for each in healths})
 
 
-def render(status: Mapping[str, Any], counters: Counters, upstreams: Sequence[UpstreamHealth]) -> bytes:
+def render(
+    status: Mapping[str, Any],
+    counters: Counters,
+    upstreams: Sequence[UpstreamHealth],
+    holds: Mapping[str, HoldStatistics],
+) -> bytes:
     """`status` is the JSON of GET /agenthint."""
-    return generate_latest(_Collector(status, counters, upstreams))
+    return generate_latest(_Collector(status, counters, upstreams, holds))

@@ -12,6 +12,7 @@ export const relation = (session) => (session.relation === "fork" ? "fork of" : 
 export const isMiss = (cache) => cache != null && cache.cause !== "none" && cache.cause !== "first_call";
 
 export function state(session) {
+  if (session.is_held) return toned("held", "held");
   // The timers take a silent session for one that waits, though its agent may have given up.
   if (hasFailed(session.last_outcome) && session.state !== "tool")
     return toned("bad", session.state === "finalize" ? "ended, call failed" : "call failed");
@@ -23,6 +24,7 @@ export function state(session) {
 
 // A failure is told without the upstream's address, which would fill the column.
 export function result(call) {
+  if (call.is_held) return toned("held", "held");
   if (call.outcome === "complete") return call.tools.join(", ") || "text";
   const name = OUTCOMES[call.outcome] ?? call.outcome;
   const failure = call.failure?.replace(/^upstream \S+: |^the upstream answered /, "");

@@ -7,6 +7,7 @@ import { watchConnection } from "./connection.js";
 import { byId } from "./dom.js";
 import { withEarlierCalls } from "./earlier.js";
 import { showHealth } from "./health.js";
+import { showSchedule } from "./schedule.js";
 import { revealSession, showInstead, showSession, watchSession } from "./session.js";
 import { drawList, listQuery, showSessions, watchList } from "./sessions.js";
 import { missingSession, welcome } from "./welcome.js";
@@ -26,6 +27,7 @@ async function loadSession(id, signal) {
 
 function showStatus([status, session]) {
   showHealth(status);
+  showSchedule(status);
   if (session instanceof Refused) showInstead(missingSession(chosenId(), session, status));
   else if (session) showSession(session, status);
   else if (!status.session_count) showInstead(welcome(status));

@@ -28,12 +28,15 @@ function cause({ cache }) {
   return [name, cache.lost_tokens > 0 && toned("soft", ` · ${rounded(cache.lost_tokens)} lost`)];
 }
 
+const wasHeld = (call) => call.held_ms > 0;
+
 // A heading, a cell, and a class that wraps the column's text or hides it on smaller screens.
 const columns = () =>
   [
     ["Started", (call) => toned("soft", moment(call.started_ms, session.now_ms)), "wide"],
     hasSeveralUpstreams && ["Upstream", (call) => call.upstream, "wide"],
     ["Reply", result, "wrapped"],
+    session.calls.some(wasHeld) && ["Held", (call) => (wasHeld(call) ? duration(call.held_ms) : "–"), "wide"],
     ["Latency", (call) => (call.latency_ms == null ? "–" : duration(call.latency_ms)), "wide"],
     ["Cached", cachedShare],
     ["Cause", cause, "wrapped"],

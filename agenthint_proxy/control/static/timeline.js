@@ -35,7 +35,7 @@ function spansOf(call, next, session) {
   ];
   return [
     {
-      kind: hasFailed(call.outcome) ? "failed" : "model",
+      kind: call.is_held ? "held" : hasFailed(call.outcome) ? "failed" : "model",
       start: sentAt(call),
       ms: latency,
       drawn: Math.max(1, latency),
