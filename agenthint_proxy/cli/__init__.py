@@ -33,7 +33,7 @@ _WHILE_IMPORTING = {
 
 
 @contextlib.contextmanager
-def _quick_imports() -> Iterator[None]:
+def quick_imports() -> Iterator[None]:
     gc.disable()  # looking for garbage all along would be a tenth of start-up
     before = {name: os.environ.get(name) for name in _WHILE_IMPORTING}
     os.environ.update(_WHILE_IMPORTING)
@@ -56,7 +56,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        with _quick_imports():
+        with quick_imports():
             command: click.Command = importlib.import_module(
                 f"{__name__}.{cmd_name.replace('-', '_')}"
             ).command

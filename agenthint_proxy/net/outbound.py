@@ -1,6 +1,6 @@
 """Outgoing HTTP, for the relay and the reporter: trust and keepalive, and the reporter's client."""
 
-import contextlib
+import functools
 import os
 import socket
 import ssl
@@ -36,15 +36,26 @@ def trust_for(url: URL, proxy: URL | None) -> ssl.SSLContext | None:
     """None when neither of them speaks TLS."""
     if url.scheme != "https" and not (proxy and proxy.scheme == "https"):
         return None
+    required = os.environ.get("SSL_CERT_FILE")
+    bundles = dict.fromkeys(filter(None, [required, *map(os.environ.get, OTHER_CA_VARIABLES)]))
+    return _trust(
+        required, tuple((each, os.path.exists(each) and os.path.getmtime(each)) for each in bundles)
+    )
+
+
+@functools.lru_cache(maxsize=1)
+def _trust(required: str | None, bundles: tuple[tuple[str, float], ...]) -> ssl.SSLContext:
+    """Bundles are slow to load. Each comes with its time of change, so that a reload sees a new one."""
     import truststore
 
     context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.set_alpn_protocols(["http/1.1"])
-    if bundle := os.environ.get("SSL_CERT_FILE"):
-        context.load_verify_locations(bundle)
-    for bundle in filter(None, map(os.environ.get, OTHER_CA_VARIABLES)):
-        with contextlib.suppress(OSError):  # it was set for another program, which is the one to complain
+    for bundle, _ in bundles:
+        try:
             context.load_verify_locations(bundle)
+        except OSError:
+            if bundle == required:  # the others were set for another program, which is the one to complain
+                raise
     if sys.platform in ("darwin", "win32"):
         return context  # it asks the operating system about each certificate
     # Elsewhere truststore finds the system's bundle, and loads it again for every connection.
