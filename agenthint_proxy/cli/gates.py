@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import click
 
 from agenthint_proxy.cli.wording import counted
-from agenthint_proxy.telemetry.report import Document
 
 EXCEEDED, UNMEASURED = 1, 2
+
+Document = dict[str, Any]
 
 
 def _percent(_: click.Context, __: click.Parameter, text: str | None) -> Decimal | None:
@@ -45,15 +46,22 @@ class Gates(NamedTuple):
     def are_set(self) -> bool:
         return self.max_lost is not None or self.max_breaks is not None
 
-    def judge(self, report: Document) -> int:
-        """Says on stderr why a gate fails, and returns the exit code."""
+    def judge(self, report: Document | None, say: Callable[[str], None]) -> int:
+        """Says why a gate fails, and returns the exit code."""
+        if report is None:
+            return self._without_report(say)
         failures = [
             None if self.max_lost is None else _judge_losses(report, self.max_lost),
             None if self.max_breaks is None else _judge_breaks(report, self.max_breaks),
         ]
         for _, reason in filter(None, failures):
-            click.echo(reason, err=True)
+            say(reason)
         return min([code for code, _ in filter(None, failures)], default=0)
+
+    def _without_report(self, say: Callable[[str], None]) -> int:
+        if self.are_set:
+            say("The gate has nothing to judge: the call log cannot be read.")
+        return UNMEASURED if self.are_set else 0
 
 
 def _nothing_compared(report: Document) -> str:

@@ -24,4 +24,4 @@ def command(as_json: bool, max_lost: Decimal | None, max_breaks: int | None, **o
     gates = Gates(max_lost, max_breaks)
     report = read_report(gates.are_set, **options)
     click.echo(json.dumps(report, indent=2) if as_json else "\n".join(report_lines(report)))
-    raise click.exceptions.Exit(gates.judge(report))
+    raise click.exceptions.Exit(gates.judge(report, lambda reason: click.echo(reason, err=True)))

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import click
 
+from agenthint_proxy.cache.explanation import BREAKS
 from agenthint_proxy.cli.wording import counted, inert
 from agenthint_proxy.facts.amounts import dollars, time_span
 from agenthint_proxy.telemetry.report import Document
@@ -37,13 +38,17 @@ def report_lines(report: Document) -> Iterator[str]:
         )
 
 
-def cause_lines(report: Document) -> Iterator[str]:
-    for cause in report["causes"]:
+def cause_lines(report: Document, with_breaks: bool = True) -> Iterator[str]:
+    causes, also = (
+        [entry for entry in report[name] if with_breaks or entry["cause"] not in BREAKS]
+        for name in ("causes", "also")
+    )
+    for cause in causes:
         yield ""
         yield from _cause(cause, report)
-    if report["also"]:
-        yield from ("", "Once those are mended, these would cost tokens next:")
-    for entry in report["also"]:
+    if also:
+        yield from ("", "These would cost tokens next, once the first causes are mended:")
+    for entry in also:
         yield f"{click.style(entry['cause'], bold=True)}: {counted(entry['calls'], 'call')}"
         yield from _wrapped(f"{entry['remedy']} ({_call(entry)})", 2)
 

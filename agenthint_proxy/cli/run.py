@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 import tempfile
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import click
 
 from agenthint_proxy.cli import Problem, running
 from agenthint_proxy.cli.child import Child, say
+from agenthint_proxy.cli.gates import Gates, gate_options
 from agenthint_proxy.cli.options import exit_on_config_error, load_settings, proxy_options
 from agenthint_proxy.cli.wording import inert
 from agenthint_proxy.launch.address import ANTHROPIC, OPENAI, SDKS, GivenUpstream, ProxyAddress
@@ -28,13 +30,16 @@ API_CHOICES = {"openai": (OPENAI,), "anthropic": (ANTHROPIC,), "both": SDKS}
 Examples:
   agenthint-proxy run -- claude
   agenthint-proxy run --upstream http://localhost:8000/v1 --model qwen3-coder -- pi
-  agenthint-proxy run --upstream http://localhost:8000/v1 -- python my_agent.py""",
+  agenthint-proxy run --upstream http://localhost:8000/v1 -- python my_agent.py
+  agenthint-proxy run --show-changes --max-breaks 0 -- pytest""",
 )
 @proxy_options
 @click.option("--model", metavar="NAME", help="The model that a coding agent is to use.")
 @click.option("--api", type=click.Choice(list(API_CHOICES)), help="Whose calls go to --upstream.")
 @click.option("--hooks/--no-hooks", default=None, help="A coding agent's hooks. On, except for codex.")
 @click.option("--model-host", metavar="HOST", multiple=True, help="Also read the calls to this https host.")
+@click.option("--show-changes", is_flag=True, help="At exit, print the text around each costly change.")
+@gate_options
 @click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
 def command(
     words: tuple[str, ...],
@@ -42,6 +47,9 @@ def command(
     api: str | None,
     hooks: bool | None,
     model_host: tuple[str, ...],
+    show_changes: bool,
+    max_lost: Decimal | None,
+    max_breaks: int | None,
     **options: Any,
 ) -> None:
     """Run COMMAND through a proxy of its own, and end with its exit code.
@@ -80,7 +88,8 @@ def command(
 
         from agenthint_proxy.cli import run_lingering, run_serving
 
-        code = run_serving.serve(settings, bool(options["log_level"]), listening, planned, child)
+        review = run_serving.Review(Gates(max_lost, max_breaks), show_changes)
+        code = run_serving.serve(settings, bool(options["log_level"]), listening, planned, child, review)
         if run_lingering.hand_over(settings, listening, planned.forwarding, folder):
             tidying.pop_all()
     sys.exit(code)

@@ -5,13 +5,20 @@ import contextlib
 import socket
 import sys
 from collections.abc import Iterator
+from typing import NamedTuple
+
+import click
 
 from agenthint_proxy.app import Proxy
 from agenthint_proxy.cli import process
 from agenthint_proxy.cli.child import Child, say
+from agenthint_proxy.cli.gates import Gates
+from agenthint_proxy.cli.report_text import cause_lines, spent_and_lost
+from agenthint_proxy.cli.run_changes import change_lines
 from agenthint_proxy.cli.wording import counted
 from agenthint_proxy.config.loading import Settings
 from agenthint_proxy.launch.plan import Plan
+from agenthint_proxy.observe.changed_requests import ChangedRequests
 from agenthint_proxy.relay.forward_proxy import NOT_A_MODEL_HOST
 from agenthint_proxy.telemetry.logs import Log
 from agenthint_proxy.telemetry.report import Document
@@ -19,24 +26,47 @@ from agenthint_proxy.telemetry.report import Document
 HOSTS_SHOWN = 5
 
 
-def serve(settings: Settings, is_logged: bool, listening: socket.socket, plan: Plan, child: Child) -> int:
-    """Returns the command's exit code. Raises ConfigError."""
+class Review(NamedTuple):
+    """What is asked of the command's calls once it has ended."""
+
+    gates: Gates
+    shows_changes: bool
+
+
+def serve(
+    settings: Settings, is_logged: bool, listening: socket.socket, plan: Plan, child: Child, review: Review
+) -> int:
+    """Returns the command's exit code, or if that is 0 the gates'. Raises ConfigError."""
     # The terminal is the command's, so nothing is logged unless that is asked for.
     with contextlib.closing(Log(settings.config.log_level, sys.stderr if is_logged else None)) as log:
         process.raise_file_limit()  # only now, so that the command keeps the limit it was given
-        return process.run(_serve(settings, log, listening, plan, child), log)
+        return process.run(_serve(settings, log, listening, plan, child, review), log)
 
 
-async def _serve(settings: Settings, log: Log, listening: socket.socket, plan: Plan, child: Child) -> int:
-    proxy = Proxy(settings, log, forwarding=plan.forwarding)
+async def _serve(
+    settings: Settings, log: Log, listening: socket.socket, plan: Plan, child: Child, review: Review
+) -> int:
+    proxy, changed = Proxy(settings, log, forwarding=plan.forwarding), ChangedRequests()
+    if review.shows_changes:
+        proxy.tracker.on_placing = changed.placed
+        proxy.tracker.ending_listeners.append(changed.ended)
     async with proxy.serving(listening):
         code = await asyncio.to_thread(child.wait)
         sessions = await proxy.end_sessions()
         report = await proxy.calls.own_report()
     status = await proxy.status.overview(limit=0)
-    for line in (*plan.keys.news(), *_summary(proxy, status, sessions, report)):
+    reasons: list[str] = []
+    verdict = review.gates.judge(report, reasons.append)
+    if report and (review.shows_changes or verdict):
+        with contextlib.suppress(OSError):
+            for line in (
+                *cause_lines(report, with_breaks=not changed.changes),
+                *change_lines(changed.changes),
+            ):
+                click.echo(line, err=True)
+    for line in (*plan.keys.news(), *reasons, *_summary(proxy, status, sessions, report)):
         say(line)
-    return code
+    return code or verdict
 
 
 def _summary(proxy: Proxy, status: Document, sessions: int, report: Document | None) -> Iterator[str]:
@@ -47,19 +77,19 @@ def _summary(proxy: Proxy, status: Document, sessions: int, report: Document | N
     if not counters.calls and not counters.skips and not counters.relay_errors:
         yield f"no model call came through{_what_to_try(unread)}"
         return
-    share = status["tokens"]["cached_share"]
-    yield (
-        f"{counted(counters.injected, 'call')} hinted in {counted(sessions, 'session')}, "
-        f"{status['skipped']} skipped"
-        + ("" if share is None else f", {share:.0%} of input tokens cached")
-        + _top_cause(report)
-    )
     given = proxy.config.by_upstream()
     if given and (others := [each["name"] for each in status["upstreams"] if each["name"] not in given]):
         yield f"the command also called {', '.join(others[:HOSTS_SHOWN])}, which it chose itself"
     for problem in (status["last_relay_error"], status["store"]["error"], status["reporting"]["last_error"]):
         if problem:
             yield f"last error: {problem}"
+    share = status["tokens"]["cached_share"]
+    yield (
+        f"{_bill(report)}{counted(counters.injected, 'call')} hinted in {counted(sessions, 'session')}, "
+        f"{status['skipped']} skipped"
+        + ("" if share is None else f", {share:.0%} of input tokens cached")
+        + _top_cause(report)
+    )
 
 
 def _what_to_try(unread: dict[str, str]) -> str:
@@ -70,6 +100,14 @@ def _what_to_try(unread: dict[str, str]) -> str:
     if unread:
         return ""
     return ". If the command ignores HTTP(S)_PROXY, give --upstream URL, or see `agenthint-proxy setup`"
+
+
+def _bill(report: Document | None) -> str:
+    bill = report and spent_and_lost(report)
+    if report and report["lost_tokens"] and not bill:
+        spent = counted(report["input_tokens"], "input token")
+        bill = f"spent {spent}, and lost {report['lost_tokens']:,} to cache misses"
+    return f"{bill}. " if bill else ""
 
 
 def _top_cause(report: Document | None) -> str:

@@ -15,7 +15,7 @@ from agenthint_proxy.facts.event import Event
 from agenthint_proxy.facts.ids import tool_name_from
 from agenthint_proxy.facts.outline import Outline, SentPrompt
 from agenthint_proxy.facts.reply import Reply
-from agenthint_proxy.facts.request import Request
+from agenthint_proxy.facts.request import Prompt, Request
 from agenthint_proxy.facts.tenants import Tenant, Tenants
 from agenthint_proxy.hint.composer import DIALECTS
 from agenthint_proxy.matching.events import keys_for, sessions_for
@@ -85,6 +85,7 @@ class Tracker:
         self.tenants, self.recent_calls = Tenants(config.tenant_header), RecentCalls()
         self.registry.listeners.append(self.recent_calls.follow)
         self.open_streams = OpenStreams()
+        self.on_placing: Callable[[CallRecord, Prompt], None] | None = None
         self.first_token_listeners: list[CallListener] = []
         """They hear of a streamed reply's first token."""
         self.ending_listeners: list[CallListener] = [self.recent_calls.finish]
@@ -145,6 +146,8 @@ class Tracker:
         record.priority = int(max(priority_of(call, attended), Priority.BACKGROUND))
         attempt.outline = outline_after(call.last_prompt, request.prompt) if call else None
         self.recent_calls.add(session, record)
+        if self.on_placing:
+            self.on_placing(record, request.prompt)
         return attempt
 
     def _decide(

@@ -1,0 +1,88 @@
+"""What `run` says of its command's use of the cache: the closing line, the gates and the changed text."""
+
+import json
+import sys
+
+import pytest
+from aiohttp import web
+
+from tests.support import wire
+from tests.support.billing import openai
+from tests.support.world import run_command
+
+AGENT = """
+import json, os, sys, urllib.request
+careless = sys.argv[1] == "careless"
+rules = "".join(f"Rule {n}: check each claim against the files before you answer.\\n" for n in range(90))
+tools = [{"type": "function", "function": {"name": name, "parameters": {}}} for name in ("read", "grep")]
+messages = [{"role": "user", "content": "Find the bug."}]
+for step in range(4):
+    n = step * careless
+    system = f"The time is 12:00:{8 + n}.\\n{rules}Budget left: {100 - 30 * n} calls\\n{rules}"
+    if n > 1:
+        messages[2 * step - 2]["content"] = "[output \\x1b[2J trimmed]"
+    body = {"model": "gpt-4o", "messages": [{"role": "system", "content": system}, *messages]}
+    body |= {"tools": tools[:: -1 if n % 2 else 1], "reasoning_effort": "low" if n % 2 else "high"}
+    url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+    with urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), {"X-Agent-Session": "s"})) as reply:
+        said = json.load(reply)["choices"][0]["message"]
+    messages += [said, {"role": "tool", "tool_call_id": said["tool_calls"][0]["id"], "content": "def parse(): pass"}]
+sys.exit(int(sys.argv[2]))
+"""
+
+
+@pytest.fixture
+def run(provider):
+    """Against a provider that caches the longest common beginning, at four characters a token."""
+    last = ""
+
+    def caching(received):
+        nonlocal last
+        body = json.loads(received.body)
+        prompt = json.dumps([body["tools"], body["reasoning_effort"], body["messages"]])
+        common = next(
+            (at for at, pair in enumerate(zip(last, prompt, strict=False)) if len(set(pair)) > 1), 0
+        )
+        last, usage = prompt, openai(len(prompt) // 4, common // 4)
+
+        async def answer(_):
+            return web.json_response(wire.whole_reply("chat", wire.calls("read")) | {"usage": usage})
+
+        return answer
+
+    provider.default = caching
+    return lambda *options, agent="careless", code=0: run_command(
+        "run", "--upstream", provider.url, *options, "--", sys.executable, "-c", AGENT, agent, code
+    )
+
+
+async def test_one_run_leads_to_each_of_five_mistakes(run, tmp_path):
+    done = await run("--show-changes", "--max-breaks", "0")
+    print(done.stderr)
+    added = [line[4:] for line in done.stderr.splitlines() if line.startswith("  + ")]
+    for mistake in (
+        "tools: ",
+        "The time is 12:00:",
+        "Budget left: ",
+        "reasoning_effort: ",
+        r"[output \x1b[2J trimmed]",
+    ):
+        assert sum(mistake in line for line in added) == 1, mistake
+    assert (done.returncode, len(added), "a result of read" in done.stderr) == (1, 5, True)
+    assert done.stderr.splitlines()[-1].startswith("agenthint-proxy: spent $0.0")
+    assert not any(b"Budget" in path.read_bytes() for path in (tmp_path / "state").glob("*.sqlite3*"))
+
+
+async def test_no_text_is_shown_unasked_and_a_failing_commands_code_wins(run):
+    done = await run("--max-lost", "5", code=7)
+    assert (done.returncode, "more than 5%" in done.stderr, "Budget" in done.stderr) == (7, True, False)
+
+
+async def test_a_careful_agent_passes_both_gates(run):
+    done = await run("--max-lost", "0", "--max-breaks", "0", "--show-changes", agent="careful")
+    assert (done.returncode, len(done.stderr.splitlines())) == (0, 1)
+
+
+async def test_a_command_that_makes_no_call_does_not_pass():
+    done = await run_command("run", "--max-breaks", "0", "--", sys.executable, "-c", "")
+    assert (done.returncode, "nothing to judge" in done.stderr) == (2, True)
