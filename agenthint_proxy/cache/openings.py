@@ -109,7 +109,9 @@ def _not_shared(
         after = max(0, system - (first.where.offset or 0) * new.opening.size / (new.opening.characters or 1))
         # Some templates put the tools after the system text. After a hit, the count shows what was served.
         after += tools if cached or 2 * after > system else 0
-    if (lost := _lost(call, usage, tools + system, after)) == 0:
+    lost = _lost(call, usage, tools + system, after)
+    # A sub-agent is meant to have other tools, so those are worth a word only where the counts show a cost.
+    if lost == 0 or (lost is None and (first.added or first.removed)):
         return None
     evidence = Evidence(like_session=other.session_id)
     also = tuple([replace(each, cause=Cause.PREFIX_NOT_SHARED, evidence=evidence) for each in rest])

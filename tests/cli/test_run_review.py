@@ -24,9 +24,11 @@ for step in range(4):
     body = {"model": "gpt-4o", "messages": [{"role": "system", "content": system}, *messages]}
     body |= {"tools": tools[:: -1 if n % 2 else 1], "reasoning_effort": "low" if n % 2 else "high"}
     url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
-    with urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), {"X-Agent-Session": "s"})) as reply:
+    request = urllib.request.Request(url, json.dumps(body).encode(), {"X-Agent-Session": "s"})
+    with urllib.request.urlopen(request) as reply:
         said = json.load(reply)["choices"][0]["message"]
-    messages += [said, {"role": "tool", "tool_call_id": said["tool_calls"][0]["id"], "content": "def parse(): pass"}]
+    result = {"role": "tool", "tool_call_id": said["tool_calls"][0]["id"], "content": "def parse(): pass"}
+    messages += [said, result]
 sys.exit(int(sys.argv[2]))
 """
 
@@ -58,7 +60,6 @@ def run(provider):
 
 async def test_one_run_leads_to_each_of_five_mistakes(run, tmp_path):
     done = await run("--show-changes", "--max-breaks", "0")
-    print(done.stderr)
     added = [line[4:] for line in done.stderr.splitlines() if line.startswith("  + ")]
     for mistake in (
         "tools: ",
