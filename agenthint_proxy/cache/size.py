@@ -52,6 +52,10 @@ class CacheSize:
             return KnownSize(self._learned, "learned")
         return KnownSize(self._reported, "server" if self._reported else None)
 
+    @property
+    def is_being_learned(self) -> bool:
+        return bool(self._granularity.divisor) and not (self.configured or self._reported)
+
     def report(self, tokens: int | None) -> None:
         """What the server says of itself."""
         if tokens != self._reported:  # it has been started anew, so what was learned is of another cache

@@ -53,7 +53,7 @@ class Schedule:
         self._patience, self._queue_limit = Patience(self._places, self._prefill), QueueLimit()
         self._members: OrderedDict[str, Member] = OrderedDict()
         self._calls: dict[Ticket, _Call] = {}
-        self._with_place: list[_Call] = []  # these wait only for people
+        self._with_place: list[_Call] = []  # these wait only for the server's queue
         self._without_place: list[_Call] = []
         self._at_once: list[_Call] = []
         self._bytes_left = max_held_bytes
@@ -146,8 +146,9 @@ class Schedule:
         if self._at_once:
             return self._at_once[0]
         heads = [line[0] for line in (self._with_place, self._without_place) if line]
+        would_only_queue = self.size.is_being_learned and self._queue_limit.backlog.is_long
         for call in heads:
-            if not (call.ticket.is_attended or self._queue_limit.has_room(now)):
+            if not call.ticket.is_attended and (would_only_queue or not self._queue_limit.has_room(now)):
                 continue
             if call.line is self._with_place or call.ticket.is_side_call or self._finds_place(call, now):
                 return call

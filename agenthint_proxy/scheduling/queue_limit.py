@@ -5,6 +5,7 @@ import statistics
 from collections import deque
 from dataclasses import dataclass
 
+from agenthint_proxy.scheduling.backlog import Backlog
 from agenthint_proxy.scheduling.ticket import Ticket
 
 ABOUT_MS = 300_000  # since a person's last call
@@ -35,14 +36,15 @@ class QueueLimit:
     """The limit rises while calls are answered nearly as fast as on a calm server, and falls when not."""
 
     def __init__(self) -> None:
-        self._batch_calls = self._queued = self._batch_streams_under_way = 0
+        self.backlog = Backlog()
+        self._batch_calls = self._queued = 0
         self._has_fallen = False
         self._limit, self._until = float(FEW), -math.inf
         self._calm_waits = {is_stream: deque[float](maxlen=REMEMBERED_WAITS) for is_stream in (False, True)}
 
     def person_called(self, now: float) -> None:
         if not self.applies(now):  # only of a stream is it known that the server has started it
-            self._limit, self._has_fallen = max(FEW, self._batch_streams_under_way * FALL), False
+            self._limit, self._has_fallen = max(FEW, self.backlog.under_way * FALL), False
         self._until = now + ABOUT_MS
 
     def applies(self, now: float) -> bool:
@@ -57,6 +59,7 @@ class QueueLimit:
         steps = uncached_tokens / STEP_TOKENS
         # A batch call that is sent just behind a person's would share its steps, and lengthen them.
         queued = 0 if not ticket.is_stream else FEW if ticket.is_attended else 1 + int(steps)
+        self.backlog.send(ticket)
         visit = Visit(ticket, now, steps, self._batch_calls, queued)
         self._batch_calls, self._queued = self._batch_calls + (not ticket.is_attended), self._queued + queued
         return visit
@@ -64,25 +67,30 @@ class QueueLimit:
     def first_token(self, visit: Visit, now: float) -> None:
         if visit.queued:
             self._queued, visit.queued = self._queued - visit.queued, 0
-            self._batch_streams_under_way += not visit.ticket.is_attended
-            self._adapt(visit, now, 1)
+            slowness = self._slowness(visit, now, 1)
+            self.backlog.first_token(visit.ticket, was_late=(slowness or 0) > 2 * SLOW_START)
+            self._adapt(visit, slowness, SLOW_START)
 
     def end(self, visit: Visit, now: float, output_tokens: int | None) -> None:
         self._batch_calls -= not visit.ticket.is_attended
         self._queued -= visit.queued
-        if visit.ticket.is_stream:
-            self._batch_streams_under_way -= not (visit.queued or visit.ticket.is_attended)
-        elif output_tokens:
-            self._adapt(visit, now, output_tokens)
+        self.backlog.end(visit.ticket, output_tokens)
+        if output_tokens and not visit.ticket.is_stream:
+            self._adapt(visit, self._slowness(visit, now, output_tokens), SLOW_REPLY)
 
-    def _adapt(self, visit: Visit, now: float, output_tokens: int) -> None:
+    def _slowness(self, visit: Visit, now: float, output_tokens: int) -> float | None:
+        """Its wait for each step of its own work, against that on a calm server, if one has been seen."""
         wait = (now - visit.sent) / (visit.prompt_steps + output_tokens)
         calm, ahead = self._calm_waits[visit.ticket.is_stream], visit.batch_calls_ahead
         if ahead < FEW and (visit.ticket.is_stream or self._batch_calls <= FEW):
             calm.append(wait)
-        if not calm or ahead > self._limit:  # a call from before the last fall says nothing new
+        return wait / max(statistics.median(calm), 0.01) if calm else None
+
+    def _adapt(self, visit: Visit, slowness: float | None, too_slow: float) -> None:
+        ahead = visit.batch_calls_ahead
+        if slowness is None or ahead > self._limit:  # a call from before the last fall says nothing new
             return
-        if wait > (SLOW_START if visit.ticket.is_stream else SLOW_REPLY) * statistics.median(calm):
+        if slowness > too_slow:
             self._limit, self._has_fallen = max(FEW, min(self._limit, ahead + FEW) * FALL), True
         elif self._has_fallen:
             self._limit *= RISE if ahead + FEW >= self._limit else 1

@@ -49,6 +49,12 @@ def test_where_holding_cannot_help_it_does_no_harm(load):
     assert scheduled.now < 1.1 * direct.now
 
 
+def test_a_server_with_one_slot_is_given_few_sessions_at_a_time_before_its_size_is_known():
+    load = Load(Hardware(9000, slots=1), agents=6, sharing_a_task=1, tool_ms=30, output_tokens=6)
+    direct, scheduled = both(load)
+    assert scheduled.mean_job < 0.65 * direct.mean_job
+
+
 @pytest.mark.parametrize("reported", [None, 10_000, 80_000])
 def test_the_size_is_corrected_both_ways(reported):
     load = replace(CROWD, agents=64, reported_tokens=reported)

@@ -155,6 +155,18 @@ def test_a_persons_silent_call_does_not_stop_batch_work():
     assert [desk.ask(name, is_stream=True) for name in "abc"] == [["a"], ["b"], []]
 
 
+@pytest.mark.parametrize(("order", "is_a_queue"), [("abcdef", True), ("acbedf", False)])
+def test_late_first_tokens_show_a_queue_only_if_they_keep_their_order(order, is_a_queue):
+    desk = Desk(None)
+    desk.schedule.size.learn([], 16)
+    for name in "abcdefgh":
+        desk.ask(name, 100, is_stream=True)
+    for name, after_ms in zip(order, (10, 10, 500, 500, 500, 500), strict=True):
+        desk.wait(after_ms), desk.schedule.first_token(desk.tickets[name], desk.now)
+        desk.answer(name, takes_ms=0)
+    assert desk.ask("next", 100, is_stream=True) == ([] if is_a_queue else ["next"])
+
+
 def test_a_restart_is_no_sign_of_a_smaller_cache():
     size = CacheSize()
     size.report(40_000)
