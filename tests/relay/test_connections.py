@@ -10,6 +10,7 @@ from yarl import URL
 
 from agenthint_proxy.net import outbound
 from tests.support.provider import streaming
+from tests.support.raw_http import read_request
 
 HEALTH = b"GET /agenthint/healthz HTTP/1.1\r\nHost: localhost\r\n\r\n"
 
@@ -80,3 +81,23 @@ async def test_running_out_of_files_is_named_as_such(start, monkeypatch):
     async with (await start()).post() as response:
         error = (await response.json())["error"]
     assert (response.status, error["code"], "docker" in error["message"]) == (503, "out_of_files", False)
+
+
+@pytest.mark.parametrize(("server", "connections"), [(b"llama.cpp", 2), (b"uvicorn", 1)])
+async def test_a_connection_that_llama_cpp_is_about_to_close_is_not_used_again(
+    start, listen, server, connections
+):
+    opened = []
+
+    async def streams(reader, writer):
+        opened.append(writer)
+        while await read_request(reader):
+            writer.write(
+                b"HTTP/1.1 200 OK\r\nServer: %b\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n" % server
+            )
+
+    world = await start(f"http://127.0.0.1:{await listen(streams)}/v1")
+    for _ in range(2):
+        async with world.post() as response:
+            assert (response.status, await response.read()) == (200, b"")
+    assert len(opened) == connections
