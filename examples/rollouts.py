@@ -79,7 +79,7 @@ async def main(upstream, model_name, rollouts=64):
         "tokens.input",
         "tokens.cached",
     ]
-    print(calls[columns].to_string(index=False, max_rows=30))
+    print(calls[columns].sort_values("held_ms").to_string(index=False, max_rows=30))
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress
 from agenthint_proxy.app import Proxy
 from agenthint_proxy.cli import process, signals, tables
 from agenthint_proxy.cli.options import exit_on_config_error
+from agenthint_proxy.cli.wording import counted
 from agenthint_proxy.config.environment import CONTROL_TOKEN, control_token
 from agenthint_proxy.config.keys import Config
 from agenthint_proxy.config.loading import Settings
@@ -87,9 +88,10 @@ async def _keep_busy(http: aiohttp.ClientSession, url: str, agents: int) -> None
 async def _race(http: aiohttp.ClientSession, url: str, agents: int) -> None:
     """Both sides run at once, each on a server of its own, so whatever else the machine does hits both."""
     if agents:
-        click.echo(
-            f"\nNow {agents} batch agents and a person share a simulated server that caches "
-            f"{HARDWARE.cache_tokens:,} tokens.\nThe same work goes to one such server directly, "
+        click.echo()
+        _say(
+            f"Now a person and {counted(agents, 'batch agent')} share a simulated server that caches "
+            f"{HARDWARE.cache_tokens:,} tokens. The same work goes to one such server directly, "
             "and to another through the proxy:"
         )
         twin, direct, scheduled = Server(HARDWARE), Crowd(agents), Crowd(agents)
@@ -130,8 +132,14 @@ def _show_comparison(*crowds: Crowd) -> None:
         table.add_row(name, *times, f"{direct_s / scheduled_s:.1f} x")
     table.add_row("cached input", *(f"{statistics.fmean(crowd.cached_shares):.0%}" for crowd in crowds))
     tables.console().print(table)
-    click.echo("Agents that take turns push each other out of a full cache. The proxy lets those that fit")
-    click.echo("finish first, and the person before them. With room for all, there is nothing to gain.")
+    _say(
+        "Agents that take turns push each other out of a full cache. The proxy lets those that fit finish "
+        "first, and the person before them. With room for all, there is nothing to gain."
+    )
+
+
+def _say(paragraph: str) -> None:
+    click.echo(click.wrap_text(paragraph))
 
 
 def _show_hints(steps: list[tuple[str, Answer | None, str]]) -> None:

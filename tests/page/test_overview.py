@@ -140,13 +140,14 @@ async def test_it_follows_the_colour_scheme(page):
     assert len(colours) == 2
 
 
-async def test_the_demo_shows_a_miss_being_explained(stack, visit):
+async def test_the_demo_shows_a_miss_being_explained_and_calls_being_held(stack, visit):
     demo = await asyncio.create_subprocess_exec(*COMMAND, "demo", "--keep", stdout=asyncio.subprocess.PIPE)
     stack.push_async_callback(demo.wait)
     stack.callback(demo.terminate)
     said = await demo.stdout.readuntil(b"/agenthint/ui")
     page = await visit(re.search(r"Open (\S+)/agenthint", said.decode())[1])
     await expect(page.locator("#causes")).to_contain_text("at what looks like a clock")
+    await expect(page.locator("#schedule")).to_contain_text(re.compile(r"[1-9]\d* calls are held"))
 
 
 async def test_a_refused_reload_shows_until_a_good_file_is_read(serve, visit, tmp_path):
