@@ -35,6 +35,7 @@ class CacheSize:
         self.configured: int | None = None
         self._reported: int | None = None
         self._learned: int | None = None
+        self._tried: int | None = None
         self._granularity = Granularity()
         self._samples: deque[tuple[int, bool]] = deque(maxlen=REMEMBERED_SAMPLES)  # a depth; was it a hit?
         self._calls = self._misses_with_nothing_between = 0
@@ -42,13 +43,13 @@ class CacheSize:
     @property
     def tokens(self) -> int | None:
         """The size to act on. It may be a step past the known one, to find out whether there is more."""
-        return self.configured or self._learned or self._reported
+        return self.configured or self._tried or self._learned or self._reported
 
     @property
     def known(self) -> KnownSize:
         if self.configured:
             return KnownSize(self.configured, "configured")
-        if self._learned and not self._agrees_with_server(self._learned):
+        if self._learned:
             return KnownSize(self._learned, "learned")
         return KnownSize(self._reported, "server" if self._reported else None)
 
@@ -59,7 +60,7 @@ class CacheSize:
     def report(self, tokens: int | None) -> None:
         """What the server says of itself."""
         if tokens != self._reported:  # it has been started anew, so what was learned is of another cache
-            self._reported, self._learned = tokens, None
+            self._reported, self._learned, self._tried = tokens, None, None
             self._samples.clear()
 
     def learn(self, runs: list[Run], cached: int) -> None:
@@ -83,24 +84,26 @@ class CacheSize:
             self._misses_with_nothing_between = min(doubt + 1, 2 * MISSES_NEEDED)
         self._calls += 1
         if lost or self._calls % ESTIMATE_EVERY == 0:
-            self._learned = self._estimate()
+            self._estimate()
 
-    def _estimate(self) -> int | None:
-        if self._misses_with_nothing_between >= MISSES_NEEDED:  # then room is not the matter
-            return None
+    def _estimate(self) -> None:
         reached, missed = _line_through(sorted(self._samples))
-        size, further = self._learned or self._reported, int(reached * PROBE)
-        if missed is None:
+        size, further = self._tried or self._learned or self._reported, int(reached * PROBE)
+        if self._misses_with_nothing_between >= MISSES_NEEDED:  # then room is not the matter
+            self._learned = self._tried = None
+        elif missed is not None:
+            # Too small a size only slows things, and too large a one loses the cache. So it rises by steps.
+            self._believe(min((reached + missed) // 2, max(size or missed, further)))
+            self._tried = None
+        elif size:
             has_run_clear = len(self._samples) == REMEMBERED_SAMPLES
-            if size and (reached > size * TOLERANCE or (has_run_clear and further > size)):
-                return further
-            return self._learned
-        # Too small a size only slows things, and too large a one loses the cache. So it rises by steps.
-        estimate = min((reached + missed) // 2, max(size or missed, further))
-        return None if self._agrees_with_server(estimate) else estimate
+            if reached > size * TOLERANCE or (has_run_clear and further > size):
+                self._tried = further
+            self._believe(max(reached, self._learned or self._reported or 0))
 
-    def _agrees_with_server(self, tokens: int) -> bool:
-        return self._reported is not None and 0.9 * self._reported <= tokens <= TOLERANCE * self._reported
+    def _believe(self, tokens: int) -> None:
+        agrees = self._reported and 0.9 * self._reported <= tokens <= TOLERANCE * self._reported
+        self._learned = None if agrees else tokens
 
 
 def _line_through(samples: list[tuple[int, bool]]) -> tuple[int, int | None]:

@@ -167,6 +167,14 @@ def test_late_first_tokens_show_a_queue_only_if_they_keep_their_order(order, is_
     assert desk.ask("next", 100, is_stream=True) == ([] if is_a_queue else ["next"])
 
 
+def test_a_size_that_is_only_being_tried_is_not_given_as_known():
+    size = CacheSize()
+    size.report(40_000)
+    for _ in range(300):
+        size.learn([Run(0, 2000, 39_000)], 2000)
+    assert (size.tokens, size.known) == (49_200, (40_000, "server"))
+
+
 def test_a_restart_is_no_sign_of_a_smaller_cache():
     size = CacheSize()
     size.report(40_000)
