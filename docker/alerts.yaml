@@ -33,11 +33,12 @@ groups:
           summary: Over 5% of the calls to the upstream {{ $labels.upstream }} fail.
       - alert: AgenthintSlowFirstToken
         expr: |
-          histogram_quantile(0.9, sum by (job, le) (rate(agenthint_time_to_first_token_seconds_bucket[5m]))) > 10
+          histogram_quantile(0.9,
+            sum by (job, le) (rate(agenthint_workload_wait_seconds_bucket{workload="attended"}[5m]))) > 10
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: One call in ten waits over 10 s for its first token.
+          summary: One attended call in ten waits over 10 s for its first token.
       - alert: AgenthintCacheLost
         expr: |
           sum by (job, cause) (rate(agenthint_lost_tokens_total{cause!="compaction"}[30m]))

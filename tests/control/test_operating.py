@@ -30,9 +30,9 @@ CASES = {
         'agenthint_upstream_calls_total{result="timed_out"}': ("0+1x90", "0+2x90"),
     },
     "AgenthintSlowFirstToken": {
-        'agenthint_time_to_first_token_seconds_bucket{le="10.0"}': ("0+99x90", "0+50x90"),
-        'agenthint_time_to_first_token_seconds_bucket{le="30.0"}': ("0+100x90",) * 2,
-        'agenthint_time_to_first_token_seconds_bucket{le="+Inf"}': ("0+100x90",) * 2,
+        'agenthint_workload_wait_seconds_bucket{workload="attended", le="10.0"}': ("0+99x90", "0+50x90"),
+        'agenthint_workload_wait_seconds_bucket{workload="attended", le="30.0"}': ("0+100x90",) * 2,
+        'agenthint_workload_wait_seconds_bucket{workload="attended", le="+Inf"}': ("0+100x90",) * 2,
     },
     "AgenthintCacheLost": {
         "agenthint_cache_reported_tokens_total": ("0+100x90",) * 2,

@@ -1,4 +1,4 @@
--- Stands before every other script. docs/replicas.md lists the keys.
+-- Stands before every other script.
 local PREFIX, KEY_SIZE = 'agenthint:1:', 8
 
 local function key(kind, name)
