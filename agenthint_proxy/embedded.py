@@ -22,6 +22,7 @@ from agenthint_proxy.app import Proxy
 from agenthint_proxy.config.keywords import from_keywords
 from agenthint_proxy.config.loading import ConfigError, Settings
 from agenthint_proxy.facts.ids import session_id_from
+from agenthint_proxy.facts.labels import name_to_add_up_by
 from agenthint_proxy.facts.request import UNNAMED_UPSTREAM
 from agenthint_proxy.net.forking import drop_copies
 from agenthint_proxy.net.refusal import Refusal
@@ -128,11 +129,16 @@ class RunningProxy:
         self._refuse_if_forked()
         return every_call()
 
-    def report(self, session_id: str | None = None) -> Document:
-        """What `report --json` gives. Raises OSError if the log cannot be read."""
+    def report(self, session_id: str | None = None, *, by: str | None = None) -> Document:
+        """What `report --json` gives, and `by` is its `--by`. Raises OSError if the log cannot be read."""
         try:
             return self._ask(
-                partial(self._proxy.calls.report, session_id and session_id_from(session_id), None)
+                partial(
+                    self._proxy.calls.report,
+                    session_id and session_id_from(session_id),
+                    None,
+                    by and name_to_add_up_by(by),
+                )
             )
         except Unavailable as error:
             raise OSError(f"the call log cannot be read: {error}") from None

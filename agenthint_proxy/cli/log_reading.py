@@ -99,13 +99,15 @@ def _place(url: str | None, config: str | None, state_dir: str | None, state_url
     return _Place(folder=Path(meant[0].state_dir) if meant else settings.state_dir)
 
 
-def read_report(is_gate: bool, session: str | None, since: str | None, **options: str | None) -> Document:
+def read_report(
+    is_gate: bool, session: str | None, since: str | None, by: str | None = None, **options: str | None
+) -> Document:
     place = _place(**options)
     if place.origin:
-        return _ask(place.origin, "report", session=session, since=since)
+        return _ask(place.origin, "report", session=session, since=since, by=by)
     if is_gate:  # which must not pass because a running proxy has yet to write the last calls
         time.sleep(WRITE_DELAY_S)
-    return report_from(_read(place, lambda storage: storage.totals(_selection(session, since)), is_gate))
+    return report_from(_read(place, lambda storage: storage.totals(_selection(session, since), by), is_gate))
 
 
 def read_calls(

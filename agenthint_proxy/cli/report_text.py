@@ -116,3 +116,17 @@ def _wrapped(text: str, indent: int = 0) -> list[str]:
     return textwrap.wrap(
         inert(text), width, initial_indent=margin, subsequent_indent=margin, break_on_hyphens=False
     )
+
+
+def by_lines(name: str, report: Document) -> Iterator[str]:
+    """The values come last, so that neither their length nor their script upsets the columns."""
+    counts = ("calls", "input_tokens", "cached_tokens", "lost_tokens", "output_tokens")
+    rows = [[*(each.removesuffix("_tokens") for each in counts), "cost", name]]
+    for row in report["by"]:
+        figures = ["-" if row[each] is None else f"{row[each]:,}" for each in counts]
+        cost = "-" if row["cost_usd"] is None else dollars(row["cost_usd"])
+        rows.append([*figures, cost, inert(row["value"] or "(none)")])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    yield ""
+    for *figures, value in rows:
+        yield "  ".join([*map(str.rjust, figures, widths), value])

@@ -19,7 +19,7 @@ from yarl import URL
 
 from agenthint_proxy.config.environment import DEFAULT_PORT
 from agenthint_proxy.config.routers import PRESETS
-from agenthint_proxy.facts.labels import MAX_LABELS, carries_key
+from agenthint_proxy.facts.labels import MAX_LABELS, NAME, TRAITS, carries_key
 from agenthint_proxy.facts.request import UNNAMED_UPSTREAM
 
 KIB, MIB = 1 << 10, 1 << 20
@@ -96,11 +96,11 @@ def _upstream_name(value: str) -> str:
     return value
 
 
-_NOT_LABELS = ("agent_type", "model", "upstream", "cause", "direction", "job", "instance")
+_NOT_LABELS = (*TRAITS, "cause", "direction", "job", "instance")
 
 
 def _label_name(value: str) -> str:
-    if not re.fullmatch("[A-Za-z][A-Za-z0-9_]{0,31}", value):
+    if not NAME.fullmatch(value):
         raise ValueError("a label's name is 1 to 32 letters, digits or '_', and starts with a letter")
     if value in _NOT_LABELS:
         raise ValueError("the report or the metrics have this name already; choose another")

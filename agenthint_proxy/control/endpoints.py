@@ -15,11 +15,12 @@ from agenthint_proxy.control.access import Access
 from agenthint_proxy.control.bodies import Bodies
 from agenthint_proxy.control.events import declare, declare_blindly, read_event
 from agenthint_proxy.control.hooks import Hooks
-from agenthint_proxy.control.status import SESSIONS_SHOWN, Status, with_remedies
+from agenthint_proxy.control.status import SESSIONS_SHOWN, Search, Status, with_remedies
 from agenthint_proxy.control.tenants import Sender
 from agenthint_proxy.facts.ids import session_id_from
+from agenthint_proxy.facts.labels import NAME, name_to_add_up_by
 from agenthint_proxy.net.refusal import Refusal
-from agenthint_proxy.telemetry.call_storage import PAGE, BadCursor, Unavailable, duration_ms
+from agenthint_proxy.telemetry.call_storage import PAGE, BadCursor, Filter, Unavailable, duration_ms
 
 PREFIX = "/agenthint"
 MAX_SESSIONS_SHOWN = 1000
@@ -47,6 +48,26 @@ def _session_and_age(request: web.BaseRequest) -> tuple[str | None, float | None
         return session_id_from(session_id) if session_id else None, duration_ms(since) if since else None
     except ValueError as error:
         raise Refusal(400, "bad_since", f"since {error}") from None
+
+
+def _name(parameter: str, text: str) -> str:
+    try:
+        return name_to_add_up_by(text)
+    except ValueError as error:
+        raise Refusal(400, f"bad_{parameter}", f"{parameter} {error}") from None
+
+
+def _filter(request: web.BaseRequest) -> Filter | None:
+    upstream, failed, cause, label = (
+        request.query.get(name) or None for name in ("upstream", "failed", "cause", "label")
+    )
+    if failed not in (None, "true"):
+        raise Refusal(400, "bad_failed", "failed must be true, or be left out")
+    name, _, value = (label or "").partition("=")
+    if label and not (value and NAME.fullmatch(name)):
+        raise Refusal(400, "bad_label", "label must be NAME=VALUE")
+    wanted = Filter(upstream, bool(failed) or None, cause, name or None, value or None)
+    return wanted if any(wanted) else None
 
 
 @dataclass
@@ -106,7 +127,8 @@ class Control:
             return web.Response(status=302, headers={"Location": f"{PREFIX}/ui", **_HEADERS})
         limit = min(_whole_number(request, "limit", SESSIONS_SHOWN), MAX_SESSIONS_SHOWN)
         skip = _whole_number(request, "offset", 0)
-        return _json(await self._status.overview(limit, request.query.get("id", ""), skip))
+        search = Search(request.query.get("id", ""), _filter(request), "whole_id_first" in request.query)
+        return _json(await self._status.overview(limit, search, skip))
 
     async def _health(self, request: web.BaseRequest, _: str) -> web.Response:
         if "upstreams" in request.query and not all(
@@ -139,7 +161,10 @@ class Control:
         return _json(with_remedies(found.calls) | {"next": found.next})
 
     async def _report(self, request: web.BaseRequest, _: str) -> web.Response:
-        return _json(await self._status.calls.report(*_session_and_age(request)))
+        by = request.query.get("by")
+        return _json(
+            await self._status.calls.report(*_session_and_age(request), _name("by", by) if by else None)
+        )
 
     async def _schedule(self, request: web.BaseRequest, _: str) -> web.Response:
         return _json(self._status.schedules())

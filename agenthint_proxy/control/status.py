@@ -1,8 +1,9 @@
 """The JSON that describes the proxy and its sessions."""
 
+import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from agenthint_proxy import __version__
 from agenthint_proxy.cache.remedies import remedy
@@ -16,7 +17,7 @@ from agenthint_proxy.sessions.lifecycle import State
 from agenthint_proxy.sessions.session import Session
 from agenthint_proxy.store.local import Listing
 from agenthint_proxy.telemetry.call_log import CallLog
-from agenthint_proxy.telemetry.call_storage import NOT_MISSES
+from agenthint_proxy.telemetry.call_storage import NOT_MISSES, Filter
 from agenthint_proxy.telemetry.calls import SIDE, CallRecord, document, share
 from agenthint_proxy.telemetry.counters import Counters
 from agenthint_proxy.telemetry.logs import Log
@@ -24,6 +25,15 @@ from agenthint_proxy.telemetry.logs import Log
 SESSIONS_SHOWN = 100
 
 Document = dict[str, Any]
+
+
+class Search(NamedTuple):
+    """Which sessions to list. The most recent come first."""
+
+    containing: str = ""
+    wanted: Filter | None = None
+    whole_id_first: bool = False
+    """But for the one whose id is `containing`."""
 
 
 @dataclass
@@ -42,9 +52,11 @@ class Status:
     def limits(self) -> Limits:
         return self.settings.config.limits
 
-    async def overview(self, limit: int = SESSIONS_SHOWN, containing: str = "", skip: int = 0) -> Document:
+    async def overview(
+        self, limit: int = SESSIONS_SHOWN, search: Search | None = None, skip: int = 0
+    ) -> Document:
         sessions, offset = self.tracker.sessions, self.tracker.clock.unix_offset
-        states, found = await sessions.states(), await self._listed(containing, skip, limit)
+        states, found = await sessions.states(), await self._listed(search or Search(), skip, limit)
         latest = next(iter((await sessions.newest("", 0, 1)).sessions), None)
         config, counters = self.settings.config, self.counters
         upstreams = [relay.describe() for relay in self.relays]
@@ -91,10 +103,15 @@ class Status:
             "sessions": [self._summary(session) for session in found.sessions],
         }
 
-    async def _listed(self, containing: str, skip: int, limit: int) -> Listing:
-        """The newest first, but for the one whose whole id was given."""
-        sessions = self.tracker.sessions
-        if not containing or not (exact := await sessions.find(containing)):
+    async def _listed(self, search: Search, skip: int, limit: int) -> Listing:
+        sessions, (containing, wanted, whole_id_first) = self.tracker.sessions, search
+        if wanted:
+            ids = (await self.calls.session_ids(wanted))[: self.limits.max_sessions]
+            ids = [each for each in ids if containing.casefold() in each.casefold()]
+            ids.sort(key=lambda each: not (whole_id_first and each == containing))
+            fitting = await asyncio.gather(*map(sessions.find, ids[skip : skip + limit]))
+            return Listing(len(ids), [each for each in fitting if each])  # the log may outlast a session
+        if not (containing and whole_id_first and (exact := await sessions.find(containing))):
             return await sessions.newest(containing, skip, limit)
         total, found = await sessions.newest(containing, 0, skip + limit)
         ranked = [exact, *(each for each in found if each.id != exact.id)]

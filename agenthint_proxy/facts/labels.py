@@ -6,6 +6,9 @@ from collections.abc import Mapping
 from agenthint_proxy.facts.ids import digest_id, session_id_from
 
 MAX_LABELS, MAX_VALUE_LENGTH = 8, 64
+NAME = re.compile("[A-Za-z][A-Za-z0-9_]{0,31}")
+TRAITS = ("agent_type", "model", "upstream")
+"""What calls can be added up by, besides a label."""
 OTHER = "(other)"
 """Stands for the values that have found no room."""
 
@@ -13,6 +16,13 @@ _KEY_HEADER = re.compile(
     r"(?i).*(?:authorization|authentication|\bauth$|\bkeys?\b|apikey|accesskey|token|secret|password"
     r"|credential|cookie|signature|jwt|assertion|bearer)"
 )
+
+
+def name_to_add_up_by(text: str) -> str:
+    """Raises ValueError."""
+    if not NAME.fullmatch(text):
+        raise ValueError(f"must be a name in labelHeaders, or one of {', '.join(TRAITS)}")
+    return text
 
 
 def carries_key(header: str) -> bool:

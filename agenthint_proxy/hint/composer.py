@@ -16,7 +16,7 @@ from agenthint_proxy.hint import encoding, pi, strict, v1
 from agenthint_proxy.hint.model import Document, Hint
 from agenthint_proxy.prediction import simple_ttl
 from agenthint_proxy.prediction.statistics import Estimates, StatisticsByScope
-from agenthint_proxy.sessions.session import Call, Session, priority_of
+from agenthint_proxy.sessions.session import Call, Priority, Session, priority_of
 
 STRICT_TOKEN_HEADER = "X-Strict-Priority-Token"
 
@@ -92,6 +92,13 @@ class Composer:
         """What makes the router keep a session on one server."""
         name = self._router.session
         return {name: routing_key(session_id)} if name else {}
+
+    def batch_header(self, attended: bool) -> dict[str, str]:
+        """For a call without a hint. With no priority, a router would rank batch work with people's."""
+        router = self._router
+        if attended or not (router.priority and self._config.priority):
+            return {}
+        return {router.priority: str(router.priority_value(Priority.UNATTENDED))}
 
     def other_headers(self, hint: Hint) -> dict[str, str]:
         router, session = self._router, hint.session

@@ -150,13 +150,15 @@ class Observer:
             attempt = self.tracker.begin_unplaced(cause, declared.attended and self.config.attended)
             attempt.record.agent_type = self.config.agent_type or declared.agent_type
             observation = self._follow(api, headers, attempt, ReplyForm())
+            if self.config.enabled:
+                added = self.composer.batch_header(declared.attended and self.config.attended)
             if (
                 self.config.enabled
                 and HEADER not in headers
                 and self._scope(declared, headers)
                 and declared.session_id
             ):
-                added = self.composer.session_header(declared.session_id)
+                added |= self.composer.session_header(declared.session_id)
         except Exception as error:
             self.log.fault("hint_building", error)
         return added, observation
@@ -204,7 +206,7 @@ class Observer:
     def _compose(self, attempt: Attempt, request: Request) -> dict[str, str]:
         if attempt.session is None:
             self._skip("side_call")
-            return {}
+            return self.composer.batch_header(request.declared.attended)
         hint = self.composer.facts(attempt.session, attempt.call, request)
         headers = self.composer.other_headers(hint)
         if (value := self.composer.value(hint)) is None:

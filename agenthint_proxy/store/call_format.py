@@ -84,6 +84,8 @@ class Summary(Struct, array_like=True, gc=False):
     hour_tokens: int = 0
     prefill_ms: int | None = None
     latency_ms: int | None = None
+    labels: str | None = None
+    """As JSON."""
 
 
 class StoredCall(NamedTuple):
@@ -127,6 +129,7 @@ def store_call(call: CallRecord, number: int | None = None) -> StoredCall:
         hour_tokens=usage.written_for_an_hour,
         prefill_ms=usage.prefill_ms or (round(call.first_token - call.sent) if call.first_token else None),
         latency_ms=round(call.ended - call.sent) if call.ended else None,
+        labels=msgspec.json.encode(call.labels).decode() if call.labels else None,
     )
     return StoredCall(record, summary, number)
 

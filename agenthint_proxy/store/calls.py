@@ -14,8 +14,8 @@ from agenthint_proxy.store.call_format import load_calls, store_in_turns
 from agenthint_proxy.store.call_table import condition_for
 from agenthint_proxy.store.database import Database, ForeignFile, Reader, describe_failure
 from agenthint_proxy.store.thread import StoreThread
-from agenthint_proxy.store.totals import totals_in
-from agenthint_proxy.telemetry.call_storage import Page, Selection, Totals, Unavailable, number_in
+from agenthint_proxy.store.totals import session_ids_in, totals_in
+from agenthint_proxy.telemetry.call_storage import Filter, Page, Selection, Totals, Unavailable, number_in
 from agenthint_proxy.telemetry.calls import CallRecord
 
 Result = TypeVar("Result")
@@ -46,8 +46,11 @@ class SqliteCalls:
         rows = await self._read(lambda db: db.execute(query, (session_id, limit)).fetchall())
         return load_calls(record for (record,) in reversed(rows))
 
-    async def totals(self, selection: Selection) -> Totals:
-        return await self._read(lambda db: totals_in(db, selection))
+    async def totals(self, selection: Selection, by: str | None = None) -> Totals:
+        return await self._read(lambda db: totals_in(db, selection, by))
+
+    async def session_ids(self, wanted: Filter) -> list[str]:
+        return await self._read(lambda db: session_ids_in(db, wanted))
 
     async def _read(self, query: Callable[[sqlite3.Connection], Result]) -> Result:
         def read() -> Result:

@@ -38,7 +38,8 @@ MIGRATIONS = (
             agent_type TEXT, model TEXT, upstream TEXT, api TEXT, failed INTEGER, unreported INTEGER,
             input_tokens INTEGER, cached_tokens INTEGER, lost_tokens INTEGER, cause TEXT, place TEXT,
             miss BLOB, number INTEGER, call_index INTEGER, price_tier INTEGER, output_tokens INTEGER,
-            written_tokens INTEGER, hour_tokens INTEGER, prefill_ms INTEGER, latency_ms INTEGER, record BLOB
+            written_tokens INTEGER, hour_tokens INTEGER, prefill_ms INTEGER, latency_ms INTEGER, labels TEXT,
+            record BLOB
         )""",
         "UPDATE sqlite_sequence SET name = 'calls' WHERE name = 'calls_2'",
         "CREATE INDEX calls_by_session ON calls (session_id)",

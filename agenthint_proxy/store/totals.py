@@ -3,27 +3,53 @@
 import contextlib
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
 from msgspec.structs import astuple
 
 from agenthint_proxy.cache.explanation import Cause
 from agenthint_proxy.cache.prefill import Timing
+from agenthint_proxy.facts.labels import OTHER, TRAITS
 from agenthint_proxy.store.call_format import Summary, load_miss
 from agenthint_proxy.store.call_table import condition_for, insert
-from agenthint_proxy.telemetry.call_storage import Bucket, Costliest, Group, Selection, Totals, bucket_starts
+from agenthint_proxy.telemetry.call_storage import (
+    Bucket,
+    Costliest,
+    Filter,
+    Group,
+    Selection,
+    Totals,
+    bucket_starts,
+)
 
-TIMED_CALLS = 2000
+TIMED_CALLS, VALUES_KEPT_APART = 2000, 1000
+
+Result = TypeVar("Result")
 
 # Beside its only `max`, SQLite gives the id of the row that has that value.
 _GROUPS = """
-    SELECT id, max(ifnull(lost_tokens, 0)), cause, agent_type, model, upstream, api, price_tier,
+    SELECT {value} AS value, id, max(ifnull(lost_tokens, 0)),
+        cause, agent_type, model, upstream, api, price_tier,
         count(*), sum(unreported OR input_tokens IS NOT NULL), count(lost_tokens),
         sum(unreported), sum(unreported AND input_tokens IS NULL),
         ifnull(sum(input_tokens), 0), ifnull(sum(output_tokens), 0), ifnull(sum(cached_tokens), 0),
         sum(written_tokens), sum(hour_tokens), sum(lost_tokens),
         ifnull(sum(min(lost_tokens, written_tokens)), 0), ifnull(sum(min(lost_tokens, hour_tokens)), 0)
-    FROM {} GROUP BY cause, agent_type, model, upstream, api, price_tier, place
+    FROM {calls} GROUP BY cause, agent_type, model, upstream, api, price_tier, place {apart}
+"""
+_AMONG_LARGEST = """
+    CASE WHEN {value} IS NULL OR {value} IN (
+        SELECT {value} FROM {calls} GROUP BY 1 ORDER BY sum(input_tokens) DESC, 1 LIMIT :kept
+    ) THEN {value} ELSE :other END
+"""
+_LABEL = "CASE WHEN json_valid(labels) THEN json_extract(labels, '$.' || :label) END"
+_SESSION_IDS = f"""
+    SELECT session_id FROM calls
+    WHERE (:upstream IS NULL OR upstream = :upstream) AND (:failed IS NULL OR failed = :failed)
+        AND (:cause IS NULL OR cause = :cause) AND (:label IS NULL OR {_LABEL} = :value)
+        AND typeof(session_id) = 'text'
+    GROUP BY +session_id ORDER BY max(arrived_ms) DESC
 """
 _COSTLIEST = """
     SELECT miss, proxy || '-' || number, session_id, call_index, CAST(arrived_ms AS INT), lost_tokens
@@ -42,7 +68,9 @@ _BUCKETS = """
 """
 
 
-def totals_in(db: sqlite3.Connection, selection: Selection, is_indexed: bool = True) -> Totals:
+def totals_in(
+    db: sqlite3.Connection, selection: Selection, by: str | None, is_indexed: bool = True
+) -> Totals:
     def calls(index: str) -> str:
         if selection.session_id is not None:
             index = "calls_by_session"
@@ -50,26 +78,38 @@ def totals_in(db: sqlite3.Connection, selection: Selection, is_indexed: bool = T
             index = "calls_by_time"
         return f"calls {f'INDEXED BY {index}' * is_indexed} WHERE {condition_for(selection)}"
 
-    values = selection._asdict()
-    groups, by_time = _groups(db, calls("calls_by_cause"), values), calls("calls_by_time")
-    return Totals(groups, _series(db, by_time, values), _timings(db, by_time, values))
+    values, by_time = selection._asdict(), calls("calls_by_time")
+    query = _GROUPS.format(value="NULL", calls=calls("calls_by_cause"), apart="")
+    groups = [group for _, group in _groups(db, query, values)]
+    totals = Totals(groups, _series(db, by_time, values), _timings(db, by_time, values))
+    if by is None:
+        return totals
+    value = _AMONG_LARGEST.format(value=by if by in TRAITS else _LABEL, calls=by_time)
+    query, by_value = _GROUPS.format(value=value, calls=by_time, apart=", value"), defaultdict(list)
+    for name, group in _groups(db, query, values | {"label": by, "kept": VALUES_KEPT_APART, "other": OTHER}):
+        by_value[name].append(group)
+    return totals._replace(by=by_value)
 
 
-def totals_of(summaries: Iterable[Summary], selection: Selection) -> Totals:
-    """For a store that cannot add up by itself."""
+def session_ids_in(db: sqlite3.Connection, wanted: Filter) -> list[str]:
+    return [session_id for (session_id,) in db.execute(_SESSION_IDS, wanted._asdict()).fetchall()]
+
+
+def ask_of(summaries: Iterable[Summary], query: Callable[[sqlite3.Connection], Result]) -> Result:
+    """For a store that has no queries of its own."""
     with contextlib.closing(sqlite3.connect(":memory:")) as db:
         db.execute(f"CREATE TABLE calls (id INTEGER PRIMARY KEY, {', '.join(Summary.__struct_fields__)})")
         insert(db, Summary.__struct_fields__, map(astuple, summaries))
-        return totals_in(db, selection, is_indexed=False)
+        return query(db)
 
 
-def _groups(db: sqlite3.Connection, calls: str, values: dict[str, object]) -> list[Group]:
-    groups = []
-    for row_id, _, cause, *figures in db.execute(_GROUPS.format(calls), values).fetchall():
+def _groups(
+    db: sqlite3.Connection, query: str, values: dict[str, object]
+) -> Iterator[tuple[str | None, Group]]:
+    for value, row_id, _, cause, *figures in db.execute(query, values).fetchall():
         miss, *call = db.execute(_COSTLIEST, (row_id,)).fetchone()
         with contextlib.suppress(ValueError):
-            groups.append(Group._make((cause and Cause(cause), *figures, Costliest(*call), load_miss(miss))))
-    return groups
+            yield value, Group._make((cause and Cause(cause), *figures, Costliest(*call), load_miss(miss)))
 
 
 def _timings(

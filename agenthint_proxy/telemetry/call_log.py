@@ -3,11 +3,13 @@
 import asyncio
 import contextlib
 import time
-from typing import Any
+from collections.abc import Awaitable, Callable, Hashable
+from functools import partial
+from typing import Any, TypeVar, cast
 
 from agenthint_proxy.facts.clock import Clock
 from agenthint_proxy.facts.ids import header_value
-from agenthint_proxy.telemetry.call_storage import CallStorage, Page, Selection, Unavailable
+from agenthint_proxy.telemetry.call_storage import CallStorage, Filter, Page, Selection, Unavailable
 from agenthint_proxy.telemetry.calls import UNPLACED, CallRecord
 from agenthint_proxy.telemetry.logs import Log, describe
 from agenthint_proxy.telemetry.recent_calls import RecentCalls
@@ -18,10 +20,12 @@ BATCH = 2000
 PER_SESSION = 100
 FLUSH_BEFORE_READING_S = 0.25
 LAST_FLUSH_S = READ_S = 2.0
-MANY_CALLS = 20_000
+MANY_CALLS, SLOW_S = 20_000, 0.1
 REUSE_FACTOR = 30  # a report on many calls is reused for so many times as long as it took
 LONGEST_REUSE_S = 10
 REPORTS_KEPT = 8
+
+Result = TypeVar("Result")
 
 
 def write_line(log: Log, call: CallRecord) -> None:
@@ -47,7 +51,7 @@ class CallLog:
         recent.on_news = self._has_news.set
         self._writing: asyncio.Task[None] | None = None
         self._reporting = asyncio.Lock()
-        self._large_reports: dict[object, tuple[float, dict[str, Any]]] = {}
+        self._costly_answers: dict[Hashable, tuple[float, object]] = {}
         self._started = clock()
         self._written = self._damaged = 0
         self._error: str | None = None
@@ -116,22 +120,42 @@ class CallLog:
         in_order = sorted(calls, key=lambda call: (call.arrived, proxies.index(call.proxy), call.number))
         return in_order[-PER_SESSION:]
 
-    async def report(self, session_id: str | None, age_ms: float | None) -> dict[str, Any]:
-        """One at a time, and a large one is reused, because every open page keeps asking for it."""
+    async def report(
+        self, session_id: str | None, age_ms: float | None, by: str | None = None
+    ) -> dict[str, Any]:
+        async def make() -> dict[str, Any]:
+            totals = await self._storage.totals(self._selection(session_id, age_ms), by)
+            return await asyncio.to_thread(report_from, totals)
+
+        return await self._reused(
+            (session_id, age_ms, by), make, lambda report, _: report["calls"] > MANY_CALLS
+        )
+
+    async def session_ids(self, wanted: Filter) -> list[str]:
+        return await self._reused(
+            wanted, partial(self._storage.session_ids, wanted), lambda _, took_s: took_s > SLOW_S
+        )
+
+    async def _reused(
+        self,
+        question: Hashable,
+        answer: Callable[[], Awaitable[Result]],
+        is_costly: Callable[[Result, float], bool],
+    ) -> Result:
+        """One at a time, and a costly answer is reused, because every open page keeps asking for it."""
         async with self._reporting:
-            good_until, report = self._large_reports.get((session_id, age_ms), (0.0, {}))
+            good_until, kept = self._costly_answers.get(question, (0.0, None))
             if time.monotonic() < good_until:
-                return report
+                return cast(Result, kept)
             await self.flush(FLUSH_BEFORE_READING_S)
             began = time.monotonic()
-            totals = await self._storage.totals(self._selection(session_id, age_ms))
-            report, took = await asyncio.to_thread(report_from, totals), time.monotonic() - began
-            if len(self._large_reports) >= REPORTS_KEPT:
-                self._large_reports.clear()
-            if report["calls"] > MANY_CALLS:
-                good_until = time.monotonic() + min(REUSE_FACTOR * took, LONGEST_REUSE_S)
-                self._large_reports[session_id, age_ms] = good_until, report
-            return report
+            result, took_s = await answer(), time.monotonic() - began
+            if len(self._costly_answers) >= REPORTS_KEPT:
+                self._costly_answers.clear()
+            if is_costly(result, took_s):
+                good_until = time.monotonic() + min(REUSE_FACTOR * took_s, LONGEST_REUSE_S)
+                self._costly_answers[question] = good_until, result
+            return result
 
     async def own_report(self) -> dict[str, Any] | None:
         """On the calls that this process has served, if the storage gives it soon."""

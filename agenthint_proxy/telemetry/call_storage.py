@@ -32,6 +32,17 @@ class Selection(NamedTuple):
     proxy: str | None = None
 
 
+class Filter(NamedTuple):
+    """The calls by which sessions are looked for. One call must fit all that is given."""
+
+    upstream: str | None = None
+    failed: bool | None = None
+    cause: str | None = None
+    label: str | None = None
+    value: str | None = None
+    """That of the label."""
+
+
 class Page(NamedTuple):
     calls: list[CallRecord]
     """Oldest first. Empty only at the end."""
@@ -100,6 +111,8 @@ class Totals(NamedTuple):
     """A bucket for each of `bucket_starts`."""
     timings: dict[tuple[str, str | None], list[Timing]]
     """Of the latest calls, by upstream and model."""
+    by: dict[str | None, list[Group]] | None = None
+    """Where it was asked for, the groups of each value of a label or of one of `TRAITS`."""
 
 
 class CallStorage(Protocol):
@@ -114,7 +127,10 @@ class CallStorage(Protocol):
     async def latest(self, session_id: str, limit: int) -> list[CallRecord]:
         """A session's last calls, oldest first."""
 
-    async def totals(self, selection: Selection) -> Totals: ...
+    async def totals(self, selection: Selection, by: str | None = None) -> Totals: ...
+
+    async def session_ids(self, wanted: Filter) -> list[str]:
+        """Those that have such a call, by their last one, and the latest first."""
 
 
 async def pages(storage: CallStorage, selection: Selection) -> AsyncIterator[list[CallRecord]]:

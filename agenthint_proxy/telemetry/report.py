@@ -29,7 +29,7 @@ def report_from(totals: Totals) -> Document:
     cached, lost = _sum(bucket.cached_tokens for bucket in series), _sum(g.lost_tokens for g in groups)
     if cached is not None or lost is not None:
         lost = sum(group.lost_tokens or 0 for group in avoidable)
-    spent = total(map(costs.spent, groups)) if any(group.input_tokens for group in groups) else None
+    spent = _spent(groups, costs)
     return {
         "calls": sum(group.calls for group in groups),
         "failed": sum(bucket.failed for bucket in series),
@@ -53,7 +53,33 @@ def report_from(totals: Totals) -> Document:
         "compaction": compaction,
         "no_usage": _no_usage(groups),
         "series": [bucket._asdict() for bucket in series],
+        **({} if totals.by is None else {"by": _by(totals.by, costs)}),
     }
+
+
+def _spent(groups: list[Group], costs: Costs) -> float | None:
+    return total(map(costs.spent, groups)) if any(group.input_tokens for group in groups) else None
+
+
+def _by(by_value: dict[str | None, list[Group]], costs: Costs) -> list[Document]:
+    rows: list[Document] = []
+    for value, groups in by_value.items():
+        avoidable = [each for each in groups if each.cause not in (None, *NOT_MISSES, Cause.COMPACTION)]
+        is_reported = any(each.cached_tokens or each.answered > each.unreported for each in groups)
+        is_measured = is_reported or any(each.measured for each in groups)
+        rows.append(
+            {
+                "value": value,
+                "calls": sum(each.calls for each in groups),
+                "input_tokens": sum(each.input_tokens for each in groups),
+                "output_tokens": sum(each.output_tokens for each in groups),
+                "cached_tokens": sum(each.cached_tokens for each in groups) if is_reported else None,
+                "cache_written_tokens": sum(each.written_tokens for each in groups),
+                "lost_tokens": sum(each.lost_tokens or 0 for each in avoidable) if is_measured else None,
+                "cost_usd": _spent(groups, costs),
+            }
+        )
+    return sorted(rows, key=lambda row: (-row["input_tokens"], -row["calls"], row["value"] or ""))
 
 
 def _is_break(group: Group) -> bool:
@@ -100,7 +126,7 @@ def _entry(groups: list[Group], costs: Costs) -> Document:
     entry = {
         "calls": sum(group.calls for group in groups),
         "lost_tokens": _sum(group.lost_tokens for group in groups),
-        "cost_usd": total(map(costs.spent, groups)) if any(group.input_tokens for group in groups) else None,
+        "cost_usd": _spent(groups, costs),
         "lost_usd": total(map(costs.lost, measured)) if measured else None,
         "lost_s": total(map(costs.lost_seconds, measured), 3) if measured else None,
         **_pointer(_example(worst), worst),

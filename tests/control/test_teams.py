@@ -9,6 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import agenthint_proxy
 from agenthint_proxy.config.loading import ConfigError, validate
+from agenthint_proxy.store import totals
 from agenthint_proxy.telemetry import counters
 from tests.control.test_operating import exposition
 from tests.support.wire import Said
@@ -49,6 +50,37 @@ async def test_labels_are_kept_with_each_call_and_stay_text(start):
         ("", ""),
         (f"'{ODD}", ""),
     ]
+
+
+async def test_the_report_adds_up_by_a_label_however_many_values_it_has(start, monkeypatch):
+    async def rows(by, *place):
+        report = json.loads((await run_command("report", "--json", "--by", by, *place)).stdout)
+        assert sum(row["input_tokens"] for row in report["by"]) == report["input_tokens"]
+        return {row["value"]: (row["calls"], row["output_tokens"]) for row in report["by"]}
+
+    world = await start(labelHeaders=LABELS)
+    for tokens, labels in ((5, {"team": "ads"}), (7, {"team": ODD}), (11, {"team": "ads"}), (13, {})):
+        await spend(world, tokens, **labels)
+    by_team = {"ads": (2, 16), ODD: (1, 7), None: (1, 13)}
+    assert await rows("team", "--url", world.url) == by_team
+    assert await rows("upstream", "--url", world.url) == {"default": (4, 36)}
+    monkeypatch.setattr(totals, "VALUES_KEPT_APART", 1)
+    assert [(row["value"], row["calls"]) for row in (await world.get("/report?by=team"))["by"]] == [
+        ("ads", 2),
+        (None, 1),
+        ("(other)", 1),
+    ]
+    await world.stop()
+    assert await rows("team") == by_team
+    assert (await run_command("report", "--by", "team")).stdout.splitlines()[-3].split()[::6] == ["2", "ads"]
+    assert "No call has the label teem" in (await run_command("report", "--by", "teem")).stderr
+    assert (await run_command("report", "--by", "x') --")).returncode == 2
+
+
+@pytest.mark.parametrize("query", ["/report?by=a.b", "?failed=maybe", "?label=team", "?label=a.b=c"])
+async def test_a_bad_question_is_refused(world, query):
+    async with world.http.get(f"{world.url}/agenthint{query}") as response:
+        assert response.status == 400
 
 
 async def test_long_values_stay_apart_and_a_key_is_not_kept(start):

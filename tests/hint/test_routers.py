@@ -64,6 +64,15 @@ async def test_an_unattended_call_ranks_below_every_attended_one(start, provider
     assert [each.hint["priority"] for each in sent] == [{"level": 1, "reason": "background"}] * 4
 
 
+@pytest.mark.parametrize(
+    "why", [{"X-Agent-Call-Kind": "side"}, {"X-Agent-Hint": "own"}, {"Content-Encoding": "odd"}]
+)
+async def test_batch_work_that_gets_no_hint_still_ranks_last(start, why):
+    world = await start(router="vllm", routerPriority=True)
+    sent = [await world.send(headers=why | {"X-Agent-Attended": said}) for said in ("false", "true")]
+    assert [each.headers.get("x-vllm-priority") for each in sent] == ["2", None]
+
+
 async def test_a_header_that_the_client_set_is_never_overwritten(start):
     world = await start(routerHeaders={"session": "x-route", "parent": "x-route-parent"})
     sent = await world.send(headers=OURS | {"X-Route": "theirs"})

@@ -6,7 +6,7 @@ from playwright.async_api import expect
 
 from tests.page.test_list import MARKUP, announce
 from tests.replicas.conftest import patient, server, start_fleet  # noqa: F401
-from tests.support.wire import calls
+from tests.support.wire import Said, calls
 
 NAMED = {"X-Agent-Session": "s-1"}
 
@@ -104,3 +104,37 @@ async def test_a_call_shows_its_labels_as_text_and_closes_under_the_banner(start
     await page.evaluate("scrollTo(0, 500)")
     await page.get_by_role("button", name="Close").click(timeout=5000)
     link.flowing.set()
+
+
+async def test_usage_is_shown_by_label_and_sessions_are_filtered(start, provider, visit):
+    world = await start(
+        labelHeaders={"team": "X-Team", "step": "X-Step"}, upstreams={"spare": {"url": provider.url}}
+    )
+    for name, team, answer, path in (
+        ("well", MARKUP, None, ""),
+        ("failed", "ads", 500, ""),
+        ("failed-at-spare", "ads", 500, "/u/spare"),
+    ):
+        headers = {"X-Agent-Session": name, "X-Team": team, "X-Step": "7"}
+        await world.send(answer=answer, path=f"{path}/v1/chat/completions", headers=headers)
+        world.wait(1)
+    talk = world.talk(headers={"X-Agent-Session": "missed"})
+    await talk.ask("Fix it")
+    talk.system = "You are another agent."
+    await talk.ask("Go on", Said("Done."))
+
+    page = await visit(world.url)
+    await expect(page.locator("#totals tbody td:first-child")).to_have_text(["none", MARKUP, "ads"])
+    for menu, choice, expected in (
+        ("Trouble", "a failed call", ["failed-at-spare", "failed"]),
+        ("Upstream", "default", ["failed"]),
+        ("Trouble", "system prompt changed", ["missed"]),
+        ("Label", f"team {MARKUP}", []),
+        ("Trouble", "Any call", ["well"]),
+    ):
+        await expect(page.get_by_label(menu, exact=True)).to_contain_text(choice)
+        await page.get_by_label(menu, exact=True).select_option(label=choice)
+        await expect(page.locator("#sessions .id")).to_have_text(expected)
+    await page.locator("#by").select_option("step")
+    await expect(page.locator("#totals tbody td:first-child")).to_have_text(["none", "7"])
+    await expect(page.locator("#sessions .id")).to_have_text(["well"])

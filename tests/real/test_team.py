@@ -9,9 +9,9 @@ import pytest
 import yaml
 
 from benchmarks.processes import is_isolated, peer
-from benchmarks.team_stack import DOCKER, PROGRAMS, deployed
+from benchmarks.team_stack import DOCKER, PROGRAMS, TOKENS, deployed
 from benchmarks.team_traffic import Agent, ModelServer
-from tests.support.world import until
+from tests.support.world import run_command, until
 
 pytestmark = [
     pytest.mark.skipif(not is_isolated(), reason="needs a network namespace that has only loopback"),
@@ -91,6 +91,15 @@ async def test_it_ranks_people_first_counts_each_team_and_raises_the_alarm(stack
     served = servers[0].tokens + servers[1].tokens
     by_team = 'sum by (team, direction) (agenthint_tokens_total{job="agenthint-proxy", team!=""})'
     await has(by_team, {(direction, team): count for (team, direction), count in served.items()})
+
+    async def the_report_adds_up():
+        report = await run_command("report", "--by", "team", "--json", "--url", deployment.url, env=TOKENS)
+        rows = json.loads(report.stdout)["by"]
+        return served == {
+            (row["value"], way): row[f"{way}_tokens"] for row in rows for way in ("input", "output")
+        }
+
+    await until(the_report_adds_up)
 
     working = asyncio.gather(*[agent.turn() for agent in agents])
     deployment.replicas[0].send_signal(signal.SIGTERM)

@@ -43,8 +43,8 @@ async def trouble_of(world):
     return await until(error)
 
 
-async def test_replicas_share_sessions_through_a_valkey_that_is_15_ms_away(server, start, stack):
-    url = await Network(server, 0.015).start(stack)
+async def test_replicas_share_sessions_through_a_valkey_that_is_20_ms_away(server, start, stack):
+    url = await Network(server, 0.02).start(stack)
     fleet = Fleet([await start(stateUrl=url) for _ in range(2)])
 
     async def a_conversation_is_shared():  # on a busy machine a replica may have to join again

@@ -6,10 +6,12 @@ import { showReport, showReportTrouble } from "./cache.js";
 import { watchConnection } from "./connection.js";
 import { byId } from "./dom.js";
 import { withEarlierCalls } from "./earlier.js";
+import { offerFrom } from "./filters.js";
 import { showHealth } from "./health.js";
 import { showSchedule } from "./schedule.js";
 import { revealSession, showInstead, showSession, watchSession } from "./session.js";
 import { drawList, listQuery, showSessions, watchList } from "./sessions.js";
+import { chosenLabel, offerLabels, showUsage } from "./usage.js";
 import { missingSession, welcome } from "./welcome.js";
 
 // On a narrow screen, a link's session would be out of view.
@@ -36,6 +38,7 @@ function showStatus([status, session]) {
     live.refresh();
   }
   showSessions(status);
+  if (offerLabels(status.labels)) report.refresh();
   if (mustReveal && (report.answeredAt || report.error)) {
     mustReveal = false;
     revealSession();
@@ -52,8 +55,12 @@ const period = byId("period");
 period.value = new URLSearchParams(location.search).get("period") ?? period.value;
 const report = new Feed({
   everyMs: 3000,
-  load: (signal) => get("/report", period.value ? { since: period.value } : {}, signal),
-  onAnswer: showReport,
+  load: (signal) => get("/report", { since: period.value, by: chosenLabel() }, signal),
+  onAnswer: (answer) => {
+    showReport(answer);
+    showUsage(answer);
+    offerFrom(answer, chosenLabel());
+  },
   onError: showReportTrouble,
 });
 
@@ -65,6 +72,7 @@ period.addEventListener("change", () => {
   history.replaceState(null, "", `?${new URLSearchParams({ period: period.value })}${location.hash}`);
   report.refresh();
 });
+byId("by").addEventListener("change", () => report.refresh());
 watchList({ onQuery: () => live.refresh(), onChoice: revealSession });
 watchSession();
 watchConnection(live);

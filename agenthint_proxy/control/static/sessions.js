@@ -3,6 +3,7 @@
 import { chosenId, linkTo } from "./address.js";
 import { get } from "./api.js";
 import { byId, el, show } from "./dom.js";
+import { filterQuery, isFiltered, offerUpstreams } from "./filters.js";
 import { ago, number } from "./format.js";
 import { focusedKey, moveWithArrows, tabStop } from "./keyboard.js";
 import { relation, state } from "./labels.js";
@@ -19,7 +20,13 @@ let heldUntil = 0;
 let hasSeveralUpstreams = false;
 
 const searchText = () => byId("search").value.trim();
-export const listQuery = () => ({ id: searchText(), offset, limit: PAGE_SIZE });
+export const listQuery = () => ({
+  id: searchText(),
+  whole_id_first: "",
+  offset,
+  limit: PAGE_SIZE,
+  ...filterQuery(),
+});
 
 // Rows keep their places while someone aims at one, and the one with focus stays in the list.
 function arranged(fresh) {
@@ -58,6 +65,7 @@ export function drawList() {
 }
 
 function range() {
+  if (!found && isFiltered()) return "No session fits.";
   if (!found) return searchText() ? `No session's id contains “${searchText()}”.` : "None yet.";
   return `${number(offset + 1)} to ${number(Math.min(found, offset + PAGE_SIZE))} of ${number(found)}`;
 }
@@ -68,6 +76,7 @@ const PAGER = { newer: -PAGE_SIZE, older: PAGE_SIZE };
 export function showSessions(status) {
   [rows, found, now] = [arranged(status.sessions), status.found_count, status.now_ms];
   hasSeveralUpstreams = status.upstreams.length > 1;
+  offerUpstreams(status.upstreams);
   if (!hasPageAt(offset)) offset = 0;
   drawList();
   show(byId("shown"), range());
@@ -82,7 +91,7 @@ export function watchList({ onQuery, onChoice }) {
     [offset, heldUntil, list.scrollTop] = [start, 0, 0];
     onQuery();
   };
-  byId("search").addEventListener("input", () => turnTo(0));
+  for (const id of ["search", "filters"]) byId(id).addEventListener("input", () => turnTo(0));
   byId("search").addEventListener("keydown", async (event) => {
     if (event.key !== "Enter") return;
     const [first] = (await get("", { ...listQuery(), offset: 0, limit: 1 }).catch(() => null))?.sessions ?? [];

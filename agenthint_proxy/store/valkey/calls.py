@@ -14,6 +14,7 @@ from valkey.exceptions import ValkeyError
 
 from agenthint_proxy.store.call_format import (
     StoredCall,
+    Summary,
     dump_summary,
     load_calls,
     load_summaries,
@@ -21,10 +22,18 @@ from agenthint_proxy.store.call_format import (
     store_in_turns,
 )
 from agenthint_proxy.store.earlier import valkey_calls as earlier_log
-from agenthint_proxy.store.totals import totals_of
+from agenthint_proxy.store.totals import ask_of, session_ids_in, totals_in
 from agenthint_proxy.store.valkey.link import ANSWER_S, PREFIX, SCRIPTS, Argument, Link, connect, explain
 from agenthint_proxy.store.valkey.names import name_of
-from agenthint_proxy.telemetry.call_storage import Page, Selection, Totals, Unavailable, number_in, pages
+from agenthint_proxy.telemetry.call_storage import (
+    Filter,
+    Page,
+    Selection,
+    Totals,
+    Unavailable,
+    number_in,
+    pages,
+)
 from agenthint_proxy.telemetry.calls import CallRecord
 
 RECORDS, SUMMARIES = f"{PREFIX}log:records", f"{PREFIX}log:summaries"
@@ -130,7 +139,18 @@ class ValkeyCalls:
         [entries] = await self._ask(("ZREVRANGEBYLEX", SUMMARIES, end, start, "LIMIT", 0, limit))
         return [call for call in (await self._records_of(entries[::-1])).values() if call]
 
-    async def totals(self, selection: Selection) -> Totals:
+    async def totals(self, selection: Selection, by: str | None = None) -> Totals:
+        summaries, rest = await self._summaries(selection), selection._replace(session_id=None)
+        return await asyncio.to_thread(
+            ask_of, summaries, lambda db: totals_in(db, rest, by, is_indexed=False)
+        )
+
+    async def session_ids(self, wanted: Filter) -> list[str]:
+        summaries = await self._summaries(Selection())
+        return await asyncio.to_thread(ask_of, summaries, lambda db: session_ids_in(db, wanted))
+
+    async def _summaries(self, selection: Selection) -> Iterable[Summary]:
+        """At least those that are selected."""
         rows: list[bytes] = []
         if await self._must_read_earlier_log():
             async for calls in pages(self, selection):
@@ -141,7 +161,7 @@ class ValkeyCalls:
         )[0]:
             rows += [entry[OWNER_SIZE + 2 * DIGITS :] for entry in entries]
             start = b"(" + entries[-1]
-        return await asyncio.to_thread(totals_of, load_summaries(rows), selection._replace(session_id=None))
+        return load_summaries(rows)
 
 
 def _owner(session_id: str | None) -> bytes:
