@@ -21,7 +21,7 @@ CANARY = "canary7f3a"
 @pytest.mark.parametrize(
     ("stage", "target"),
     [
-        ("request_reading", "apis.prompts.PromptReader._open"),
+        ("request_reading", "apis.prompts.PromptReader._prompt"),
         ("request_reading", "agents.declarations.read_declarations"),
         ("reply_reading", "apis.replies.ReplyReader.__init__"),
         ("reply_reading", "apis.replies.ReplyReader.take"),

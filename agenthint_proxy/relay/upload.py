@@ -42,7 +42,6 @@ class Upload:
             return self.is_whole
         chunks, fits = [self.held] if self.held else [], True
         while fits and not self._content.at_eof() and self._size <= LARGE_BYTES:
-            self._content.set_read_chunk_size(self._size)  # so that reading seldom pauses
             chunks.append(await self._next_chunk())
             fits = self._may_hold(at_most)
         self.held = b"".join(chunks)
