@@ -13,7 +13,7 @@ from agenthint_proxy.facts.recent import Recent
 STRIDE, WINDOW = 8192, 256
 WORTH_SKIPPING = 2 * STRIDE
 MAX_START = 4 << 20  # the messages are looked for only this far into a body
-BLOCK = 8  # a bookmark moves by so many messages at a time
+MESSAGES_PER_MOVE = 8
 OVERHEAD_BYTES = 500
 
 _COMMA = re.compile(rb"\s{0,64},\s{0,64}")

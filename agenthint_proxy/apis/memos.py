@@ -15,7 +15,7 @@ from msgspec import Raw
 from xxhash import xxh3_64_intdigest
 
 from agenthint_proxy.apis.base import Api, Envelope
-from agenthint_proxy.apis.bookmarks import AT_START, BLOCK, WORTH_SKIPPING, Bookmark, Bookmarks
+from agenthint_proxy.apis.bookmarks import AT_START, MESSAGES_PER_MOVE, WORTH_SKIPPING, Bookmark, Bookmarks
 from agenthint_proxy.apis.digests import Digested, MessageDigests
 from agenthint_proxy.apis.errors import Unreadable
 from agenthint_proxy.apis.exact import FaultHandler
@@ -77,13 +77,19 @@ class RememberingReader(PromptReader):
             return None
         messages, before = envelope.messages, bookmark.digested
         # A bookmark is of no use to a client that never begins alike twice.
-        wants_bookmark = len(body) > WORTH_SKIPPING and (before.count or self._knows(messages[:BLOCK]))
+        wants_bookmark = len(body) > WORTH_SKIPPING and (
+            before.count or self._knows(messages[:MESSAGES_PER_MOVE])
+        )
         digests, last_pieces = self._digest(messages)
         if bookmark is AT_START:
             before = Digested.before(messages, digests)
         text = RequestText(self._api, body, envelope, before.followed_by(digests), last_pieces)
         # A bookmark stays short of the latest messages, which clients still change and matching may read.
-        settled = (text.count_before_latest() - before.count) // BLOCK * BLOCK if wants_bookmark else 0
+        settled = (
+            (text.count_before_latest() - before.count) // MESSAGES_PER_MOVE * MESSAGES_PER_MOVE
+            if wants_bookmark
+            else 0
+        )
         if settled > 0:
             self._bookmarks.advance(body, bookmark, messages, before.followed_by(digests[:settled]))
         return text if settled >= 0 else None

@@ -33,5 +33,9 @@ class Reservation:
         budget.held, self._size = others + size, size
         return True
 
+    @property
+    def is_budget_idle(self) -> bool:
+        return self._budget.held * RESERVED_SHARE < self._budget.capacity
+
     def release(self) -> None:
         self._budget.held, self._size = self._budget.held - self._size, 0

@@ -42,6 +42,10 @@ class Upload:
             return self.is_whole
         chunks, fits = [self.held] if self.held else [], True
         while fits and not self._content.at_eof() and self._size <= LARGE_BYTES:
+            if self._announced <= LARGE_BYTES and self._reservation and self._reservation.is_budget_idle:
+                self._content.set_read_chunk_size(
+                    self._size
+                )  # fewer pauses, for a buffer that is not counted
             chunks.append(await self._next_chunk())
             fits = self._may_hold(at_most)
         self.held = b"".join(chunks)
