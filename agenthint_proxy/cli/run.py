@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from agenthint_proxy.cli import Problem, running
+from agenthint_proxy.cli import Problem, quick_imports, running
 from agenthint_proxy.cli.child import Child, say
 from agenthint_proxy.cli.gates import Gates, gate_options
 from agenthint_proxy.cli.options import exit_on_config_error, load_settings, proxy_options
@@ -86,7 +86,8 @@ def command(
             sys.exit(127 if isinstance(error, FileNotFoundError) else 126)
         stack.callback(child.stop)  # it must not go on without a proxy that failed to start
 
-        from agenthint_proxy.cli import run_lingering, run_serving
+        with quick_imports():
+            from agenthint_proxy.cli import run_lingering, run_serving
 
         review = run_serving.Review(Gates(max_lost, max_breaks), show_changes)
         code = run_serving.serve(settings, bool(options["log_level"]), listening, planned, child, review)

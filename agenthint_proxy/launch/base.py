@@ -74,6 +74,9 @@ class Launcher:
     """Those to set where the user has not: the fewest and weakest that the agent obeys."""
     settings_beat_variables: bool = False
     """A proxy in its settings wins over ours, so ours cannot lead it round that one."""
+    reads_all_proxy: bool = True
+    asks_the_system: bool = False
+    """On macOS and Windows it takes the system's proxy, unless a variable names one."""
     hooks_by_default: bool = True
     plugin: Path | None = None
 

@@ -80,5 +80,6 @@ LAUNCHER = Launcher(
     ),
     proxy_variables=("all_proxy",),
     settings_beat_variables=True,
+    asks_the_system=True,
     hooks_by_default=False,  # it would ask the person whether to trust them
 )

@@ -88,5 +88,6 @@ LAUNCHER = Launcher(
         "$PI_CODING_AGENT_DIR/models.json",
     ),
     proxy_variables=("HTTP_PROXY",),  # it uses this for https too, which curl and git do not
+    reads_all_proxy=False,
     plugin=PLUGIN,
 )

@@ -95,11 +95,7 @@ def _is_foreign(proxy: str | None) -> bool:
 def _deciding(launcher: Launcher, own: Mapping[str, str]) -> tuple[str, ...]:
     """ALL_PROXY has no say where both schemes have their own variable, or the agent does not read it."""
     is_covered = in_either_case("http_proxy", own) and in_either_case("https_proxy", own)
-    return PROXY_VARIABLES if _reads_all_proxy(launcher) and not is_covered else PROXY_VARIABLES[:4]
-
-
-def _reads_all_proxy(launcher: Launcher) -> bool:
-    return "ALL_PROXY" in map(str.upper, launcher.proxy_variables)
+    return PROXY_VARIABLES if launcher.reads_all_proxy and not is_covered else PROXY_VARIABLES[:4]
 
 
 def _system_has_a_proxy() -> bool:
@@ -117,8 +113,8 @@ def _proxy_variables(
     standing_for = {name: own[name] for name in PROXY_VARIABLES if own.get(name)}
     are_set = {name.upper() for name in standing_for}
     would_hide = survey.names_a_proxy and not launcher.settings_beat_variables
-    if _reads_all_proxy(launcher):  # such programs also ask macOS and Windows, if no variable is set
-        would_hide |= "ALL_PROXY" in are_set or (not are_set and _system_has_a_proxy())
+    would_hide |= launcher.reads_all_proxy and ("ALL_PROXY" in are_set or survey.names_all_proxy)
+    would_hide |= launcher.asks_the_system and not are_set and _system_has_a_proxy()
     if "HTTP_PROXY" in are_set:  # some use it for https too, if that has no variable
         are_set.add("HTTPS_PROXY")
     if not would_hide:

@@ -87,6 +87,8 @@ def _redirect(launch: Launch, overlay: Overlay, system: dict[str, Any]) -> dict[
         variable, overlay.variables[variable] = launch.keys.for_added_provider(upstream, sdk)
         base_url = f"{URL(upstream.url).origin()}{upstream.path or '/v1'}".removesuffix(sdk.sdk_adds)
         providers.setdefault(sdk.name, []).append({"id": model, "baseUrl": base_url, "envKey": variable})
+    if launch.survey.names_a_proxy:
+        overlay.notices.append("it has a proxy in its settings. Calls that go that way get no hint")
     auth_type, [first, *_] = next(iter(providers.items()))
     _, others = take_option(overlay.arguments, "--auth-type", "--model", "-m", "--openai-base-url")
     overlay.arguments = ("--auth-type", auth_type, "--model", model, *others)
@@ -108,4 +110,5 @@ LAUNCHER = Launcher(
         f"{SYSTEM_FOLDER}/*.json",
     ),
     proxy_variables=("HTTP_PROXY",),  # it uses this for https too, which curl and git do not
+    reads_all_proxy=False,
 )

@@ -73,4 +73,5 @@ LAUNCHER = Launcher(
     settings_files=(".env", ".env.local"),
     # Upper case yields to lower case, should the program set its own. For http, curl reads only the last.
     proxy_variables=("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"),
+    asks_the_system=True,
 )

@@ -58,7 +58,9 @@ class Survey:
         self._texts.append("=".join(arguments))
         self.mentions = [mention for text in self._texts for mention in self._mentions_in(text)]
         near_proxy = _around("proxy", "\n".join(self._texts))
-        self.names_a_proxy, self.no_proxy = bool(_PROXY.search(near_proxy)), _NO_PROXY.findall(near_proxy)
+        proxies, self.no_proxy = _PROXY.findall(near_proxy), _NO_PROXY.findall(near_proxy)
+        self.names_a_proxy = bool(proxies)
+        self.names_all_proxy = any(each.lower().startswith("all") for each in proxies)
 
         others = [f"{name}={value}" for name, value in environment.items()]
         others += [_read(word, MAX_FILE_BYTES) for word in arguments if word.endswith(PROGRAM_SUFFIXES)]

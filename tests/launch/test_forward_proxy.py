@@ -205,6 +205,13 @@ async def test_a_daemon_that_is_left_keeps_its_network_and_then_nothing_is_left(
     await until(lambda: not list(tmp_path.glob("tmp/agenthint*")))
 
 
+def test_a_temporary_folder_without_room_is_named_in_one_line():
+    done = subprocess.run(
+        ["sh", "-c", 'ulimit -f 1; exec "$@"', "-", *COMMAND, "run", "true"], capture_output=True
+    )
+    assert (done.returncode, b"set TMPDIR" in done.stderr, done.stderr.count(b"\n")) == (2, True, 1)
+
+
 async def test_status_works_before_any_call_and_names_each_run(run, tmp_path):
     status = f"{' '.join(COMMAND)} status"
     done = await run(

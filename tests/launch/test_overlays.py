@@ -168,6 +168,8 @@ def test_no_key_is_written_or_put_in_an_argument(launch, tmp_path, program):
         ("mine", {"ALL_PROXY": "socks5://h:1"}, {}),
         ("claude", {"https_proxy": COMPANY}, {"https_proxy": COMPANY, "HTTP_PROXY": None}),
         ("claude", {"http_proxy": COMPANY, "all_proxy": "socks5://h:1"}, {"http_proxy": COMPANY}),
+        ("claude", {"ALL_PROXY": COMPANY}, {"ALL_PROXY": COMPANY}),
+        ("pi", {"ALL_PROXY": COMPANY}, {"ALL_PROXY": COMPANY, "HTTP_PROXY": None}),
         ("codex", {"HTTPS_PROXY": "proxy.corp:1"}, {"HTTPS_PROXY": "http://proxy.corp:1", "all_proxy": None}),
     ],
 )

@@ -148,9 +148,11 @@ def own_provider(user, url=None, **more):
         variables = {"ANTHROPIC_BASE_URL": url.removesuffix("/v1"), "ANTHROPIC_AUTH_TOKEN": "A", **more}
         user.write(file, OWN_HOOKS | {"env": variables, "model": "m1"})
     else:
+        paid = {"id": "m1", "baseUrl": f"{user.b.url}/paid/v1", "envKey": "PAID_KEY"}  # the same model's name
+        user.exports(PAID_KEY="B")
         own = {
             "$version": 4,
-            "modelProviders": {"openai": [{"id": "m1", "baseUrl": url, "envKey": "MY_KEY"}]},
+            "modelProviders": {"openai": [paid, {"id": "m1", "baseUrl": url, "envKey": "MY_KEY"}]},
             "security": {"auth": {"selectedType": "openai"}},
             "model": {"name": "m1", "baseUrl": url},
         }
@@ -252,6 +254,24 @@ def with_a_built_in_provider(user):
     user.exports(CEREBRAS_API_KEY="A")
 
 
+def with_a_settings_file_for_each_provider(user):
+    own_provider(user, user.b.url)
+    user.write(".claude/a.json", {"env": {"ANTHROPIC_BASE_URL": user.a.url, "ANTHROPIC_AUTH_TOKEN": "A"}})
+    user.arguments = ("--settings", str(user.home / ".claude/a.json"))
+    user.exports(ALL_PROXY=user.network.proxy_url)
+
+
+def with_azure_in_a_profile(user):
+    own_provider(user, user.b.url)
+    azure = [
+        'model_provider = "azure"\n[model_providers.azure]\nname = "Azure"',
+        f'base_url = "{user.a.url}/openai"\nquery_params = {{ api-version = "preview" }}',
+        'env_http_headers = { "x-api-key" = "MY_KEY" }',
+    ]
+    user.write(".codex/work.config.toml", "\n".join(azure))
+    user.arguments = ("--profile", "work")
+
+
 class Case(NamedTuple):
     program: str
     set_up: Callable
@@ -273,6 +293,8 @@ CASES = [
     Case("claude", with_a_subscription),
     Case("codex", with_a_subscription),
     Case("codex", with_a_variable_that_it_ignores),
+    Case("codex", with_azure_in_a_profile),
+    Case("claude", with_a_settings_file_for_each_provider),
 ]
 
 
@@ -369,9 +391,12 @@ async def test_an_agent_works_the_same_at_the_terminal(newcomer, stack, program)
         (2, 0, after_approval),
     ]
     saved = (wrapped.home / SETTINGS[program]).read_text()
-    assert ("agenthint" in saved, set(re.findall(r"127.0.0.1:(\d+)", saved))) == (
+    assert (
+        "agenthint" in saved,
+        set(re.findall(r"127.0.0.1:(\d+)", saved)) - {str(wrapped.a.port), str(wrapped.b.port)},
+    ) == (
         False,
-        {str(wrapped.a.port)},
+        set(),
     )
     if program == "claude":
         await terminal.submit("/exit")
@@ -381,14 +406,20 @@ async def test_an_agent_works_the_same_at_the_terminal(newcomer, stack, program)
 
 
 @pytest.mark.parametrize("program", HEADLESS)
-async def test_a_given_upstream_gets_the_prompt_and_no_key_of_another_provider(newcomer, program):
+async def test_a_given_upstream_gets_the_prompt_and_no_key_of_another_provider(newcomer, stack, program):
     user = await newcomer(program)
-    own_provider(user)
+    set_ups = {"claude": with_a_settings_file_for_each_provider, "codex": with_azure_in_a_profile}
+    set_ups.get(program, own_provider)(user)
+    given = await stack.enter_async_context(Provider().serving())
+    user.environment.pop("ALL_PROXY", None)
     user.exports(OPENAI_API_KEY="A", OPENAI_BASE_URL=f"{user.a.url}/v1", ANTHROPIC_API_KEY="sk-ant-A")
     before = (user.home / SETTINGS[program]).read_text()
-    printed = await user.asks("--upstream", f"{user.b.url}/v1", "--model", "m1")
-    assert ({key_of(each) for each in user.b.received}, user.a.received) == ({"none"}, [])
-    assert ([call.counters for call in user.main_calls()], "is withheld" in printed) == ([(1, 0)], True)
+    printed = await user.asks("--upstream", f"{given.url}/v1", "--model", "m1")
+    assert ({key_of(each) for each in given.received}, user.network.calls()) == ({"none"}, [])
+    assert ([call.counters for call in given.received if is_main(call)], "is withheld" in printed) == (
+        [(1, 0)],
+        True,
+    )
     assert (user.states()[-1], (user.home / SETTINGS[program]).read_text()) == ("finalize", before)
 
 
