@@ -37,11 +37,16 @@ def _for_an_hour(usage: dict[str, Any]) -> int:
 def openai_usage(usage: dict[str, Any], timings: Any = None) -> Usage:
     """Chat and Responses name the counts differently, and gateways mix the two."""
     details = _object(usage.get("prompt_tokens_details") or usage.get("input_tokens_details"))
+    given, output, cached = (
+        usage.get("prompt_tokens"),
+        usage.get("completion_tokens"),
+        details.get("cached_tokens"),
+    )
     counts = Usage(
-        _first_count(usage.get("prompt_tokens"), usage.get("input_tokens")),
-        _first_count(usage.get("completion_tokens"), usage.get("output_tokens")),
-        _first_count(details.get("cached_tokens"), *map(usage.get, _CACHED)),
-        _first_count(details.get("cache_write_tokens"), usage.get("cache_creation_input_tokens")),
+        token_count(usage.get("input_tokens") if given is None else given),
+        token_count(usage.get("output_tokens") if output is None else output),
+        _first_count(*map(usage.get, _CACHED)) if cached is None else token_count(cached),
+        token_count(details.get("cache_write_tokens", usage.get("cache_creation_input_tokens"))),
     )
     if isinstance(timings, dict):
         _add_timings(counts, timings)

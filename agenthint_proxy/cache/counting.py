@@ -46,14 +46,14 @@ def settle(usage: Usage, provider: Provider, size: int = 0, growth: Growth | Non
         provider.reports_cached = True
     elif provider.reports_cached:  # vLLM leaves out a count of zero
         usage.cached = 0
-    in_cache, surplus = usage.read_or_written, usage.surplus
+    in_cache, surplus = (usage.cached or 0) + (usage.cache_written or 0), usage.surplus
     given = usage.input - in_cache if usage.cache_apart else usage.input
-    readings = Readings(given, given + max(in_cache, surplus))
-    is_proven = usage.cache_apart and (in_cache > given or not provider.on_messages)
-    if is_proven or (surplus and _is_a_sliver(readings, size)):
-        readings, provider.cache_apart = Readings(readings.apart, readings.apart), True
+    added = given + (surplus if surplus > in_cache else in_cache)
+    readings, is_proven = (given, added), usage.cache_apart and (in_cache > given or not provider.on_messages)
+    if is_proven or (surplus and _is_a_sliver(given, added, size)):
+        readings, provider.cache_apart = (added, added), True
     apart = usage.cache_apart if provider.cache_apart is None else provider.cache_apart
-    is_sure = readings.included == readings.apart or (provider.on_messages and provider.cache_apart)
+    is_sure = readings[0] == added or (provider.on_messages and provider.cache_apart)
     if growth and not is_sure and _fits_the_other_way(readings, apart, usage.cached or 0, growth):
         apart = provider.cache_apart = not apart
     usage.input, usage.cache_apart, usage.surplus = readings[apart], apart, 0
@@ -66,10 +66,10 @@ def settle(usage: Usage, provider: Provider, size: int = 0, growth: Growth | Non
     return readings
 
 
-def _is_a_sliver(readings: Readings, size: int) -> bool:
+def _is_a_sliver(given: int, added: int, size: int) -> bool:
     """The input count is far too small for the request, and the rest of the total would be about right."""
     expected = size / BYTES_PER_TOKEN
-    return 4 * readings.included < expected < 2 * readings.apart < 4 * expected
+    return 4 * given < expected < 2 * added < 4 * expected
 
 
 def _fits_the_other_way(now: Readings, apart: bool, cached: int, growth: Growth) -> bool:

@@ -1,6 +1,5 @@
 """What differs between two outlines, in the order in which providers render a prompt."""
 
-import contextlib
 from array import array
 from bisect import bisect_left
 from collections import defaultdict
@@ -53,26 +52,31 @@ def outline_after(earlier: SentPrompt | None, prompt: Prompt) -> Outline | None:
     outline = prompt.outline
     if prompt.flat and outline and earlier and earlier.outline.flat:
         return replace(outline, extends_flat=prompt.flat.starts_with(earlier.outline.flat))
-    if outline and isinstance(prompt.source, RequestText):
-        with contextlib.suppress(Unreadable):
-            if details := _details(earlier, outline, prompt.source):
-                return replace(outline, details=details)
-    return outline
+    if outline is None or not isinstance(prompt.source, RequestText):
+        return outline
+    if earlier is None:
+        if outline.tools.size + outline.opening.size < SHORTEST_OPENING:
+            return outline
+    elif not earlier.reply and outline.messages.startswith(earlier.outline.messages):
+        return outline
+    try:
+        details = _details(earlier, outline, prompt.source)
+    except Unreadable:
+        return outline
+    return replace(outline, details=details) if details else outline
 
 
 def _details(earlier: SentPrompt | None, new: Outline, text: RequestText) -> Details | None:
     if earlier is None:
-        is_long = new.tools.size + new.opening.size >= SHORTEST_OPENING
-        return Details(sentences=inspection.system_sentences(text)) if is_long else None
+        return Details(sentences=inspection.system_sentences(text))
     old = earlier.outline
-    if not new.messages.startswith(old.messages) and (edits := _edits(old, new)):
-        if not inspection.has_messages_at_hand(text):
-            return None
+    if not inspection.has_messages_at_hand(text):
+        return None
+    if edits := _edits(old, new):
         return Details(tuple([inspection.note_on(text, *edit) for edit in edits]))
     if earlier.reply and old.is_whole and new.is_whole:
         index = len(old.messages) // HASH_SIZE
-        is_changed = inspection.returned_form(text, index) not in (0, earlier.reply[0])
-        if is_changed and inspection.has_messages_at_hand(text):
+        if inspection.returned_form(text, index) not in (0, earlier.reply[0]):
             return Details(changed_reply=inspection.note_on(text, index, is_dropped=False))
     return None
 
@@ -172,6 +176,8 @@ def _is_volatile(old: Opening, new: Opening, number: int) -> bool:
 
 
 def _in_parameters(old: Outline, new: Outline) -> list[Difference]:
+    if old.parameters == new.parameters:
+        return []
     names = {each.partition("=")[0] for each in set(old.parameters.split()) ^ set(new.parameters.split())}
     return [
         Difference(Explanation(Cause.PARAMETER_CHANGED, parameter=name), _opening_size(old, new), key=name)

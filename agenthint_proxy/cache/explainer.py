@@ -7,7 +7,6 @@ from agenthint_proxy.cache.counting import ROUNDING, Growth, settle
 from agenthint_proxy.cache.difference import Difference, differences, summary_replaces_history
 from agenthint_proxy.cache.ended_call import EndedCall
 from agenthint_proxy.cache.explanation import Cause, Evidence, Explanation, Where
-from agenthint_proxy.cache.granularity import TEMPLATE_TOKENS
 from agenthint_proxy.cache.misses import causes_of_miss, left_to_the_provider
 from agenthint_proxy.cache.openings import Openings
 from agenthint_proxy.facts.history import CALL, DIGEST_SIZE, UNIQUE_CALL
@@ -23,7 +22,7 @@ LEAST_TOKENS_PER_BYTE = 1 / 6  # below this, a request's bytes are mostly media
 
 # Most calls have one of these, so their records share them.
 _PLAIN = {(cause, lost): Explanation(cause, lost) for cause in Cause for lost in (0, None)}
-_UNKNOWN = Usage()
+_HIT, _UNKNOWN = _PLAIN[Cause.NONE, 0], Usage()
 _BY_GATEWAY = Explanation(Cause.UPSTREAM_CHANGED, evidence=Evidence(by_gateway=True))
 
 
@@ -40,8 +39,12 @@ def explain_first(
 
 def explain(earlier: SentPrompt, call: EndedCall) -> tuple[Explanation, SentPrompt]:
     """Also corrects the reply's usage, and gives what the session's next prompt is to be compared with."""
+    found, usage = differences(earlier.outline, call.outline), call.reply.usage
+    if not found and _is_plain_hit(earlier, call):  # nearly always
+        readings = settle(usage, call.provider)
+        call.provider.learn(usage.cached or 0, call.outline, earlier.tokens)
+        return _HIT, _as_sent(call, usage, readings, earlier.harmless)
     upheaval = _upheaval(earlier, call)
-    found = differences(earlier.outline, call.outline)
     usage, readings, earlier_tokens = _count(
         earlier, call, upheaval or (found[0].explanation if found else None)
     )
@@ -60,13 +63,26 @@ def explain(earlier: SentPrompt, call: EndedCall) -> tuple[Explanation, SentProm
     if lost == 0 and not is_compacted and (cached or not changes):
         if call.traffic.hits_wanted > 0 and not found:
             call.traffic.learn(call.session_id, earlier_tokens or 0, cached, is_miss=False)
-        return _changed_reply(earlier, earlier_tokens or 0, call, usage) or _PLAIN[Cause.NONE, 0], sent
+        return _changed_reply(earlier, earlier_tokens or 0, call, usage) or _HIT, sent
     if lost and not upheaval:
         changes += causes_of_miss(earlier, call, cached)
         changes = changes or [left_to_the_provider(earlier, call, cached, tokens)]
     if not changes:
         return _PLAIN[Cause.NONE, None], sent
     return replace(changes[0], lost_tokens=lost, also=tuple(changes[1 : 1 + MAX_ALSO])), sent
+
+
+def _is_plain_hit(earlier: SentPrompt, call: EndedCall) -> bool:
+    """The earlier prompt was served, the counts fit the request's growth, and they teach nothing new."""
+    usage, tokens = call.reply.usage, earlier.tokens
+    if not (tokens and usage.cached and usage.input) or usage.first_step or call.outline.details:
+        return False
+    return (
+        tokens - ROUNDING <= usage.cached < SURELY_PAST * tokens
+        and 0 <= usage.input - tokens <= call.outline.size - earlier.outline.size
+        and call.traffic.hits_wanted <= 0
+        and not _ran_hosted_tools(call.reply)
+    )
 
 
 def _as_sent(call: EndedCall, usage: Usage, readings: Readings | None, harmless: str) -> SentPrompt:
@@ -79,7 +95,7 @@ def _as_sent(call: EndedCall, usage: Usage, readings: Readings | None, harmless:
         call.sent if provider.takes_markers else call.ended,  # Anthropic counts from a call's start
         usage.input,
         usage.cached == usage.cache_written == 0,
-        readings=readings if readings and readings.included != readings.apart else None,
+        readings=readings if readings and readings[0] != readings[1] else None,
         reported_cached=provider.reports_cached,
         in_cache=usage.read_or_written if outline.markers else 0,
         host=call.host,
@@ -104,8 +120,7 @@ def _count(
         usage = first_step or _UNKNOWN
     readings = settle(usage, provider, call.outline.size, growth)
     if usage.cached:
-        provider.granularity.learn(usage.cached)
-        provider.caches_unasked |= provider.takes_markers and not call.outline.lifetime_s
+        provider.learn(usage.cached, call.outline, earlier.tokens if earlier and not change else None)
     if not (growth and readings):
         return usage, readings, earlier.tokens if earlier else None
     if growth.is_too_large(usage):
@@ -114,6 +129,8 @@ def _count(
 
 
 def _ran_hosted_tools(reply: Reply) -> bool:
+    if len(reply.digests) <= DIGEST_SIZE * len(reply.tool_calls):
+        return False
     kinds = reply.digests[::DIGEST_SIZE]
     return kinds.count(CALL) + kinds.count(UNIQUE_CALL) > len(reply.tool_calls)
 
@@ -126,7 +143,7 @@ def _growth(earlier: SentPrompt, new: Outline, change: Explanation | None) -> Gr
     is_all_seen = earlier.tokens <= old.size
     if change and (change.cause is Cause.COMPACTION or not is_all_seen):
         return None
-    readings = earlier.readings or Readings(earlier.tokens, earlier.tokens)
+    readings = earlier.readings or (earlier.tokens, earlier.tokens)
     return Growth(readings, new.size - old.size, not change, is_all_seen)
 
 
@@ -199,7 +216,6 @@ def _changed_reply(
 ) -> Explanation | None:
     """An inference engine caches what it has written too, and finds it only if it comes back the same."""
     provider, details, cached = call.provider, call.outline.details, usage.cached or 0
-    provider.caches_replies |= cached > earlier_tokens + TEMPLATE_TOKENS
     if not (details and details.changed_reply and earlier.reply and provider.caches_replies and cached):
         return None
     lost = min(earlier_tokens + earlier.reply[1], usage.input or 0) - cached

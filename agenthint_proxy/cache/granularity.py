@@ -24,8 +24,10 @@ class Granularity(Struct, gc=False):
 
     def learn(self, cached: int) -> None:
         if cached:
-            self.divisor, self.minimum = math.gcd(self.divisor, cached), min(self.minimum, cached)
-            if len(self.counts) < COUNTS_NEEDED:
+            self.divisor = math.gcd(self.divisor, cached)
+            if cached < self.minimum:
+                self.minimum = cached
+            if len(self.counts) < COUNTS_NEEDED and cached not in self.counts:
                 self.counts |= {cached}
 
     def slack(self, cached: int, only_grew: bool) -> int:

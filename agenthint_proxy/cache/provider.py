@@ -6,7 +6,7 @@ from typing import Self
 from msgspec import Struct, field
 
 from agenthint_proxy.apis.exact import BREAKPOINT_LIFETIME_S
-from agenthint_proxy.cache.granularity import Granularity
+from agenthint_proxy.cache.granularity import TEMPLATE_TOKENS, Granularity
 from agenthint_proxy.facts.outline import Outline
 
 LLAMA_CPP = "llama.cpp"
@@ -19,6 +19,7 @@ class Provider(Struct, gc=False):
     """One model behind one API of an upstream, as one tenant has met it."""
 
     api: str
+    on_messages: bool
     takes_markers: bool
     """It is of Anthropic's kind, which caches only up to a marker, unless its counts show otherwise."""
     usual_lifetime_s: int = 0
@@ -33,11 +34,20 @@ class Provider(Struct, gc=False):
     @classmethod
     def of(cls, api: str, model: str | None) -> Self:
         takes_markers = api == "messages" or bool(_CLAUDE.search(model or ""))
-        return cls(api, takes_markers, BREAKPOINT_LIFETIME_S if _OF_OPENAI.match(model or "") else 0)
+        return cls(
+            api,
+            api == "messages",
+            takes_markers,
+            BREAKPOINT_LIFETIME_S if _OF_OPENAI.match(model or "") else 0,
+        )
 
-    @property
-    def on_messages(self) -> bool:
-        return self.api == "messages"
+    def learn(self, cached: int, outline: Outline, earlier_tokens: int | None) -> None:
+        """From a call that found some of its prompt cached."""
+        self.granularity.learn(cached)
+        if self.takes_markers and not outline.lifetime_s:
+            self.caches_unasked = True
+        if earlier_tokens and cached > earlier_tokens + TEMPLATE_TOKENS:
+            self.caches_replies = True
 
     def note_llama_cpp(self) -> None:
         self.server, self.caches_unasked, self.caches_replies = LLAMA_CPP, True, True

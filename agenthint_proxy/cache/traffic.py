@@ -32,14 +32,14 @@ class Traffic:
             self._shared = {each: size for each, size in self._shared.items() if each in self._tokens}
         if shared:
             self._shared[owner] = shared
-        self._tokens[owner] = max(0, tokens - self._shared.get(owner, 0))
+        self._tokens[owner] = tokens - self._shared.get(owner, 0)
 
     def since(self, owner: Hashable) -> tuple[int, int] | None:
         """How many others have been answered after the owner's last call, and their tokens."""
         if owner not in self._tokens:
             return None
         others = indexOf(reversed(self._tokens), owner)
-        return others, sum(islice(reversed(self._tokens.values()), others))
+        return others, max(0, sum(islice(reversed(self._tokens.values()), others)))
 
     def learn(self, owner: Hashable, reusable: int, cached: int, is_miss: bool) -> None:
         """From a prompt that only grew."""

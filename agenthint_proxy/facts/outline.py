@@ -148,11 +148,8 @@ class Outline(Struct, frozen=True, gc=False, omit_defaults=True):
         return count_leading(self.messages) if self.is_whole else 0
 
 
-class Readings(NamedTuple):
-    """A prompt's tokens, if its provider's input count has the cached ones included or leaves them apart."""
-
-    included: int
-    apart: int
+Readings = tuple[int, int]
+"""A prompt's tokens if its provider's input count includes the cached ones, and if it leaves them apart."""
 
 
 class SentPrompt(Struct, frozen=True, gc=False, omit_defaults=True):

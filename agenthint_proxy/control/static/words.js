@@ -6,13 +6,16 @@ export const CAUSES = {
   upstream_changed: "upstream changed",
   model_changed: "model changed",
   compaction: "compaction",
+  prefix_not_shared: "opening not shared",
   tools_reordered: "tools reordered",
   tools_changed: "tools changed",
   system_changed: "system prompt changed",
   parameter_changed: "parameter changed",
   history_edited: "history edited",
   no_cache_marker: "no cache marker",
+  marker_misplaced: "marker misplaced",
   expired: "cache expired",
+  evicted: "evicted",
   provider_missed: "provider missed",
 };
 
