@@ -85,8 +85,7 @@ class RequestText:
 
     def parse_ahead(self) -> None:
         self.latest()
-        with contextlib.suppress(Unreadable):  # it is raised again if the opening is ever needed
-            self.opening()
+        self.opening()
 
     def _last_messages(self, count: int) -> list[Raw]:
         return (self.envelope.messages if count <= len(self.envelope.messages) else self.messages())[-count:]
@@ -140,7 +139,10 @@ class RequestText:
         is_short = self.digested.count <= LATEST
         pieces = self._latest_with_system if is_short else self._pieces(self._messages[:OPENING])
         if is_present(raw := self.envelope.instructions):
-            pieces = clipped(content.system_pieces(_instructions(b'{"content":%b}' % raw).content)) + pieces
+            with contextlib.suppress(Unreadable):  # the provider will refuse them
+                pieces = (
+                    clipped(content.system_pieces(_instructions(b'{"content":%b}' % raw).content)) + pieces
+                )
         return _first_and_last(pieces)
 
     def opening(self) -> list[Piece]:

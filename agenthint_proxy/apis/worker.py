@@ -1,4 +1,4 @@
-"""The one thread that reads what is too slow for the event loop. Taking turns bounds its memory."""
+"""A thread that reads what is too slow for the event loop. Taking turns bounds its memory."""
 
 import asyncio
 from collections.abc import Callable

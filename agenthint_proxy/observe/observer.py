@@ -45,7 +45,8 @@ class Observer:
         self.limits: Limits = config.limits
         self.budget, self.worker = MemoryBudget(config.limits.max_held_bytes), Worker()
         self._shared = Shared(tracker, CacheExplaining(log), log)
-        self._resources = Resources(config.limits, self.budget, self.worker, log)
+        # Replies have a worker of their own, so that no stream waits while a large request is read.
+        self._resources = Resources(config.limits, self.budget, Worker(), log)
         tracker.first_token_listeners.append(counters.count_first_token)
         tracker.ending_listeners += [counters.count_ending, partial(write_line, log)]
         self.upstream, self.config, self.composer = UNNAMED_UPSTREAM, config, composer

@@ -53,7 +53,7 @@ async def test_16_mb_of_text_get_a_hint_in_any_spelling(world, line):
     assert (await world.send(json.dumps(body).encode())).counters == (1, 0)
 
 
-async def test_an_ordinary_call_does_not_wait_for_the_worker(world):
+async def test_no_ordinary_call_and_no_reply_waits_for_a_large_request(world):
     gate = threading.Event()
     busy = asyncio.ensure_future(world.proxy.relays._observer.worker.run(gate.wait))  # noqa: SLF001
     try:
@@ -61,6 +61,7 @@ async def test_an_ordinary_call_does_not_wait_for_the_worker(world):
         assert (await world.send()).hint and (
             await world.send(packed, headers={"Content-Encoding": "gzip"})
         ).hint
+        assert (await relayed(world, replies("chat")["a long stream"]()[-300_000:]))["outcome"] == "complete"
     finally:
         gate.set()
         await busy
