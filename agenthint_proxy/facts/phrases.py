@@ -8,6 +8,7 @@ Phrase hashes are stored, so how one is made is a part of the store's format.
 
 import re
 from collections.abc import Iterable
+from itertools import filterfalse
 
 from xxhash import xxh3_64_intdigest
 
@@ -18,6 +19,7 @@ MAX_LABEL_LENGTH = 24
 OPENING_LENGTH = 320
 SAMPLED_LENGTH = 1500  # at each end of a text
 EDGE_LENGTH = 24
+MAX_HEADING_WORDS = 6
 
 Phrases = tuple[int, ...]
 
@@ -86,18 +88,19 @@ def sample_phrases(text: str, count: int, limit: int = SAMPLED_LENGTH) -> Phrase
 
 
 def _is_heading(phrase: str) -> bool:
-    words = phrase.strip("-*_ 0123456789")
-    is_in_capitals = words.isascii() and not any(word.islower() for word in words.split() if len(word) > 4)
-    return phrase.rstrip().endswith((":", "\uff1a", "**")) or (is_in_capitals and words[-1:].isalpha())
+    """It leads up to something, is bold, or is a few words that end in no stop."""
+    phrase = phrase.rstrip()
+    is_short = phrase.isascii() and len(phrase.split()) <= MAX_HEADING_WORDS and phrase[-1].isalpha()
+    return is_short or phrase.endswith((":", "\uff1a", "**"))
 
 
 def own_phrases(text: str, count: int) -> Phrases:
     """The same, of a text that may fill in a form: no headings, and the longest phrase of each stretch."""
     prose = _prose(text, SAMPLED_LENGTH)
+    prose = list(filterfalse(_is_heading, prose)) or prose
     count = min(count, len(prose))
     stretches = [prose[at * len(prose) // count : (at + 1) * len(prose) // count] for at in range(count)]
-    longest = [max(stretch, key=len) for stretch in stretches]
-    return tuple(dict.fromkeys(_hashes([each for each in longest if not _is_heading(each)])))
+    return tuple(dict.fromkeys(_hashes([max(stretch, key=len) for stretch in stretches])))
 
 
 def edges_of_templates(text: str) -> Phrases:

@@ -4,12 +4,12 @@ It goes by shape and not by wording, so it holds in any language.
 """
 
 import re
+from collections.abc import Callable
 from itertools import pairwise
 
-from agenthint_proxy.facts.history import HUMAN, RESULT, TEXT, Piece, ends_of
+from agenthint_proxy.facts.history import HUMAN, RESULT, SYSTEM, TEXT, Piece, ends_of
 
 ENDING = 2000  # characters at each end of a text in which commands and their echoes are looked for
-MAX_COMMANDS = 16
 
 _BLOCK = re.compile(r"(?s)(?:```\w*\n|<\w+>\s*)((?:(?!```|<\w+>).)+?)\s*(?:```|(?:</\w+>\s*)+)\Z")
 _JSON_VALUE = re.compile(r'[:\[,]\s*"([^"\\]{2,})[^"]*"(?!\s*:)')
@@ -24,7 +24,7 @@ def commands_in(reply: str) -> list[str]:
     block = _BLOCK.search(ending) if ending.endswith(("```", ">")) else None
     said = block[1] if block else ending
     if said.endswith("}") and (values := _JSON_VALUE.findall(said)):
-        return values[-MAX_COMMANDS:]
+        return values
     return [said.partition("\n")[0]] if block else _LABELLED.findall(said)
 
 
@@ -47,7 +47,7 @@ def _frame_of(text: str) -> tuple[set[str], set[str]]:
     return labels, set(text[-ENDING:].split("\n")[1:][-1:]) - {"```"}
 
 
-def ends_in_output(latest: list[Piece], instructions: str, first_message: str) -> bool:
+def ends_in_output(latest: list[Piece], first_text: Callable[[bytes], str]) -> bool:
     """Whether the last of these pieces is what the reply before it has made the agent run."""
     if [kind for kind, _ in latest[-2:]] != [TEXT, HUMAN]:
         return False
@@ -57,10 +57,12 @@ def ends_in_output(latest: list[Piece], instructions: str, first_message: str) -
         sent for said, sent in pairs if sent[0] == RESULT or (said[0] == TEXT and _echoes(sent[1], said[1]))
     ]
     labels, ending = _frame_of(text)
-    labels -= _frame_of(first_message)[0]  # an agent may frame a person's words too
+    if labels:  # an agent may frame a person's words too
+        labels -= _frame_of(first_text(HUMAN))[0]
     if _echoes(text, reply) or any((labels | ending) & set.union(*_frame_of(each)) for _, each in outputs):
         return True
     before = earlier[-1] if earlier else (HUMAN, "")
     same_prompt = text != before[1] and ending & _frame_of(before[1])[1]
     is_in_a_loop = same_prompt or (before in outputs and reply.endswith(("```", ">")))
-    return bool(commands_in(reply) and (is_in_a_loop or any(f"\n{each}:" in instructions for each in labels)))
+    is_announced = any(f"\n{each}:" in (first_text(SYSTEM) or first_text(HUMAN)) for each in labels)
+    return bool((is_in_a_loop or is_announced) and commands_in(reply))

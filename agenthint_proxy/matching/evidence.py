@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from operator import attrgetter
 
-from agenthint_proxy.facts.history import DIGEST_SIZE, FROM_AGENT, HUMAN, SYSTEM, TEXT, digests_in, kinds_of
+from agenthint_proxy.facts.history import DIGEST_SIZE, FROM_AGENT, SYSTEM, TEXT, digests_in, kinds_of
 from agenthint_proxy.facts.lazy import lazy
 from agenthint_proxy.facts.request import Request
 from agenthint_proxy.matching import commands
@@ -101,9 +101,7 @@ class Evidence:
     @lazy
     def ends_in_output(self) -> bool:
         """Of a command that an agent without tools has run."""
-        first = self.first_text(HUMAN)
-        instructions = self.first_text(SYSTEM) or first
-        return not self.prompt.tools and commands.ends_in_output(self.prompt.latest, instructions, first)
+        return not self.prompt.tools and commands.ends_in_output(self.prompt.latest, self.first_text)
 
     @lazy
     def relatives(self) -> list[Alignment]:

@@ -96,7 +96,7 @@ def keys_of(session: Session) -> set[Key]:
         return set()
     keys: set[Key] = {*_call_keys(call), *_reply_keys(kept.reply_digests, call.history), *kept.response_ids}
     keys.update(kept.tool_call_ids, kept.arguments)
-    keys.update(kept.questions, kept.exchanges, kept.last_reply, kept.summaries)
+    keys.update(kept.questions, kept.exchanges, kept.last_reply, *kept.each_summary())
     if kept.points:
         keys.update(_flat_keys(kept.points, call))
     if kept.side_exchange:

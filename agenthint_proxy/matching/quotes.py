@@ -28,7 +28,6 @@ MAX_TEXTS = 64
 MAX_IDS = 64
 REMEMBERED_PHRASES = 8000  # under 1 MB
 REPLY_SHARE = 1 / 3  # of its phrases; agents trim a reply, or keep only some of its fields
-SUMMARY_PHRASES = 3
 
 _LIKE_AN_ID = re.compile(rf"[\w-]{{{UNIQUE_ID_LENGTH},}}", re.ASCII)
 
@@ -60,8 +59,8 @@ def holds_reply(phrases: set[int], reply: Phrases) -> bool:
 
 
 def holds_summary(phrases: set[int], summary: Phrases) -> bool:
-    """Summaries of other tasks share a form's wording, so it takes most of a short one."""
-    return len(phrases.intersection(summary)) >= min(SUMMARY_PHRASES, len(set(summary)) // 2 + 1)
+    """Summaries of other tasks share a form's wording, so it takes most of its phrases."""
+    return len(phrases.intersection(summary)) > len(summary) // 2
 
 
 class _Found(NamedTuple):

@@ -69,7 +69,7 @@ def side_thread(evidence: Evidence, match: Match) -> Subjects:
     if evidence.last_reply and evidence.last_reply[-DIGEST_SIZE:][:1] != TEXT:
         is_its_own = owner and evidence.has_same_system(owner)
         return None if is_its_own else evidence.find(keys.side_thread_key(evidence.last_exchange)) or None
-    if evidence.prompt.tools or match.summary:
+    if evidence.prompt.tools or evidence.prompt.flat or match.summary:
         return None
     known = [owner] if owner else [] if evidence.declared.session_id else [q.session for q in evidence.quotes]
     return [each for each in known if _passes_a_summary_on(evidence, each)] or None

@@ -80,8 +80,9 @@ def lacks_its_instructions(evidence: Evidence, session: Session) -> bool:
     """An agent that acts with neither tools nor a system prompt cannot go on without its first message."""
     call = latest_call(session)
     acts = call.position > 1 or bool(call.before and call.before.position > 1)
-    has_others = call.tools or evidence.prompt.tools or evidence.has_system_prompt
-    return acts and not has_others and evidence.has_same_system(session) and not evidence.opens_like(session)
+    if not acts or call.tools or evidence.prompt.tools or evidence.replied or evidence.has_system_prompt:
+        return False
+    return evidence.has_same_system(session) and not evidence.opens_like(session)
 
 
 def summary_returned(evidence: Evidence, session: Session) -> Match | None:

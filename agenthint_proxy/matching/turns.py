@@ -126,10 +126,11 @@ def repeated_instructions(new: NewInput) -> bool | None:
     evidence, text = new.evidence, new.messages[-1]
     if len(text) < LONG_INSTRUCTIONS or (evidence.prompt.tools and not new.has_tool_result):
         return None
-    first, part = evidence.first_text(HUMAN), _NUMBER.sub("", ends_of(text, ENDING))
-    earlier = [first, *[said for kind, said in evidence.prompt.latest[:-1] if kind == HUMAN]]
+    earlier = [said for kind, said in evidence.prompt.latest[:-1] if kind == HUMAN]
+    earlier += [evidence.first_text(HUMAN)] if new.has_tool_result else []
+    part = _NUMBER.sub("", ends_of(text, ENDING))
     is_repeated = any(part in _NUMBER.sub("", ends_of(each, ENDING)) for each in earlier)
-    return False if is_repeated and first != text else None
+    return False if is_repeated and text != evidence.first_text(HUMAN) else None
 
 
 def relayed_reply(new: NewInput) -> bool | None:

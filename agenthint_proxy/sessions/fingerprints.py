@@ -1,6 +1,6 @@
 """What is kept of a conversation's words, so that it is known when they come back. Only hashes."""
 
-from itertools import cycle, islice
+from itertools import groupby
 from typing import Self
 
 from msgspec import Struct
@@ -68,7 +68,7 @@ class Fingerprints(Struct, frozen=True, gc=False, omit_defaults=True):
     """From the arguments of its recent tool calls, any of which may be a sub-agent's task."""
 
     summaries: Phrases = ()
-    """From the replies to its side calls, any of which may come back as a summary. See `each_summary`."""
+    """From the replies to its side calls, any of which may come back as a summary. A 0 ends each."""
     summarised_at: int = 0
     """The call index at the latest of those."""
     side_exchange: bytes = b""
@@ -118,12 +118,9 @@ class Fingerprints(Struct, frozen=True, gc=False, omit_defaults=True):
         return replace(self, last_reply=tuple([each for each in self.last_reply if each not in quoted]))
 
     def with_summary(self, phrases: Phrases, call_index: int) -> Self:
-        """Each summary fills the same number of places, repeating its phrases if it has too few."""
-        summaries = (*self.summaries, *islice(cycle(phrases), PHRASES_PER_REPLY))
-        return replace(
-            self, summaries=summaries[-MAX_SUMMARIES * PHRASES_PER_REPLY :], summarised_at=call_index
-        )
+        kept = [*self.each_summary(), phrases][-MAX_SUMMARIES:]
+        summaries = tuple([phrase for each in kept for phrase in (*each, 0)])
+        return replace(self, summaries=summaries, summarised_at=call_index)
 
     def each_summary(self) -> list[Phrases]:
-        starts = range(0, len(self.summaries), PHRASES_PER_REPLY)
-        return [self.summaries[start : start + PHRASES_PER_REPLY] for start in starts]
+        return [tuple(phrases) for is_phrase, phrases in groupby(self.summaries, bool) if is_phrase]

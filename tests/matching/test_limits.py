@@ -28,7 +28,7 @@ def test_what_is_kept_of_a_session_stops_growing():
         ]
         kept = kept.with_response_id(history_of([(RESPONSE, str(number))])).with_summary((number,), number)
         kept = kept.with_reply(Reply(Outcome.COMPLETE, digests, f"The reply number {number}", tools))
-    assert (len(kept.reply_digests), len(kept.response_ids), len(kept.summaries)) == (32_768, 256, 24)
+    assert (len(kept.reply_digests), len(kept.response_ids), len(kept.each_summary())) == (32_768, 256, 4)
     assert (len(kept.exchanges), len(kept.tool_call_ids), len(kept.arguments)) == (8, 16, 72)
 
 
@@ -102,7 +102,7 @@ ORDER = "Summarise the chat."
 
 @pytest.mark.parametrize(
     ("system", "texts"),
-    [(FILLER[:1000] + ORDER, []), ("B", [FILLER + ORDER + FILLER]), ("B", [*"abcdef", ORDER])],
+    [(FILLER[:1002] + ORDER, []), ("B", [FILLER + ORDER + FILLER]), ("B", [*"abcdef", ORDER])],
     ids=["deep in the system prompt", "in the middle of a document", "in a late message"],
 )
 async def test_wording_counts_only_where_an_order_would_stand(world, system, texts):

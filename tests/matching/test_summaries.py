@@ -187,8 +187,8 @@ async def test_a_last_reply_in_the_system_prompt_is_a_summary_only_after_an_orde
     assert ((await world.talk(system=f"{talk.system}\n{SUMMARY}").ask("Go on")).id == last.id) is same
 
 
-@pytest.mark.parametrize(("kept", "same"), [(2, False), (3, True)])
-async def test_half_of_a_reply_must_come_back_for_it_to_have_been_a_summary(world, kept, same):
+@pytest.mark.parametrize(("kept", "same"), [(3, False), (4, True)])
+async def test_most_of_a_reply_must_come_back_for_it_to_have_been_a_summary(world, kept, same):
     talk = world.talk()
     await talk.work(1)
     last = await talk.ask("Schreibe alles auf.", Said(paragraphs(6)))
@@ -330,8 +330,8 @@ async def test_an_agent_that_replaces_every_reply_may_quote_the_last_one(world):
 @pytest.mark.parametrize("order", ["Summarise the chat:", None])
 async def test_a_forms_headings_are_nobodys_identity(world, heading, order):
     def form(about):
-        first, second = (heading.format(name) for name in ("Current state", "Next steps"))
-        return f"{first}\n{paragraphs(2, about)}\n{second}\nNothing is left of {about}."
+        headings = [heading.format(name) for name in ("Current state", "Next steps", "Open issues")]
+        return "\n".join([*headings, paragraphs(2, about)])
 
     if order:
         talk, last = await summarised(world, Said(form("the parser")))
