@@ -16,7 +16,7 @@ from agenthint_proxy.config.keys import KIB, MIB
 MAX_TEXT_BYTES = 20 * MIB  # 16 MB of text, and the JSON around it
 MAX_VALUES = 1 << 20
 MAX_CONTAINERS = 1 << 18  # objects and arrays, which take far longer to build than other values
-ALWAYS_QUICK_BYTES, QUICK_BYTES, QUICK_COMMAS = 32 * KIB, 512 * KIB, 10_000
+ALWAYS_QUICK_BYTES, QUICK_BYTES, QUICK_COMMAS = 32 * KIB, 256 * KIB, 6000
 SCAN_BYTES = 64 * KIB  # a large document is scanned in such slices, and the event loop runs between them
 
 SHORTEST_MEDIA = 4 * KIB
