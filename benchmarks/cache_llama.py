@@ -1,6 +1,6 @@
 """Makes each kind of change against real llama.cpp servers, and holds the lost tokens against their counters.
 
-Run `python -m benchmarks.cache_llama`. The method and the results are in docs/cache.md.
+Run `python -m benchmarks.cache_llama`. It exits 1 if a row disagrees.
 """
 
 import contextlib
@@ -50,6 +50,15 @@ GROWN = [*HISTORY, Said("I will look."), User("The export test fails too.")]
 SUMMARISED = [User("A summary of the work so far: four tests of billing fail on a wrong total."), GROWN[-1]]
 EDITED = [*GROWN[:2], User(GROWN[2].text.replace("fails", "failed")), *GROWN[3:]]
 SHORT_LIFE = {"prompt_cache_retention": "1s"}
+POLICY = "".join(f"Rule {number}: answer each ticket within {number + 2} hours.\n" for number in range(80))
+ONE_SLOT = ["--parallel", 1, "--cache-ram", 0]
+SERVERS = {
+    "first": ONE_SLOT,
+    "second": ONE_SLOT,
+    "usual": [],
+    "mended": ["--slot-prompt-similarity", 0, "--cache-ram", 1024],
+}
+TOLERANCE = 0.15  # the common text's tokens are estimated from its bytes
 
 # What happens, the cause that it must get, and how the second call differs from one that only grew.
 CASES = [
@@ -66,9 +75,14 @@ CASES = [
     ("A parameter that it renders", "parameter_changed", {"chat_template_kwargs": {"effort": "high"}}),
     ("A word in an earlier message", "history_edited", {"history": EDITED}),
     ("An earlier exchange is dropped", "history_edited", {"history": GROWN[:2] + GROWN[4:]}),
-    ("Another prompt takes the slot", "provider_missed", {"displaced": True}),
-    ("The same, past a lifetime of 1 s", "expired", {"displaced": True, "both": SHORT_LIFE, "gap_s": 1.1}),
-    ("The same, on Messages", "no_cache_marker", {"displaced": True, "api": "messages"}),
+    ("A prompt that passes the proxy by takes the slot", "provider_missed", {"displaced": "directly"}),
+    ("Another session takes the slot", "evicted", {"displaced": "by proxy"}),
+    (
+        "The same, past a lifetime that it ignores",
+        "evicted",
+        {"displaced": "by proxy", "both": SHORT_LIFE, "gap_s": 1.1},
+    ),
+    ("The same, on Messages", "evicted", {"displaced": "by proxy", "api": "messages"}),
     ("An earlier message, on Messages", "history_edited", {"history": EDITED, "api": "messages"}),
     ("An earlier message, on Responses", "history_edited", {"history": EDITED, "api": "responses"}),
 ]
@@ -120,13 +134,43 @@ class Rig:
     ):
         earlier, _ = self.call(session, api, request(api, HISTORY, **both or {}))
         if displaced:
-            fetch(self.servers["first"] + wire.PATHS["chat"], request("chat", [User("Hello.")], None, ()))
+            base = self.servers["first"] if displaced == "directly" else f"{self.proxy}/u/first"
+            fetch(base + wire.PATHS["chat"], request("chat", [User("Hello.")], None, ()))
         time.sleep(gap_s)
         tokens, computed = self.call(
             session, api, request(api, history, **change | (both or {})), upstream, layout
         )
+        return self.explained(session), max(0, min(earlier, tokens) - (tokens - computed))
+
+    def explained(self, session):
         calls = json.loads(fetch(f"{self.proxy}/agenthint/sessions/{session}"))["calls"]
-        return convert(calls[-1]["cache"], Explanation), max(0, min(earlier, tokens) - (tokens - computed))
+        return convert(calls[-1]["cache"], Explanation)
+
+    # Each of these is played as it goes wrong, and again with the remedy. It gives the last call's
+    # explanation, and how many tokens the server evaluated for it.
+
+    def tickets(self, name, mended):
+        for number in (98, 112):
+            ticket = f"This is ticket T-{number}. "
+            system, task = (POLICY, ticket + "Go on.") if mended else (ticket + POLICY, "Go on.")
+            _, computed = self.call(f"{name}-{number}", "chat", request("chat", [User(task)], system, ()))
+        return self.explained(f"{name}-{number}"), computed
+
+    def helper(self, name, mended):
+        upstream = "mended" if mended else "usual"
+        self.call(name, "chat", request("chat", HISTORY * 4), upstream)
+        self.call(f"{name}-helper", "chat", request("chat", [User("Give this a title.")]), upstream)
+        _, computed = self.call(name, "chat", request("chat", HISTORY * 4 + GROWN[-2:]), upstream)
+        return self.explained(name), computed
+
+    def reply(self, name, mended):
+        history = [User(f"Tell a long story about a lighthouse ({name}).")]
+        body = request("chat", history, None, (), ignore_eos=True) | {"max_tokens": 300}
+        said = json.loads(fetch(f"{self.proxy}/u/first/s/{name}{wire.PATHS['chat']}", body))["choices"][0]
+        text = said["message"]["content"]
+        history += [Said(text if mended else text.replace(" ", "  ", 1)), User("Go on.")]
+        _, computed = self.call(name, "chat", request("chat", history, None, ()))
+        return self.explained(name), computed
 
 
 def wait_for(rig, upstream, model):
@@ -153,17 +197,17 @@ def running(model):
             "--jinja",
             "--metrics",
         ]
-        options += ["--threads", 1, "--parallel", 1, "--cache-ram", 0, "--ctx-size", 2048, "--no-warmup"]
-        for upstream in ("first", "second"):
+        options += ["--threads", 1, "--ctx-size", 2048, "--no-warmup"]
+        for upstream, own in SERVERS.items():
             port = free_port()
-            stack.enter_context(server([peer("llama-server"), "--port", port, *options], port))
+            stack.enter_context(server([peer("llama-server"), "--port", port, *options, *own], port))
             servers[upstream] = f"http://127.0.0.1:{port}"
         port, upstreams = free_port(), [f"--upstream={name}={url}/v1" for name, url in servers.items()]
         stack.enter_context(
             server([*PROXY, "serve", "--port", port, *upstreams], port, {"PYTHONPATH": str(ROOT)})
         )
         rig = Rig(f"http://127.0.0.1:{port}", servers)
-        for upstream, copy in (("first", "main"), ("first", "other"), ("second", "main")):
+        for upstream, copy in [("first", "other"), *[(upstream, "main") for upstream in SERVERS]]:
             wait_for(rig, upstream, copy)
         yield rig
 
@@ -184,6 +228,19 @@ def main():
             )
             if (found.cause, found.lost_tokens) != (cause, lost):
                 wrong.append(f"{name}: expected {cause} and {lost} lost tokens")
+        print("\n| Case | Cause | Lost tokens | Saved by the remedy | Cause then |\n|---|---|--:|--:|---|")
+        for name, play, cause in (
+            ("A ticket's id opens each session", rig.tickets, "prefix_not_shared"),
+            ("A helper with the same opening comes between", rig.helper, "evicted"),
+            ("A long reply comes back changed", rig.reply, "history_edited"),
+        ):
+            (found, computed), (mended, then) = (play(f"{play.__name__}-{at}", at) for at in range(2))
+            print(
+                f"| {name} | `{found.cause}` | {found.lost_tokens} | {computed - then} | `{mended.cause}` |"
+            )
+            is_close = abs((found.lost_tokens or 0) - computed + then) <= TOLERANCE * (computed - then)
+            if found.cause != cause or not is_close or mended.lost_tokens:
+                wrong.append(f"{name}: expected {cause}, and no loss with the remedy")
     sys.exit("\n".join(wrong) or None)
 
 

@@ -118,7 +118,8 @@ async def test_a_miss_is_explained_on_the_first_screen_and_at_its_call(world, pa
     await expect(cause).to_contain_text(re.compile("System prompt changed.*4,000 tokens in 1 call.*a clock"))
     for part in (cause, page.locator("#chart"), page.locator("#upstreams")):
         await expect(part).to_be_in_viewport(ratio=1)
-    await page.locator(".call", has_text="system prompt changed · 4,000 lost").click()
+    await expect(page.locator(".call").first).to_contain_text("system prompt changed · 4,000 lost")
+    await cause.get_by_role("link", name="See call 2").click()
     await expect(page.locator("#explanation")).to_contain_text(
         re.compile("4,000 cached tokens lost.*a clock")
     )

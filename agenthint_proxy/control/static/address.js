@@ -1,9 +1,18 @@
 // The chosen session is in the address, after the #, so that a link leads to it.
 
-export const linkTo = (id) => `#${encodeURIComponent(id)}`;
+const CALL = /\?call=([\w-]+)$/;
+
+export const linkTo = (id, call) => `#${encodeURIComponent(id)}${call ? `?call=${call}` : ""}`;
+
+// It is taken out of the address, so that the call opens once, and the same link works again.
+export function takeLinkedCall() {
+  const call = CALL.exec(location.hash)?.[1];
+  if (call) history.replaceState(null, "", location.hash.replace(CALL, ""));
+  return call;
+}
 
 export function chosenId() {
-  const typed = location.hash.slice(1);
+  const typed = location.hash.slice(1).replace(CALL, "");
   try {
     return decodeURIComponent(typed);
   } catch {

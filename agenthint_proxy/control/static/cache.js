@@ -1,11 +1,13 @@
 // "Is the cache helping?" and "Why did it miss?", from the report.
 
+import { linkTo } from "./address.js";
 import { chart, shareOf } from "./chart.js";
 import { byId, el, note, show, toned } from "./dom.js";
-import { capitalised, counted, percent, rounded, sentence } from "./format.js";
+import { capitalised, counted, dollars, duration, percent, rounded, sentence } from "./format.js";
 import { causeName } from "./labels.js";
 
 const CAUSES_IN_VIEW = 3;
+const PLACES_IN_VIEW = 3;
 
 const hasReplies = (report) => report.calls > report.failed;
 
@@ -27,6 +29,8 @@ function share(report) {
       counted(report.calls, "call"),
       report.failed > 0 && toned("bad", ` · ${rounded(report.failed)} failed`),
       lost,
+      report.lost_tokens > 0 && amounts(report).length > 0 && ` (${amounts(report).join(", ")})`,
+      report.cost_usd != null && ` · ${dollars(report.cost_usd)} spent`,
     ),
     report.no_usage.map(missingUsage),
   ];
@@ -42,8 +46,18 @@ function missingUsage({ upstream, calls, advice }) {
   );
 }
 
-function cost({ calls, lost_tokens: lost }) {
-  return lost == null ? counted(calls, "call") : `${counted(lost, "token")} in ${counted(calls, "call")}`;
+const amounts = ({ lost_usd: usd, lost_s: seconds }) =>
+  [usd > 0 && dollars(usd), seconds >= 0.05 && duration(1000 * seconds)].filter(Boolean);
+
+function cost(entry) {
+  const [calls, lost] = [counted(entry.calls, "call"), entry.lost_tokens];
+  return lost == null ? calls : [...amounts(entry), `${counted(lost, "token")} in ${calls}`].join(", ");
+}
+
+// Each place has its own remedy, and leads to the call that lost the most there.
+function place({ remedy, call }) {
+  const link = el("a", { href: linkTo(call.session_id, call.id) }, `See call ${call.call_index}`);
+  return note(sentence(remedy), " ", call.session_id && link);
 }
 
 function causeRow(cause) {
@@ -63,12 +77,19 @@ function causeRow(cause) {
       el("span", {}, name, el("small", { class: "soft" }, ` ${who}`)),
       el("span", {}, cost(cause)),
     ),
-    note(sentence(cause.remedy)),
+    cause.places.slice(0, PLACES_IN_VIEW).map(place),
   );
+}
+
+function alsoRow(entry) {
+  const name = el("b", { class: "soft" }, capitalised(causeName(entry.cause)));
+  const heading = [el("span", {}, name), el("span", {}, `behind another cause in ${cost(entry)}`)];
+  return el("li", {}, el("div", { class: "heading" }, heading), place(entry));
 }
 
 function causes(report) {
   const rows = [...report.causes, report.compaction].filter(Boolean).map(causeRow);
+  rows.push(...report.also.map(alsoRow));
   const more = rows.splice(CAUSES_IN_VIEW);
   const allWell =
     shareOf(report) == null

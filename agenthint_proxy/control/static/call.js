@@ -25,7 +25,9 @@ function cost({ lost_tokens: lost }) {
 function explanation(cache, remedy) {
   if (!isMiss(cache)) return null;
   const headline = el("p", {}, el("b", {}, capitalised(causeName(cache.cause))), `: ${cost(cache)}`);
-  return el("div", { id: "explanation" }, headline, el("p", { class: "notice" }, sentence(remedy)));
+  const further = [...new Set(cache.also.map((each) => causeName(each.cause)))];
+  const also = further.length > 0 && note(`Once that is mended: ${further.join(", ")}.`);
+  return el("div", { id: "explanation" }, headline, el("p", { class: "notice" }, sentence(remedy)), also);
 }
 
 function exchange(call, session) {

@@ -1,6 +1,6 @@
 // The chosen session: its relatives, its timeline and its calls.
 
-import { linkTo } from "./address.js";
+import { chosenId, linkTo, takeLinkedCall } from "./address.js";
 import { closeCall, openedKey, showCall } from "./call.js";
 import { byId, el, facts, note, show, toned } from "./dom.js";
 import { MOST_SHOWN } from "./earlier.js";
@@ -126,7 +126,9 @@ export function showSession(fresh, status) {
   [session, calls] = [fresh, new Map(fresh.calls.toReversed().map((call) => [call.id, call]))];
   hasSeveralUpstreams = status.upstreams.length > 1;
   isLogWhole = status.store.ok;
-  draw();
+  const linked = fresh.session_id === chosenId() && takeLinkedCall();
+  if (calls.has(linked)) open(linked);
+  else draw();
 }
 
 export function showInstead(content) {

@@ -1,14 +1,13 @@
 // "Who used what?": the report's totals by a label. It appears when the proxy has labels.
 
 import { byId, el, note, show, toned } from "./dom.js";
-import { number, percent, rounded } from "./format.js";
+import { dollars, number, percent, rounded } from "./format.js";
 
 const ROWS_SHOWN = 50;
 
 const choice = byId("by");
 export const chosenLabel = () => choice.value;
 
-const dollars = (amount) => `$${amount.toFixed(amount >= 0.1 ? 2 : 4)}`;
 const known = (value, format) => (value == null ? toned("soft", "–") : format(value));
 const COLUMNS = {
   Calls: (row) => number(row.calls),
