@@ -26,6 +26,6 @@ class Bodies:
         if request.headers.get("Content-Type", "").partition(";")[0].strip().lower() != "application/json":
             raise Refusal(415, "json_required", "send Content-Type: application/json")
         upload = Upload(request, limit, self._idle_ms)
-        async with contextlib.nullcontext() if await upload.hold(SMALL_BYTES) else self._turns:
-            await upload.hold(limit)
-            yield upload.held
+        async with contextlib.nullcontext() if await upload.buffer(SMALL_BYTES) else self._turns:
+            await upload.buffer(limit)
+            yield upload.buffered

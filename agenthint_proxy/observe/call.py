@@ -20,11 +20,11 @@ _FAILURES = {
     Outcome.ABANDONED: "the client left",
 }
 
-Hold = Callable[[], Awaitable[None]]
+Barrier = Callable[[], Awaitable[None]]
 """What the relay must await before the client gets the head, chunk or failure that it was returned for.
 
-Meanwhile the observation is told nothing more, unless the client leaves: then the hold is cancelled, and
-`end` follows. A hold does not raise.
+Meanwhile the observation is told nothing more, unless the client leaves: then the barrier is cancelled, and
+`end` follows. A barrier does not raise.
 """
 
 
@@ -66,7 +66,7 @@ class CallObservation:
             if (session := self._attempt.session) and self._attempt.call and self._attempt.call.tools:
                 self._tracker.open_streams.add(self._reading.tool_calls_so_far, session)
 
-    def reply_started(self, status: int, headers: Headers) -> Hold | None:
+    def reply_started(self, status: int, headers: Headers) -> Barrier | None:
         self.request_sent()
         self.record.status, self.record.request_id = status, request_id_in(headers)
         self._reply_headers = headers
@@ -74,9 +74,9 @@ class CallObservation:
             self.end(Outcome.FAILED, f"the upstream answered HTTP {status}")
         elif content_encoding := headers.get("Content-Encoding"):
             self._reading.start(content_encoding)
-        return self._hold_for_replicas()
+        return self._barrier_for_replicas()
 
-    def take(self, chunk: bytes, is_last: bool = False) -> Hold | None:
+    def take(self, chunk: bytes, is_last: bool = False) -> Barrier | None:
         news = self._reading.take(chunk, is_last)
         if not (news or is_last):  # nearly every read
             return None
@@ -89,12 +89,12 @@ class CallObservation:
             self.end()
         else:
             self.read()
-        return self._hold_for_replicas()
+        return self._barrier_for_replicas()
 
-    def failed(self, failure: str) -> Hold | None:
+    def failed(self, failure: str) -> Barrier | None:
         """The client is about to get a cut, or an error of ours."""
         self.end(Outcome.FAILED, failure)
-        return self._hold_for_replicas()
+        return self._barrier_for_replicas()
 
     def read(self) -> None:
         self.has_news = False
@@ -110,7 +110,7 @@ class CallObservation:
         if not self._ended:
             self._finish(self._reading.finish(interruption), failure)
 
-    def _hold_for_replicas(self) -> Hold | None:
+    def _barrier_for_replicas(self) -> Barrier | None:
         return self._commits.wait if self._commits.pending else None
 
     async def _read_in_worker(self) -> None:

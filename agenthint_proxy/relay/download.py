@@ -10,7 +10,7 @@ from multidict import CIMultiDict
 
 from agenthint_proxy.agents.declarations import SESSION_HEADER
 from agenthint_proxy.net.failures import Failed
-from agenthint_proxy.observe.call import CallObservation, Hold
+from agenthint_proxy.observe.call import Barrier, CallObservation
 from agenthint_proxy.relay.aiohttp_internals import SentResponse
 from agenthint_proxy.relay.connection import UpstreamConnection
 from agenthint_proxy.relay.headers import (
@@ -32,8 +32,8 @@ RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 class Download:
     """Bytes are passed on from the upstream's read callback. The exchange's task sleeps through that.
 
-    It wakes for the ending, and for a hold: something to await before any more is written. The observation
-    may ask for one, and a slow client causes one. The upstream is not read during a hold.
+    It wakes for the ending, and for a barrier: something to await before any more is written. The observation
+    may ask for one, and a slow client causes one. The upstream is not read at a barrier.
     """
 
     _upstream: UpstreamConnection
@@ -47,7 +47,7 @@ class Download:
         """Once it is set, the client gets the upstream's reply or a cut, and no answer of our own."""
         self._keeps_alive = self._is_chunked = self._ends_at_close = self._has_last_chunk = False
         self._unwritten = b""
-        self._hold: Hold | None = None
+        self._barrier: Barrier | None = None
         self._error: Exception | None = None
         self._woken: asyncio.Future[None] | None = None
 
@@ -57,12 +57,12 @@ class Download:
         while True:
             if self._error:
                 raise self._error
-            if not self._hold:
+            if not self._barrier:
                 self._advance()
-            if self._hold:
+            if self._barrier:
                 upstream.pause_reading()
-                await self._hold()
-                self._hold = None
+                await self._barrier()
+                self._barrier = None
                 upstream.resume_reading()
                 self._write()
             elif self._has_last_chunk:
@@ -74,13 +74,13 @@ class Download:
                 await self._woken
 
     def _on_news(self) -> None:
-        if self._hold or self._error:
+        if self._barrier or self._error:
             return
         try:
             self._advance()
         except Exception as error:
             self._error = error
-        if self._hold or self._error:
+        if self._barrier or self._error:
             self._upstream.pause_reading()
         elif not (self._has_last_chunk or self._upstream.reply.failure):
             return
@@ -88,7 +88,7 @@ class Download:
             self._woken.set_result(None)
 
     def _advance(self) -> None:
-        """Pass on what the parser has accepted, as far as the next hold."""
+        """Pass on what the parser has accepted, as far as the next barrier."""
         reply, observation = self._upstream.reply, self.observation
         if not self.status:
             if reply.interim:
@@ -97,7 +97,7 @@ class Download:
                 self._write()
                 return
             self._begin(reply)
-            if self._hold:
+            if self._barrier:
                 return
         if reply.body or reply.has_ended != self._has_last_chunk:
             chunk, self._has_last_chunk = b"".join(reply.body), reply.has_ended
@@ -107,8 +107,8 @@ class Download:
             self._unwritten += as_chunk(chunk) if self._is_chunked else chunk
             if reply.has_ended and self._is_chunked:
                 self._unwritten += last_chunk(reply.trailers)
-            if observation and (hold := observation.take(chunk, reply.has_ended)):
-                self._hold = hold
+            if observation and (barrier := observation.take(chunk, reply.has_ended)):
+                self._barrier = barrier
                 return
         self._write()
 
@@ -137,7 +137,7 @@ class Download:
         if self.sent_call:
             self.sent_call.content_type = reply.headers.get("Content-Type", "").lower()
         if self.observation:
-            self._hold = self.observation.reply_started(reply.status, reply.headers)
+            self._barrier = self.observation.reply_started(reply.status, reply.headers)
 
     def _headers_for_client(self, reply: ReplyParser) -> CIMultiDict[str]:
         headers = end_to_end(reply.headers, NOT_DOWNSTREAM)
@@ -159,7 +159,7 @@ class Download:
             transport.write(self._unwritten)
             self._unwritten = b""
             if self._client.writing_paused and not self._has_last_chunk:
-                self._hold = self._request.writer.drain
+                self._barrier = self._request.writer.drain
         if self.observation and self.observation.has_news:
             self.observation.read()
 

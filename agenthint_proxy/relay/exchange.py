@@ -89,10 +89,10 @@ class Exchange:
             self._route.session_id,
         )
         if self._api is None:
-            await upload.hold(SMALL_BODY_BYTES)
+            await upload.buffer(SMALL_BODY_BYTES)
             return
-        if await upload.hold(observer.limits.max_inspect_bytes):
-            added, self._observation = await observer.observe(self._api, sent, upload.held, path_session)
+        if await upload.buffer(observer.limits.max_inspect_bytes):
+            added, self._observation = await observer.observe(self._api, sent, upload.buffered, path_session)
         else:
             added, self._observation = observer.skip_unread(
                 self._api, sent, path_session, "memory_full" if upload.found_no_room else "too_large"
@@ -114,6 +114,6 @@ class Exchange:
         if observation:
             if observation.session_id:
                 refusal.headers = {SESSION_HEADER: observation.session_id}
-            if hold := observation.failed("the upstream broke off its reply" if was_cut else str(refusal)):
-                await hold()
+            if barrier := observation.failed("the upstream broke off its reply" if was_cut else str(refusal)):
+                await barrier()
         return leave_without_writing() if self._download.status else refusal

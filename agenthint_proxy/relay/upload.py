@@ -1,4 +1,4 @@
-"""A request's body: held where it can be read, streamed where it cannot."""
+"""A request's body: buffered where it can be read, streamed where it cannot."""
 
 import asyncio
 import io
@@ -23,9 +23,9 @@ class Upload:
         self._content, self._announced = request.content, request.content_length or 0
         self._limit, self._idle_s, self._reservation = limit, idle_ms / 1000, reservation
         self._size = 0
-        self.held = b""
+        self.buffered = b""
         self.is_whole = False
-        """Whether `held` is all of the body."""
+        """Whether `buffered` is all of the body."""
         self.found_no_room = False
         self.refusal: Refusal | None = None
         """Why streaming stopped."""
@@ -36,33 +36,33 @@ class Upload:
         if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
             request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
-    async def hold(self, at_most: int) -> bool:
+    async def buffer(self, at_most: int) -> bool:
         """Read on until the body is whole. False when it is larger, or the budget has no room for it."""
-        if self.is_whole or not self._may_hold(at_most):
+        if self.is_whole or not self._may_buffer(at_most):
             return self.is_whole
-        chunks, fits = [self.held] if self.held else [], True
+        chunks, fits = [self.buffered] if self.buffered else [], True
         while fits and not self._content.at_eof() and self._size <= LARGE_BYTES:
             if self._announced <= LARGE_BYTES and self._reservation and self._reservation.is_budget_idle:
                 self._content.set_read_chunk_size(
                     self._size
                 )  # fewer pauses, for a buffer that is not counted
             chunks.append(await self._next_chunk())
-            fits = self._may_hold(at_most)
-        self.held = b"".join(chunks)
+            fits = self._may_buffer(at_most)
+        self.buffered = b"".join(chunks)
         if fits and not self._content.at_eof():
             chunks.clear()
-            buffer = io.BytesIO(self.held)  # it grows in place, where a join needs twice the memory
-            self.held = b""
-            buffer.seek(0, io.SEEK_END)
+            growing = io.BytesIO(self.buffered)  # it grows in place, where a join needs twice the memory
+            self.buffered = b""
+            growing.seek(0, io.SEEK_END)
             while fits and not self._content.at_eof():
-                buffer.write(await self._next_chunk())
-                fits = self._may_hold(at_most)
-            self.held = buffer.getvalue()
+                growing.write(await self._next_chunk())
+                fits = self._may_buffer(at_most)
+            self.buffered = growing.getvalue()
         if fits:
-            self.is_whole, self.length = True, len(self.held)
+            self.is_whole, self.length = True, len(self.buffered)
         return fits
 
-    def _may_hold(self, at_most: int) -> bool:
+    def _may_buffer(self, at_most: int) -> bool:
         if max(self._size, self._announced) > at_most:
             return False
         if self._reservation:
@@ -70,17 +70,17 @@ class Upload:
         return not self.found_no_room
 
     async def pieces(self) -> AsyncIterator[bytes]:
-        """The body, once: what is held, and then the rest as it arrives."""
+        """The body, once: what is buffered, and then the rest as it arrives."""
         # One write would copy a large body whole, and hold up every other stream.
-        for start in range(0, len(self.held), WRITE_BYTES):
-            yield self.held[start : start + WRITE_BYTES]
+        for start in range(0, len(self.buffered), WRITE_BYTES):
+            yield self.buffered[start : start + WRITE_BYTES]
             await asyncio.sleep(0)
         self.release()
         while not self._content.at_eof():
             yield await self._next_chunk()
 
     def release(self) -> None:
-        self.held = b""
+        self.buffered = b""
         if self._reservation:
             self._reservation.release()
 

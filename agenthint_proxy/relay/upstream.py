@@ -52,15 +52,15 @@ class UpstreamClient:
         if connection := self._pool.take():
             connection.expect(reply)
             # The upstream may just have closed it. Only what is harmless to repeat gets a second try.
-            if method not in IDEMPOTENT or not upload.is_whole or len(upload.held) > SMALL_BODY_BYTES:
+            if method not in IDEMPOTENT or not upload.is_whole or len(upload.buffered) > SMALL_BODY_BYTES:
                 return await self._relay_on(connection, head, upload, download)
-            body = upload.held
+            body = upload.buffered
             try:
                 return await self._relay_on(connection, head, upload, download)
             except Failed as failed:
                 if failed.failure != failures.DISCONNECTED or not reply.is_untouched:
                     raise
-            upload.held, reply = body, ReplyParser(self._limits, head_only=method == "HEAD")
+            upload.buffered, reply = body, ReplyParser(self._limits, head_only=method == "HEAD")
         return await self._relay_on(await self._dialer.connect(reply), head, upload, download)
 
     def _head(self, method: str, url: URL, headers: CIMultiDict[str], upload: Upload) -> bytes:
@@ -94,11 +94,11 @@ class UpstreamClient:
             if self._limits.upstream_idle_ms:
                 connection.watch_silence(self._limits.upstream_idle_ms / 1000)
             # A reply may come at any time, so whatever has to wait is left to a task of its own.
-            if not upload.is_whole or len(upload.held) > LARGE_BYTES:
+            if not upload.is_whole or len(upload.buffered) > LARGE_BYTES:
                 connection.write(head)
                 sending = asyncio.create_task(_send_in_pieces(connection, upload, sent))
             else:
-                _write_whole(connection, head, upload.held)
+                _write_whole(connection, head, upload.buffered)
                 connection.when_drained(sent)
             return await download.run(connection)
         finally:
