@@ -32,7 +32,7 @@ class Scenario(NamedTuple):
 
 SCENARIOS = {
     "mocker": Scenario("Dynamo's mocker", mocker, 48_000, Load(48)),
-    "llama": Scenario("llama.cpp", llama, 9_600, Load(10, calls=8)),
+    "llama": Scenario("llama.cpp", llama, 9_600, Load(7, calls=10)),
     "simulated": Scenario("The demo's server", simulated, 32_000, Load(48)),
     "fleet": Scenario("Two mockers behind a router", mocker, 48_000, Load(96), servers=2),
     "person": Scenario("Pi beside batch work", mocker, 48_000, Load(48), has_person=True),
