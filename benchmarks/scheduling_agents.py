@@ -24,6 +24,8 @@ class Load(NamedTuple):
     """Of the average agent. Each makes from half to one and a half times as many."""
     tool_s: float = 0.1
     reply_tokens: int = 4
+    task_outputs: int = 4
+    """The task quotes so many tool outputs, of about 200 tokens each."""
 
 
 class Job(NamedTuple):
@@ -43,7 +45,8 @@ async def job(http, url, load, seed, number, sends_id):
     """Its text and pauses depend on the seed and its number alone, so every arm gets the same."""
     dice, package = random.Random(f"{seed} {number}"), PACKAGES[number % len(PACKAGES)]
     headers = {"X-Agent-Attended": "false"} | ({"x-session-id": f"agent-{number}"} if sends_id else {})
-    text = f"Repair build {number} of {package}.\n" + "\n".join(tool_output(dice, package) for _ in range(4))
+    outputs = [tool_output(dice, package) for _ in range(load.task_outputs)]
+    text = "\n".join([f"Repair build {number} of {package}.", *outputs])
     messages, prompt_tokens, cached_tokens = [{"role": "system", "content": system_prompt()}], 0, 0
     await asyncio.sleep(number * START_EVERY_S)
     started = time.monotonic()

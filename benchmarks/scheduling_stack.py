@@ -95,7 +95,8 @@ async def scheduled(stack, http, servers, cache_tokens):
     async def proxy(command):
         return await start(stack, http, [*THIS_TREE, *command], "/agenthint/healthz")
 
-    schedulers = [await proxy([*PROXY, "serve", "--upstream", f"{url}/v1", "--schedule"]) for url in servers]
+    # Without /v1, so that the router's questions for /health reach the server's own.
+    schedulers = [await proxy([*PROXY, "serve", "--upstream", url, "--schedule"]) for url in servers]
     url = (
         schedulers[0]
         if len(servers) == 1
