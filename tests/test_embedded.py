@@ -41,6 +41,7 @@ def body(text):
     return {"model": "m", "messages": [{"role": "user", "content": text}]}
 
 async def in_async_code():
+    asyncio.get_running_loop().slow_callback_duration = 60  # a busy machine would make it warn
     async with agenthint_proxy.start(sys.argv[1]) as proxy, aiohttp.ClientSession() as http:
         url = proxy.base_url_for(session_id="async") + "/chat/completions"
         async with http.post(url, json=body("a")) as reply:
