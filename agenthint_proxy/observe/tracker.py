@@ -98,7 +98,9 @@ class Tracker:
             DIALECTS[each.dialect].watches_signature for each in (config, *config.upstreams.values())
         )
         upstreams = list(config.by_upstream())
-        self.statistics.only_upstream = upstreams[0] if len(upstreams) == 1 else None
+        self.statistics.only_upstream = (
+            upstreams[0] if len(upstreams) == 1 and not config.tenant_header else None
+        )
         self.registry.set_delays(_delays(config))
 
     async def begin(self, request: Request, abandon: Callable[[Attempt], None]) -> Attempt | None:

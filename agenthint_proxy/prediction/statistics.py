@@ -4,6 +4,7 @@ A sample is kept twice: under the call's position in its turn, and under positio
 all positions and stands in until a position has samples of its own.
 """
 
+import copy
 import math
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
@@ -178,14 +179,26 @@ class StatisticsByScope(dict[Scope, Statistics]):
         self._parameters = window, policy, min_samples
         self._empty = Statistics(*self._parameters)
         self.on_observations: Callable[[Observations], None] | None = None
+        self._inherited: dict[str, Statistics] = {}
         self.only_upstream: str | None = None
-        """Its name, where the proxy has no other."""
+        """Its name, where the proxy has no other and no tenants."""
+
+    def to_inherit(self, agent_type: str) -> Statistics:
+        """Releases up to 0.2 mixed all tenants and upstreams. Each scope starts from what they learned."""
+        return self._inherited.setdefault(agent_type, Statistics(*self._parameters))
 
     def __missing__(self, scope: Scope) -> Statistics:
-        return self._empty
+        start = self._inherited.get(scope.agent_type, self._empty)
+        if start.series and scope.upstream != self.only_upstream:  # the tools may be another scope's
+            start = copy.copy(start)
+            start.series, start.tools = (
+                {key: each for key, each in start.series.items() if key[0] != ACTION},
+                {},
+            )
+        return start
 
     def to_add_to(self, scope: Scope) -> Statistics:
-        self[scope] = statistics = self.pop(scope, None) or Statistics(*self._parameters)
+        self[scope] = statistics = self.pop(scope, None) or copy.deepcopy(self[scope])
         if len(self) > MAX_SCOPES:
             del self[next(iter(self))]
         return statistics

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from agenthint_proxy.facts.history import DIGEST_SIZE
 from agenthint_proxy.facts.reply import Outcome
+from agenthint_proxy.facts.request import UNNAMED_UPSTREAM
 from agenthint_proxy.prediction.adaptive_ttl import CANDIDATES_S
 from agenthint_proxy.sessions.session import Call, Session
 
@@ -26,6 +27,9 @@ def load_session(data: bytes, unix_offset: float = 0, open_requests: int = 0) ->
     session = _shifted(_decode(data), -unix_offset)
     _check(session)
     call = session.call
+    if call and not call.upstream:  # releases up to 0.2 did not keep it there
+        served = (call.last_prompt.upstream,) if call.last_prompt else session.upstreams
+        call = replace(call, upstream=served[-1] if served else UNNAMED_UPSTREAM)
     if call and call.is_open and not open_requests:
         call = replace(call, outcome=Outcome.ABANDONED)  # it ended with its proxy
     return replace(session, open_requests=open_requests, call=call)

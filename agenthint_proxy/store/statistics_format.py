@@ -44,19 +44,11 @@ def dump_scope(scope: Scope) -> str:
 
 def statistics_rows(statistics: StatisticsByScope, scopes: Container[Scope]) -> list[tuple[str, bytes]]:
     return [
-        (dump_scope(scope), dump_statistics(each)) for scope, each in statistics.items() if scope in scopes
+        (dump_scope(scope), _dump_statistics(each)) for scope, each in statistics.items() if scope in scopes
     ]
 
 
-def load_scope(key: str, only_upstream: str | None) -> Scope | None:
-    """Releases up to 0.2 kept statistics by agent type alone, mixing all upstreams. Those serve only one."""
-    try:
-        return msgspec.json.decode(key, type=Scope)
-    except ValueError:
-        return Scope(0, only_upstream, key) if only_upstream else None
-
-
-def dump_statistics(learned: Statistics) -> bytes:
+def _dump_statistics(learned: Statistics) -> bytes:
     series, tools = (
         [(name, position, list(samples)) for (name, position), samples in windows.items()]
         for windows in (learned.series, learned.tools)
@@ -68,21 +60,19 @@ def dump_statistics(learned: Statistics) -> bytes:
     return _encode(StoredStatistics(series, tools, (pooled, after_short, after_long)))
 
 
-def load_statistics(data: bytes, into: Statistics) -> None:
+def load_statistics(key: str, data: bytes, statistics: StatisticsByScope) -> None:
     """Raises ValueError for a damaged row, and then changes nothing."""
     stored = _decode_statistics(data)
-    series = {
-        (name, position): Window(_checked(samples, name == ACTION), into.window)
-        for name, position, samples in stored.series
-    }
-    tools = {
-        (tool_name_from(name), position): Window(_checked(samples, False), into.window)
-        for name, position, samples in stored.tools
-    }
     if not stored.retention[0].gaps:
         raise ValueError("the tally of all gaps is empty")
-    into.series |= series
-    into.tools |= tools
+    series = {(name, at): _checked(samples, name == ACTION) for name, at, samples in stored.series}
+    tools = {(tool_name_from(name), at): _checked(samples, False) for name, at, samples in stored.tools}
+    try:
+        into = statistics.to_add_to(msgspec.json.decode(key, type=Scope))
+    except ValueError:
+        into = statistics.to_inherit(agent_type=key)
+    for windows, loaded in ((into.series, series), (into.tools, tools)):
+        windows |= {name: Window(samples, into.window) for name, samples in loaded.items()}
     ttl = into.ttl
     ttl.pooled, ttl.after_short, ttl.after_long = (Tally(each.scores, each.gaps) for each in stored.retention)
 

@@ -164,8 +164,7 @@ class StoreWriter:
         try:
             for key, data in await self._in_thread(lambda: self._open().statistics()):
                 with self._costing_one_row():
-                    if scope := statistics_format.load_scope(key, self._statistics.only_upstream):
-                        statistics_format.load_statistics(data, self._statistics.to_add_to(scope))
+                    statistics_format.load_statistics(key, data, self._statistics)
             running = await self._in_thread(self._presence.others)
             while await self._restore_page(running):
                 self.ready.set()

@@ -75,6 +75,31 @@ async def test_every_kind_of_conversation_goes_on(start, tmp_path, dump, other_s
     assert query(path, "PRAGMA user_version") == [(VERSION,)]
 
 
+@pytest.mark.parametrize("dump", ["format-1-conversations.sql", "format-2.sql"])
+async def test_a_session_shows_its_upstream_and_statistics_before_its_next_call(start, tmp_path, dump):
+    path, ids = released_store(tmp_path, dump)
+    session = await (await start(state_dir=path.parent)).session(ids["chat"])
+    assert (session["upstream"], session["prediction_inputs"]["latency_ms"]) == ("default", 250)
+    assert "next_action" in session["prediction_inputs"]
+
+
+@pytest.mark.parametrize(
+    ("config", "team"),
+    [
+        ({"tenantHeader": "X-Team"}, {"X-Team": "red"}),
+        ({"tenantHeader": "X-Team"}, {}),
+        ({"upstreams": {"other": {"url": "http://127.0.0.1:9/v1"}}}, {}),
+    ],
+)
+async def test_mixed_statistics_predict_figures_and_name_no_tool(start, tmp_path, config, team):
+    path, _ = released_store(tmp_path, "format-2.sql")
+    for _ in range(2):  # the second start reads the scope's own row
+        world = await start(state_dir=path.parent, **config)
+        prediction = (await world.send(headers=team, takes_ms=250)).hint["prediction"]
+        assert (prediction["latency_ms"], prediction.get("next_action")) == (250, None)
+        await world.stop()
+
+
 async def test_the_call_log_of_format_2_is_whole_and_its_cursors_go_on(start, tmp_path):
     path, _ = released_store(tmp_path, "format-2.sql")
     world = await start(state_dir=path.parent)

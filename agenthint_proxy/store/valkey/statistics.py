@@ -39,12 +39,14 @@ class SharedStatistics:
         """Take over the snapshot of each scope that this replica has learned nothing of."""
         self._generation = generation
         found = await link.send("HGETALL", SNAPSHOT)
-        snapshots = zip(found[::2], found[1::2], strict=True)
-        for name, data in sorted(snapshots, key=lambda pair: not pair[0].startswith(b"[")):  # old keys last
-            with contextlib.suppress(ValueError):
-                scope = statistics_format.load_scope(name.decode(), self._statistics.only_upstream)
-                if scope and scope not in self._statistics:
-                    statistics_format.load_statistics(data, self._statistics.to_add_to(scope))
+        known = self._known_scopes()
+        for name, data in zip(found[::2], found[1::2], strict=True):
+            if name not in known:
+                with contextlib.suppress(ValueError):
+                    statistics_format.load_statistics(name.decode(), data, self._statistics)
+
+    def _known_scopes(self) -> set[bytes]:
+        return {statistics_format.dump_scope(scope).encode() for scope in self._statistics}
 
     async def publish(self, link: Link, lifetime_ms: int) -> None:
         unsent, self._unsent = self._unsent, []
@@ -59,10 +61,9 @@ class SharedStatistics:
             link.send("HSET", SNAPSHOT, *row)
         link.send("PEXPIRE", SNAPSHOT, lifetime_ms)
         link.send("HLEN", SNAPSHOT)
-        if (await link.send("EXEC"))[-1] > 2 * MAX_SCOPES:
-            kept = {statistics_format.dump_scope(scope).encode() for scope in self._statistics}
-            if dropped := set(await link.send("HKEYS", SNAPSHOT)) - kept:
-                await link.send("HDEL", SNAPSHOT, *dropped)
+        has_too_many = (await link.send("EXEC"))[-1] > 2 * MAX_SCOPES
+        if has_too_many and (dropped := set(await link.send("HKEYS", SNAPSHOT)) - self._known_scopes()):
+            await link.send("HDEL", SNAPSHOT, *dropped)
 
     def receive(self, message: bytes) -> None:
         with contextlib.suppress(ValueError):
