@@ -246,10 +246,15 @@ def _with_history_as_text(evidence: Evidence) -> Match | None:
     """The agent writes its whole history into one message."""
     for quote in evidence.quotes:
         session, call, kept = quote.session, latest_call(quote.session), quote.session.fingerprints
-        is_alike = evidence.has_same_system(session) and evidence.has_same_tools(session)
-        has_grown = evidence.history != call.history and not reply_starts(call.history)
-        has_question = evidence.opens_like(session) and quote.questions >= len(kept.questions[:2])
-        if is_alike and has_grown and has_question and holds_reply(evidence.phrases.by_user, kept.last_reply):
+        if (
+            evidence.has_same_system(session)
+            and evidence.has_same_tools(session)
+            and evidence.opens_like(session)
+            and quote.questions >= len(kept.questions[:2])
+            and holds_reply(evidence.phrases.by_user, kept.last_reply)
+            and evidence.history != call.history
+            and not reply_starts(call.history)  # last, as it takes long for a long history
+        ):
             return Match(Step.NEXT, session)
     return None
 
