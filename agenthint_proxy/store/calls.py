@@ -4,6 +4,7 @@ SQLite lets one writer in at a time and never uses an id twice, so the ids are a
 repeats nothing, however many proxies write.
 """
 
+import asyncio
 import contextlib
 import sqlite3
 from collections.abc import Awaitable, Callable, Iterator, Sequence
@@ -18,6 +19,8 @@ from agenthint_proxy.store.totals import session_ids_in, totals_in
 from agenthint_proxy.telemetry.call_storage import Filter, Page, Selection, Totals, Unavailable, number_in
 from agenthint_proxy.telemetry.calls import CallRecord
 
+CONVERSION_CHECK_S = 0.02
+
 Result = TypeVar("Result")
 Writer = Callable[[Callable[[Database], None]], Awaitable[None]]
 
@@ -25,7 +28,10 @@ Writer = Callable[[Callable[[Database], None]], Awaitable[None]]
 class SqliteCalls:
     """Reads through a connection and a thread of its own, so that no query holds up a write."""
 
-    def __init__(self, folder: Path, writer: Writer | None = None) -> None:
+    def __init__(
+        self, folder: Path, writer: Writer | None = None, is_converting: Callable[[], bool] = lambda: False
+    ) -> None:
+        self._is_converting = is_converting
         self._reader, self._writer, self._in_thread = Reader(folder), writer, StoreThread()
 
     def close(self) -> None:
@@ -43,20 +49,24 @@ class SqliteCalls:
 
     async def latest(self, session_id: str, limit: int) -> list[CallRecord]:
         query = "SELECT record FROM calls WHERE session_id = ? ORDER BY id DESC LIMIT ?"
-        rows = await self._read(lambda db: db.execute(query, (session_id, limit)).fetchall())
+        rows = await self._read(
+            lambda db: db.execute(query, (session_id, limit)).fetchall(), needs_oldest=False
+        )
         return load_calls(record for (record,) in reversed(rows))
 
     async def totals(self, selection: Selection, by: str | None = None) -> Totals:
-        return await self._read(lambda db: totals_in(db, selection, by))
+        return await self._read(lambda db: totals_in(db, selection, by), needs_oldest=not selection.proxy)
 
     async def session_ids(self, wanted: Filter) -> list[str]:
         return await self._read(lambda db: session_ids_in(db, wanted))
 
-    async def _read(self, query: Callable[[sqlite3.Connection], Result]) -> Result:
+    async def _read(self, query: Callable[[sqlite3.Connection], Result], needs_oldest: bool = True) -> Result:
         def read() -> Result:
-            with self._reader.view() as db:
+            with self._reader.view(needs_oldest) as db:
                 return query(db)
 
+        while needs_oldest and self._is_converting():  # a copy would take as long, and miss new calls
+            await asyncio.sleep(CONVERSION_CHECK_S)
         with _as_unavailable():
             return await self._in_thread(read)
 

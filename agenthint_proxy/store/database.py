@@ -89,11 +89,11 @@ class Reader:
         self._copy: sqlite3.Connection | None = None
 
     @contextlib.contextmanager
-    def view(self) -> Iterator[sqlite3.Connection]:
-        """The store at one moment. A missing one is empty."""
+    def view(self, needs_oldest: bool) -> Iterator[sqlite3.Connection]:
+        """The store at one moment. A missing one is empty. The oldest calls are converted last."""
         with contextlib.closing(_connect(self._address())) as db:
             db.execute("BEGIN")
-            if _version(db) == VERSION and not has_calls_to_convert(db):
+            if _version(db) == VERSION and not (needs_oldest and has_calls_to_convert(db)):
                 self.close()
                 yield db
             else:
@@ -119,8 +119,8 @@ def _upgraded_copy(db: sqlite3.Connection) -> sqlite3.Connection:
         db.backup(copy)
         with copy:
             upgrade(copy, _version(copy))
-            while has_calls_to_convert(copy):
-                convert_calls(copy)
+            while convert_calls(copy):
+                pass
     except BaseException:
         copy.close()
         raise
@@ -205,15 +205,14 @@ class Database:
         with self._db as db:
             db.executemany("DELETE FROM sessions WHERE rowid = ?", [(row_id,) for row_id in row_ids])
 
+    def has_calls_to_convert(self) -> bool:
+        return has_calls_to_convert(self._db)
+
     def convert_some_calls(self) -> bool:
-        """Of those that an earlier release has logged. False when none was left."""
-        if not has_calls_to_convert(self._db):
-            return False
+        """Of those that an earlier release has logged. Says whether any is left."""
         with self._db as db:
             db.execute("BEGIN IMMEDIATE")
-            if has_calls_to_convert(db):  # another proxy may have been quicker
-                convert_calls(db)
-        return True
+            return convert_calls(db)
 
     def append_calls(self, calls: Iterable[StoredCall]) -> None:
         with self._db as db:

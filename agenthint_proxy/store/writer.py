@@ -63,7 +63,7 @@ class StoreWriter:
         self._retention = _retention(config)
         self._database: Database | None = None
         self._presence, self._in_thread = Presence(folder), StoreThread()
-        self.calls = SqliteCalls(folder, self._write_calls)
+        self.calls = SqliteCalls(folder, self._write_calls, lambda: self._is_converting and not self._error)
         self.ready = asyncio.Event()
         """The newest sessions have been read, or cannot be."""
         self._read = self._given_up = False
@@ -160,8 +160,9 @@ class StoreWriter:
         return self._clock() + min(0, self._clock.unix_offset)
 
     async def _restore(self) -> None:
-        self._registry.restoring = True
+        self._registry.restoring, is_locked = True, False
         try:
+            self._is_converting = await self._in_thread(lambda: self._open().has_calls_to_convert())
             for key, data in await self._in_thread(lambda: self._open().statistics()):
                 with self._costing_one_row():
                     statistics_format.load_statistics(key, data, self._statistics)
@@ -169,8 +170,11 @@ class StoreWriter:
             while await self._restore_page(running):
                 self.ready.set()
             self._read = True
+        except sqlite3.OperationalError as error:
+            is_locked = error.sqlite_errorcode == sqlite3.SQLITE_BUSY  # as while another proxy upgrades it
+            raise
         finally:
-            self._registry.restoring = False
+            self._registry.restoring = is_locked
 
     async def _restore_page(self, running: set[str]) -> bool:
         """Whether there may be more."""

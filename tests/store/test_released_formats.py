@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from agenthint_proxy.store.database import Database
+from agenthint_proxy.store import database
 from agenthint_proxy.store.earlier import calls as earlier_calls
 from agenthint_proxy.store.schema import VERSION
 from tests.store.released import assert_shows_all_of, first_half, totals_of
-from tests.store.test_recovery import query
-from tests.support.wire import User
-from tests.support.world import run_command, until
+from tests.store.test_recovery import query, store_health
+from tests.support.wire import Said, User
+from tests.support.world import run_command
 
 HERE = Path(__file__).parent
 SHOWN_BY_0_2 = json.loads((HERE / "format-2-log.json").read_text())
@@ -113,14 +113,35 @@ async def test_the_call_log_of_format_2_is_whole_and_its_cursors_go_on(start, tm
 async def test_a_long_call_log_is_converted_behind_the_sessions_and_reads_whole_meanwhile(
     start, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(earlier_calls, "CALLS_AT_ONCE", 3)
+    monkeypatch.setattr(earlier_calls, "CALLS_AT_ONCE", 4)
     path, _ = released_store(tmp_path, "format-2.sql")
-    Database(path.parent).close()  # as by a proxy that stops at once
+    database.Database(path.parent).close()  # as by a proxy that stops at once
     assert query(path, "SELECT 1 FROM calls_2")
+    monkeypatch.setattr(database, "_upgraded_copy", None)  # which would convert it all a second time
     world = await start(state_dir=path.parent)
-    assert_shows_all_of((await world.get("/calls"))["calls"], SHOWN_BY_0_2["calls"])
-    await until(lambda: not query(path, "SELECT 1 FROM sqlite_master WHERE name = 'calls_2'"))
-    assert_shows_all_of((await world.get("/calls"))["calls"], SHOWN_BY_0_2["calls"])
+    sent = await world.send()
+    assert (
+        (await world.proxy.calls.own_report())["calls"] == len((await world.session(sent.id))["calls"]) == 1
+    )
+    *converted, new = (await world.get("/calls"))["calls"]
+    assert_shows_all_of(converted, SHOWN_BY_0_2["calls"])
+    assert new["session_id"] == sent.id
+    assert not query(path, "SELECT 1 FROM sqlite_master WHERE name = 'calls_2'")
+
+
+async def test_no_session_counts_from_1_while_another_proxy_upgrades_the_store(start, tmp_path, monkeypatch):
+    monkeypatch.setattr(database, "BUSY_TIMEOUT_S", 0.01)
+    path, _ = released_store(tmp_path, "format-2.sql")
+    query(path, "PRAGMA journal_mode = WAL")
+    with contextlib.closing(sqlite3.connect(path)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        world = await start(state_dir=path.parent)
+        await store_health(world, lambda store: store["failures"])
+        talk = world.talk(headers={"X-Agent-Session": "run-7"}, history=[User("Hi"), Said("Yes?")])
+        assert (await talk.ask("Go on")).hint is None
+        assert (await world.send()).counters == (1, 0)
+    await store_health(world, lambda store: not store["restoring"])
+    assert (await talk.ask("And on")).counters[0] > 3
 
 
 async def test_a_command_reads_format_2_and_leaves_it_to_the_release_that_uses_it(tmp_path):

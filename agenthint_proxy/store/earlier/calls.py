@@ -41,11 +41,13 @@ def has_calls_to_convert(db: sqlite3.Connection) -> bool:
     return bool(db.execute("SELECT 1 FROM sqlite_master WHERE name = 'calls_2'").fetchone())
 
 
-def convert_calls(db: sqlite3.Connection) -> None:
+def convert_calls(db: sqlite3.Connection) -> bool:
     """The newest few of `calls_2`, into `calls`. A whole log takes seconds, and sessions cannot wait.
 
-    Ids stay, so that a reader's cursor does.
+    Ids stay, so that a reader's cursor does. Says whether any is left.
     """
+    if not has_calls_to_convert(db):
+        return False
     db.execute("CREATE INDEX IF NOT EXISTS calls_2_by_session ON calls_2 (session_id)")
     rows, stored = db.execute(_NEWEST, (CALLS_AT_ONCE,)).fetchall(), []
     for number, kind, data, gap, human_wait in reversed(rows):
@@ -58,3 +60,4 @@ def convert_calls(db: sqlite3.Connection) -> None:
     else:
         db.execute("DELETE FROM calls_2 WHERE id >= ?", (rows[-1][0],))
     call_table.append(db, stored)
+    return len(rows) == CALLS_AT_ONCE
