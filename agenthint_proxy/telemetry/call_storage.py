@@ -133,11 +133,12 @@ class CallStorage(Protocol):
         """Those that have such a call, by their last one, and the latest first."""
 
 
-async def pages(storage: CallStorage, selection: Selection) -> AsyncIterator[list[CallRecord]]:
-    page = await storage.page(selection, None, PAGE)
-    while page.calls:
+async def pages(
+    storage: CallStorage, selection: Selection, after: str | None = None
+) -> AsyncIterator[list[CallRecord]]:
+    while (page := await storage.page(selection, after, PAGE)).calls:
         yield page.calls
-        page = await storage.page(selection, page.next, PAGE)
+        after = page.next
 
 
 def number_in(cursor: str | None) -> int:

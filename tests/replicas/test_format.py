@@ -116,6 +116,20 @@ async def test_a_command_reads_that_log_and_leaves_it_to_the_release_that_uses_i
     assert {key: server.client.dump(key) for key in server.client.scan_iter()} == before
 
 
+async def test_a_command_also_reads_what_that_release_has_logged_since_a_takeover(server, start_fleet):
+    fleet = await start_fleet(1)
+    await fleet.send()
+    [own] = (await fleet.get("/calls"))["calls"]
+    shown = fill(server, "format-1-log.json")
+    exported, report = await asyncio.gather(
+        run_command("export", "--state-url", server.url),
+        run_command("report", "--json", "--state-url", server.url),
+    )
+    first, *rest = map(json.loads, exported.stdout.splitlines())
+    assert_shows_all_of(rest, shown["calls"])
+    assert (first, json.loads(report.stdout)["calls"]) == (own, 1 + len(rest))
+
+
 @pytest.fixture
 def release_0_2(tmp_path):
     """A folder with its package, which is as patient with Valkey as this one."""

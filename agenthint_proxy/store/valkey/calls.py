@@ -39,6 +39,8 @@ from agenthint_proxy.telemetry.calls import CallRecord
 RECORDS, SUMMARIES = f"{PREFIX}log:records", f"{PREFIX}log:summaries"
 OWNER_SIZE, DIGITS = 8, 16  # `append_calls.lua` has them too
 RECORDS_AT_ONCE, SUMMARIES_AT_ONCE = 250, 2000  # a long command would hold up every replica's calls
+EARLIER = 5 * 10**15
+"""To a mere reader, what is left in the log of release 0.2 follows this one, numbered from here."""
 
 
 class ValkeyCalls:
@@ -84,28 +86,22 @@ class ValkeyCalls:
         return arguments
 
     async def _take_over_earlier_log(self) -> None:
-        """Replicas of release 0.2 add to it for as long as they run."""
+        """Replicas of release 0.2 add to it for as long as they run. A mere reader leaves it to them."""
         keys = (RECORDS, SUMMARIES, *earlier_log.KEYS)
         async with self._taking_over:
-            while found := await self._earlier.read(-1, RECORDS_AT_ONCE):
+            while self.max_calls and (found := await self._earlier.read(-1, RECORDS_AT_ONCE)):
                 calls = self._to_append(store_calls([(call, at) for at, call in found.items() if call]))
                 await self._ask(("EVAL", earlier_log.MOVE, len(keys), *keys, *calls, min(found), len(found)))
 
-    async def _must_read_earlier_log(self) -> bool:
-        """A replica takes that log over. A mere reader leaves it to the replicas that are using it."""
-        if self.max_calls:
-            await self._take_over_earlier_log()
-            return False
-        return await self._ask(("EXISTS", RECORDS)) == [0]
-
     async def page(self, selection: Selection, after: str | None, limit: int) -> Page:
-        last, is_earlier = number_in(after), await self._must_read_earlier_log()
+        last = number_in(after)
+        await self._take_over_earlier_log()
         calls: list[CallRecord] = []
         while count := min(RECORDS_AT_ONCE, limit - len(calls)):
-            if is_earlier:
-                found = await self._earlier.read(last, count)
-            else:
-                found = await self._following(selection.session_id, last, count)
+            found = await self._following(selection.session_id, last, count)
+            if not found and not self.max_calls:
+                left = await self._earlier.read(last - EARLIER, count)
+                found = {EARLIER + number: call for number, call in left.items()}
             if not found:
                 break
             last = max(found)
@@ -152,9 +148,8 @@ class ValkeyCalls:
     async def _summaries(self, selection: Selection) -> Iterable[Summary]:
         """At least those that are selected."""
         rows: list[bytes] = []
-        if await self._must_read_earlier_log():
-            async for calls in pages(self, selection):
-                rows += [dump_summary(each.summary) for each in await store_in_turns(calls)]
+        async for calls in pages(self, selection, str(EARLIER)):  # a replica takes them over instead
+            rows += [dump_summary(each.summary) for each in await store_in_turns(calls)]
         start, end = _range_of(selection.session_id) if selection.session_id else (b"-", b"+")
         while entries := (
             await self._ask(("ZRANGEBYLEX", SUMMARIES, start, end, "LIMIT", 0, SUMMARIES_AT_ONCE))
