@@ -25,10 +25,11 @@ Phrases = tuple[int, ...]
 
 _PHRASE = re.compile(rf"""[^\s\\:"'<>\[\]=][^\n\\:"'<>\[\]=]{{{MIN_LENGTH - 1},}}""")
 _PHRASE_AND_COLON = re.compile(f"{_PHRASE.pattern}:?")
-_WRAPPED = re.compile(r"`|(?<=[.?!])[,;)}]")  # what a template puts around a text that it does not quote
+# What a template puts around a text that it does not quote. A search skips quickly to a leading set.
+_WRAPPED = re.compile(r"[`,;)}](?:(?<=`)|(?<=[.?!].))")
 _ESCAPED = re.compile(r"\\u(?![dD][89a-fA-F])([0-9a-fA-F]{4})")
 _PLACEHOLDER = re.compile(r"\{\{? ?\w+ ?\}\}?")
-_WIDE_STOP = re.compile("(?<=[\u3002\uff01\uff1f\uff1a])")
+_WIDE_STOP = re.compile("[\u3002\uff01\uff1f\uff1a]")
 
 
 def phrase_hash(text: str) -> int:
@@ -48,7 +49,7 @@ def _unescaped(text: str) -> str:
 
 def _by_sentence(text: str) -> str:
     text = text.replace(". ", ".\n").replace("? ", "?\n").replace("! ", "!\n")
-    return text if text.isascii() else _WIDE_STOP.sub("\n", text)
+    return text if text.isascii() else _WIDE_STOP.sub(lambda stop: stop[0] + "\n", text)
 
 
 def _is_prose(phrase: str) -> bool:
