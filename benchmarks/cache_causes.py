@@ -1,6 +1,6 @@
 """Injects each kind of change into pairs of real requests, and lists the breaks that those already have.
 
-Run `python -m benchmarks.cache_causes FOLDER`. The method and the results are in docs/cache.md.
+Run `python -m benchmarks.cache_causes FOLDER`.
 """
 
 import asyncio

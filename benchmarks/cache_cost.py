@@ -1,6 +1,6 @@
 """What explaining adds to a call's CPU time and to a session's memory.
 
-Run `python -m benchmarks.cache_cost`. The method and the results are in docs/cache.md.
+Run `python -m benchmarks.cache_cost`.
 """
 
 import asyncio

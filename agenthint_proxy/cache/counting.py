@@ -63,6 +63,8 @@ def settle(usage: Usage, provider: Provider, size: int = 0, growth: Growth | Non
         usage.output += surplus
     if usage.cache_written:  # some count what was read as written too
         usage.cache_written = min(usage.cache_written, usage.input - (usage.cached or 0))
+    if usage.written_for_an_hour:
+        usage.written_for_an_hour = min(usage.written_for_an_hour, usage.cache_written or 0)
     return readings
 
 

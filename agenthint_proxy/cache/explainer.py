@@ -117,7 +117,7 @@ def _count(
     if usage.first_step or _ran_hosted_tools(call.reply):
         settle(usage, provider)
         first_step, usage.first_step = usage.first_step, None
-        usage = first_step or _UNKNOWN
+        usage = first_step if first_step and (first_step.input or 0) <= (usage.input or 0) else _UNKNOWN
     readings = settle(usage, provider, call.outline.size, growth)
     if usage.cached:
         provider.learn(usage.cached, call.outline, earlier.tokens if earlier and not change else None)
