@@ -14,6 +14,7 @@ from typing import Any, cast
 from msgspec import Raw
 from xxhash import xxh3_64_intdigest
 
+from agenthint_proxy.apis import spans
 from agenthint_proxy.apis.base import Api, Envelope
 from agenthint_proxy.apis.bookmarks import AT_START, MESSAGES_PER_MOVE, WORTH_SKIPPING, Bookmark, Bookmarks
 from agenthint_proxy.apis.digests import Digested, MessageDigests
@@ -161,7 +162,10 @@ class _RememberingOutliner(Outliner):
         key = xxh3_64_intdigest(text.envelope.instructions, text.digested.leading_hash if leading else 0)
         return self._openings.get(key) or self._openings.put(key, super().opening(text, leading))
 
-    def span(self, window: str, lead: int, size: int) -> bytes:
+    def span_digests(self, windows: list[tuple[str, int, int]]) -> list[bytes]:
         """A system text that changes at every call mostly keeps its spans."""
-        key = xxh3_64_intdigest(window.encode(), lead + size * 256)
-        return self._spans.get(key) or self._spans.put(key, super().span(window, lead, size))
+        keys = list(map(hash, windows))
+        return [
+            known or self._spans.put(key, spans.digest(*window))
+            for key, window, known in zip(keys, windows, self._spans.get_each(keys), strict=True)
+        ]

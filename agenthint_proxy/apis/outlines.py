@@ -19,7 +19,6 @@ from agenthint_proxy.facts.outline import HASH_SIZE, Markers, Opening, Outline, 
 MAX_NAMED_TOOLS, MAX_NAMED_BYTES = 2048, MIB
 MAX_MODEL_BYTES = KIB
 MAX_MARKERS = 4  # providers take no more
-MAX_SPANNED_CHARACTERS = 2_000_000  # a change further into the system text is found, but not its place
 
 _SCHEMAS = ("parameters", "input_schema", "output_schema")
 _NOT_RENDERED = ("cache_control", "authorization", "headers")
@@ -80,20 +79,20 @@ class Outliner:
             request.messages()[:leading] if leading else [],
         )
         text, digest, lifetime = _read_instructions(instructions)
-        texts, room, tools = [text], MAX_SPANNED_CHARACTERS - len(text), Tools()
+        texts, room, tools = [text], spans.MAX_CHARACTERS - len(text), Tools()
         for message in map(_system_message, messages):
             texts.append(content.text_of(message.content)[:room])
             room -= len(texts[-1])
             if message.tools and not tools.digests:
                 tools = self.tools(message.tools)[0]
         text = "".join(texts)
-        digests = b"".join(starmap(self.span, spans.windows(text)))
+        digests = b"".join(self.span_digests(spans.windows(text)))
         return Opening(
             digest, digests, tools, len(text), len(instructions) + sum(map(len, messages))
         ), lifetime
 
-    def span(self, window: str, lead: int, size: int) -> bytes:
-        return spans.digest(window, lead, size)
+    def span_digests(self, windows: list[tuple[str, int, int]]) -> list[bytes]:
+        return list(starmap(spans.digest, windows))
 
 
 def _markers(layouts: bytes, ends_in_marker: bool) -> Markers:
@@ -115,7 +114,7 @@ def _read_instructions(raw: Raw) -> tuple[str, int, int]:
     parts = content.parts_of(_content(raw) if raw else None)
     text = "".join([part.text or "" for part in parts])
     lifetime = exact.lifetime([part.cache_control or part.prompt_cache_breakpoint for part in parts])
-    return text[:MAX_SPANNED_CHARACTERS], int.from_bytes(exact.text_digest(text)) if text else 0, lifetime
+    return text[: spans.MAX_CHARACTERS], int.from_bytes(exact.text_digest(text)) if text else 0, lifetime
 
 
 def _read_tools(raw: Raw) -> tuple[Tools, int]:

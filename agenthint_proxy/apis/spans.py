@@ -2,12 +2,14 @@
 
 import re
 import string
-from collections.abc import Iterator
+from bisect import bisect_left
+from itertools import takewhile
 
 from xxhash import xxh3_64_digest
 
 from agenthint_proxy.facts.outline import HASH_SIZE, NO_STAMP, span_bounds
 
+MAX_CHARACTERS = 2_000_000  # a change further into the system text is found, but not its place
 MARGIN = 64  # a value may begin before its span, or end after it
 LONGEST_EXAMINED = 4000  # spans are longer only past half a million characters
 
@@ -29,13 +31,16 @@ _STAMP = re.compile(
 )
 
 
-def windows(text: str) -> Iterator[tuple[str, int, int]]:
+_BOUNDS = list(takewhile(lambda bounds: bounds[0] < MAX_CHARACTERS, span_bounds()))
+_STARTS, _SIZES = [start for start, _ in _BOUNDS], [end - start for start, end in _BOUNDS]
+_LEADS = [min(start, MARGIN) for start in _STARTS]
+_SLICES = [slice(max(0, start - MARGIN), end + 2 * MARGIN) for start, end in _BOUNDS]
+
+
+def windows(text: str) -> list[tuple[str, int, int]]:
     """Each span with the text around it: that window, where the span begins in it, and the span's size."""
-    for start, end in span_bounds():
-        if start >= len(text):
-            return
-        lead = min(start, MARGIN)
-        yield text[start - lead : end + 2 * MARGIN], lead, end - start
+    around = map(text.__getitem__, _SLICES[: bisect_left(_STARTS, len(text))])
+    return list(zip(around, _LEADS, _SIZES, strict=False))
 
 
 def digest(window: str, lead: int, size: int) -> bytes:
