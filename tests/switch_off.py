@@ -29,7 +29,8 @@ FILES = [
     PACKAGE / "agents/wording.py",
 ]
 MODULES = {file: importlib.import_module(f"agenthint_proxy.{file.parent.name}.{file.stem}") for file in FILES}
-SMALL_TESTS = "not interleaving and not thousand and not real_client"
+LARGE_TESTS = ("interleaving", "thousand", "real_client", "lockstep", "own_pace", "spacing_batching")
+SMALL_TESTS = " and ".join(f"not {word}" for word in LARGE_TESTS)
 BEYOND_REACH = 1 << 30
 
 
