@@ -125,6 +125,10 @@ class RequestPhrases:
         return self._of_kinds(TEXT + SYSTEM + RESULT) | self.by_user
 
     @lazy
+    def _outside_instructions(self) -> set[int]:
+        return self.anywhere - self._of_kinds(SYSTEM)
+
+    @lazy
     def ids(self) -> list[bytes]:
         digests = [digest for found in self._searched.values() for digest in found.ids]
         return list(dict.fromkeys(digests[-MAX_IDS:]))
@@ -138,10 +142,9 @@ class RequestPhrases:
     def quote_of(self, session: Session) -> Quote:
         kept, phrases = session.fingerprints, self.anywhere
         arguments = phrases.intersection(kept.arguments)
-        return Quote(
-            session,
-            sum([digest in kept.reply_digests for digest in self.ids]),
-            len(phrases.intersection(kept.questions) - arguments),
-            len(phrases.intersection(kept.exchanges)) or holds_reply(phrases, kept.last_reply),
-            len(arguments),
-        )
+        ids = sum([digest in kept.reply_digests for digest in self.ids])
+        questions = len(phrases.intersection(kept.questions) - arguments)
+        if not questions:  # a model repeats the set phrases of its system prompt, which is then no transcript
+            phrases = self._outside_instructions
+        exchanges = len(phrases.intersection(kept.exchanges)) or holds_reply(phrases, kept.last_reply)
+        return Quote(session, ids, questions, exchanges, len(arguments))

@@ -529,3 +529,12 @@ async def test_another_program_that_is_given_the_question_and_one_answer_is_a_co
 async def test_a_title_may_be_asked_for_a_text_that_looks_like_tool_output(world):
     title = world.talk(system="Write a title for this conversation.", tools=())
     assert (await title.ask("<function>parse</function> is broken")).hint is None
+
+
+async def test_set_phrases_of_a_system_prompt_quote_no_session(world):
+    """LlamaIndex's ReAct agent is told how to begin its replies, and keeps its memory in its instructions."""
+    opening = "I can answer without using any more tools."
+    system = f"You answer questions and write summaries of a conversation.\nBegin so: {opening}"
+    first = await world.talk(system=system, tools=()).ask(TASK, Said(f"{opening}\n{ANSWER}"))
+    sent = await world.talk(system=f"{system}\nThe user keeps bees.", tools=()).ask("Now the lexer")
+    assert (sent.id != first.id, sent.level) == (True, 3)

@@ -171,6 +171,15 @@ async def test_no_tool_is_named_to_another_upstream(start, provider):
     assert "payroll" not in str([side.hint, (await world.send(path=path)).hint])
 
 
+async def test_the_store_keeps_as_many_scopes_as_memory_does(start, monkeypatch):
+    monkeypatch.setattr("agenthint_proxy.store.writer.MAX_SCOPES", 2)
+    world = await start(tenantHeader="X-Team")
+    for team in "abcd":
+        await world.send(headers={"X-Team": team})
+    await world.stop()
+    assert len((await start(tenantHeader="X-Team")).proxy.tracker.statistics) == 2
+
+
 def test_the_scopes_that_were_last_added_to_are_kept():
     by_scope = statistics.StatisticsByScope(20, "p90", 3)
     for tenant in range(2 * statistics.MAX_SCOPES):
