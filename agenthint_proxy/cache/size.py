@@ -5,14 +5,17 @@ depth, and a miss that it does not.
 """
 
 from collections import deque
+from itertools import islice
 from typing import Literal, NamedTuple
 
 from agenthint_proxy.cache.granularity import Granularity
 
 REMEMBERED_SAMPLES, ESTIMATE_EVERY = 256, 8
 MISSES_NEEDED = 3
+RECENT_SAMPLES, WELL_WITHIN = 16, 0.7
 TOLERANCE = 1.2  # depths are no more exact than this, so within it the server's own figure stands
 LARGE_BLOCKS = range(256, 4097, 16)  # what a few counts have in common may be a hybrid model's block
+RECOVERY = 1.05
 PROBE = 1.2  # how far past the deepest hit the cache may be taken to reach
 
 
@@ -38,7 +41,7 @@ class CacheSize:
         self._tried: int | None = None
         self._granularity = Granularity()
         self._samples: deque[tuple[int, bool]] = deque(maxlen=REMEMBERED_SAMPLES)  # a depth; was it a hit?
-        self._calls = self._misses_with_nothing_between = 0
+        self._calls = self._emptied_tokens = self._misses_with_nothing_between = 0
 
     @property
     def tokens(self) -> int | None:
@@ -75,6 +78,8 @@ class CacheSize:
             found = next((run for run in runs if cached <= run.end + slack), runs[-1])
             self._samples.append(((found.depth or 0) + min(cached, found.end) - found.start, True))
         lost = next((run for run in runs if cached + slack < run.end), None)
+        if lost and self._was_emptied(lost, runs[-1].end - cached):
+            return
         doubt = self._misses_with_nothing_between
         if lost is None:
             self._misses_with_nothing_between = max(0, doubt - 1)
@@ -85,6 +90,22 @@ class CacheSize:
         self._calls += 1
         if lost or self._calls % ESTIMATE_EVERY == 0:
             self._estimate()
+
+    def _was_emptied(self, lost: Run, tokens: int) -> bool:
+        """After a restart or a flush, calls miss well within the depth of recent hits, each of them once."""
+        recent = list(islice(reversed(self._samples), RECENT_SAMPLES))
+        reached = max([depth for depth, is_hit in recent if is_hit], default=0)
+        if (
+            self._emptied_tokens <= 0
+            and lost.depth is not None
+            and lost.depth < WELL_WITHIN * reached > 2 * tokens
+        ):
+            self._emptied_tokens = 2 * reached
+            for _ in range(len(recent)):
+                self._samples.pop()
+            self._samples.extend(sample for sample in reversed(recent) if sample[1])
+        was_emptied, self._emptied_tokens = self._emptied_tokens > 0, self._emptied_tokens - tokens
+        return was_emptied
 
     def _estimate(self) -> None:
         reached, missed = _line_through(sorted(self._samples))
@@ -99,6 +120,8 @@ class CacheSize:
             has_run_clear = len(self._samples) == REMEMBERED_SAMPLES
             if reached > size * TOLERANCE or (has_run_clear and further > size):
                 self._tried = further
+            elif has_run_clear and size < (self._reported or 0):  # what took the room may have gone
+                self._tried = int(size * RECOVERY)
             self._believe(max(reached, self._learned or self._reported or 0))
 
     def _believe(self, tokens: int) -> None:

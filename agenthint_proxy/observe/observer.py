@@ -84,6 +84,10 @@ class Observer:
         ticket = Ticket(Shape(), 0, body_bytes=len(body))
         added, observation = await self._place(api, headers, body, path_session, ticket)
         if observation and (gate := self.gate):
+            # A hint may have said what the headers do not, and a call that was not read has only headers.
+            ticket.is_attended = observation.record.attended = ticket.is_attended and bool(
+                observation.record.attended
+            )
             try:
                 await gate.wait_for_turn(observation.record, ticket, observation.let_go)
             except asyncio.CancelledError:

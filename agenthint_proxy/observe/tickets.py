@@ -14,8 +14,7 @@ from agenthint_proxy.observe.tracker import Attempt
 from agenthint_proxy.scheduling.shape import Shape, shape_of
 from agenthint_proxy.scheduling.ticket import Ticket
 
-# The SDKs say how long they will wait. That can overstate twofold, and the server needs its time too.
-TIMEOUT_HEADERS, SHARE_OF_TIMEOUT = ("x-stainless-read-timeout", "x-stainless-timeout"), 0.4
+TIMEOUT_HEADERS = "x-stainless-read-timeout", "x-stainless-timeout"  # of the OpenAI and Anthropic SDKs
 
 
 class _Session(Struct):
@@ -53,7 +52,7 @@ def add_request(ticket: Ticket, request: Request, headers: Headers, config: Conf
         for name in TIMEOUT_HEADERS:
             with contextlib.suppress(ValueError):
                 if (timeout_s := float(headers.get(name, "0"))) > 0:
-                    ticket.max_hold_ms = min(ticket.max_hold_ms, 1000 * SHARE_OF_TIMEOUT * timeout_s)
+                    ticket.timeout_ms = min(ticket.timeout_ms, 1000 * timeout_s)
 
 
 def add_session(ticket: Ticket, attempt: Attempt) -> None:

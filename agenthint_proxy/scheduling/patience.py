@@ -55,7 +55,8 @@ class Gaps:
     def patience(self, worth_ms: float, at_first: float) -> float:
         """The wait that gains most on average, if a return within it saves `worth_ms`."""
         if len(self._gaps) < GAPS_NEEDED:
-            return at_first if self._usually_returns or min(self._gaps, default=math.inf) < math.inf else 0
+            returns = self._sorted[0] < math.inf if self._gaps else self._usually_returns
+            return at_first if returns else 0
         best_gain, best, waited, count = 0.0, 0.0, 0.0, len(self._gaps)
         for returned, gap in enumerate(self._sorted[: bisect_left(self._sorted, worth_ms)], 1):
             waited += gap
@@ -97,7 +98,9 @@ class Patience:
             self._away[member] = number = next(self._numbers)
             heapq.heappush(self._timers, (until, number, member))
             miss_ms = ms_per_token * member.footprint.tokens
-            self.idle_until = max(self.idle_until, now + gaps.patience(miss_ms, at_first=miss_ms))
+            self.idle_until = max(
+                self.idle_until, now + gaps.patience(miss_ms, at_first=min(miss_ms, FIRST_PATIENCE_MS))
+            )
 
     def came(self, member: Member, shape: Shape, now: float) -> None:
         self._away.pop(member, None)

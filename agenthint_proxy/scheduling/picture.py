@@ -165,6 +165,8 @@ class Picture:
                 if stretch.last_user is oldest:
                     stretch.last_user = None
                     self._stretches.pop(stretch.digest, None)
+            if not oldest.is_pinned:  # its session may be remembered for much longer
+                oldest.stretches = []
 
     def _add_own(self, footprint: Footprint, tokens: int) -> None:
         if footprint.number is None:

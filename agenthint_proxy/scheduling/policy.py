@@ -24,6 +24,7 @@ from agenthint_proxy.scheduling.ticket import Ticket
 
 MAX_SIDE_HOLD_MS = 2000
 RETRY_MS = 60_000
+SHARE_OF_TIMEOUT = 0.4  # a client's own figure can overstate twofold
 REMEMBERED_SESSIONS = 10_000
 
 
@@ -32,6 +33,7 @@ class _Call:
     ticket: Ticket
     member: Member
     order: tuple[int, ...]
+    arrived: float
     footprint: Footprint | None = None
     """It is made when the call gets a place or is sent."""
     line: "list[_Call]" = field(default_factory=list)
@@ -58,10 +60,10 @@ class Schedule:
         self._at_once: list[_Call] = []
         self._bytes_left = max_held_bytes
         self._given_up: Recent[float] = Recent(REMEMBERED_SESSIONS)
-        """Until when a retry is expected, of each prompt whose client left while it was held."""
+        """Until when a retry is expected, of each prompt that was held and got no answer."""
         self._held: dict[int, _Call] = {}
         self._deadlines: list[tuple[float, int]] = []
-        self._numbers = itertools.count()
+        self._numbers, self._long_call_ms = itertools.count(), 0.0
 
     @property
     def held(self) -> int:
@@ -75,23 +77,35 @@ class Schedule:
 
     def arrive(self, ticket: Ticket, now: float) -> None:
         member, number = self._member_for(ticket), next(self._numbers)
-        call = self._calls[ticket] = self._held[number] = _Call(ticket, member, (*member.seniority, number))
+        call = self._calls[ticket] = self._held[number] = _Call(
+            ticket, member, (*member.seniority, number), now
+        )
         member.open_calls += 1
         self._patience.came(member, ticket.shape, now)
-        if ticket.is_attended:
+        if ticket.is_attended and ticket.shape.size:
             self._queue_limit.person_called(now)
         if member.has_place:
             self._give_place(call)
         # A retry has waited once already, and its client may not try a third time.
         is_retry = now < (self._given_up.get(hash(ticket.shape)) or -math.inf)
-        if is_retry or not (ticket.shape.size and ticket.max_hold_ms):
+        hold_ms = self._longest_hold(ticket)
+        if is_retry or hold_ms <= 0:
             call.line = self._at_once
         else:
             call.line = self._with_place if member.has_place else self._without_place
-            hold_ms = min(ticket.max_hold_ms, MAX_SIDE_HOLD_MS if ticket.is_side_call else math.inf)
             heapq.heappush(self._deadlines, (now + hold_ms, number))
         insort(call.line, call, key=_ORDER)
         self._bytes_left -= ticket.body_bytes
+
+    def _longest_hold(self, ticket: Ticket) -> float:
+        if not ticket.shape.size:  # it could not be read
+            return 0
+        spare_ms = ticket.timeout_ms - (0 if ticket.is_stream else self._long_call_ms)
+        return min(
+            ticket.max_hold_ms,
+            SHARE_OF_TIMEOUT * spare_ms,
+            MAX_SIDE_HOLD_MS if ticket.is_side_call else math.inf,
+        )
 
     def first_token(self, ticket: Ticket, now: float) -> None:
         if (call := self._calls.get(ticket)) and call.visit:
@@ -108,6 +122,7 @@ class Schedule:
             self.picture.end(call.footprint)
         else:
             self._leave_line(call)
+        if not usage and (call.visit is None or call.visit.sent > call.arrived):
             self._given_up.put(hash(ticket.shape), now + RETRY_MS)
         call.member.open_calls -= 1
         if not (call.member.open_calls or ticket.is_side_call):
@@ -221,6 +236,7 @@ class Schedule:
             computed = max(0, usage.input - usage.cached)
         else:
             computed = self._uncached(call, footprint)
+        self._long_call_ms = max(ms, 0.98 * self._long_call_ms)
         self._prefill.computed += computed
         if call.first_token_ms is not None:
             self._prefill.limit(computed, call.first_token_ms)

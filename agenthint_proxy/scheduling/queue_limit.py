@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from agenthint_proxy.scheduling.backlog import Backlog
 from agenthint_proxy.scheduling.ticket import Ticket
 
-ABOUT_MS = 300_000  # since a person's last call
+ABOUT_MS = 60_000, 300_000  # since a person's last call: at first, and once they have stayed a while
 FEW = 2  # batch calls: one to work on, and one to follow it
 QUEUED_SHARE = 1 / 8  # a server that runs many calls at once also starts several at once
 STEP_TOKENS = 512  # about so many prompt tokens take as long as one of output
@@ -17,6 +17,7 @@ SLOW_START, SLOW_REPLY = (
     1.6,
 )  # times that on a calm server: a first token, and a reply that is not streamed
 RISE, FALL = 1.04, 0.9
+SILENT = 10  # a calm first token that takes this many steps of output was not waiting in a queue
 REMEMBERED_WAITS = 16
 
 
@@ -30,6 +31,7 @@ class Visit:
     batch_calls_ahead: int
     queued: int
     """What it adds to the server's queue. That can be seen only of a stream, until its first token."""
+    first_token: float | None = None
 
 
 class QueueLimit:
@@ -38,22 +40,23 @@ class QueueLimit:
     def __init__(self) -> None:
         self.backlog = Backlog()
         self._batch_calls = self._queued = 0
-        self._has_fallen = False
+        self._has_fallen, self._streams_show_queue, self._since = False, True, 0.0
         self._limit, self._until = float(FEW), -math.inf
         self._calm_waits = {is_stream: deque[float](maxlen=REMEMBERED_WAITS) for is_stream in (False, True)}
 
     def person_called(self, now: float) -> None:
         if not self.applies(now):  # only of a stream is it known that the server has started it
             self._limit, self._has_fallen = max(FEW, self.backlog.under_way * FALL), False
-        self._until = now + ABOUT_MS
+            self._since = now
+        self._until = now + min(ABOUT_MS[0] + 4 * (now - self._since), ABOUT_MS[1])
 
     def applies(self, now: float) -> bool:
         return now < self._until
 
     def has_room(self, now: float) -> bool:
         calls = self._batch_calls
-        is_short = calls + 1 <= self._limit and self._queued < max(FEW, calls * QUEUED_SHARE)
-        return is_short or calls < FEW or not self.applies(now)
+        is_short = self._queued < max(FEW, calls * QUEUED_SHARE) or not self._streams_show_queue
+        return (is_short and calls + 1 <= self._limit) or calls < FEW or not self.applies(now)
 
     def send(self, ticket: Ticket, uncached_tokens: int, now: float) -> Visit:
         steps = uncached_tokens / STEP_TOKENS
@@ -67,7 +70,7 @@ class QueueLimit:
     def first_token(self, visit: Visit, now: float) -> None:
         if visit.queued:
             self._queued, visit.queued = self._queued - visit.queued, 0
-            slowness = self._slowness(visit, now, 1)
+            visit.first_token, slowness = now, self._slowness(visit, now, 1)
             self.backlog.first_token(visit.ticket, was_late=(slowness or 0) > 2 * SLOW_START)
             self._adapt(visit, slowness, SLOW_START)
 
@@ -75,7 +78,11 @@ class QueueLimit:
         self._batch_calls -= not visit.ticket.is_attended
         self._queued -= visit.queued
         self.backlog.end(visit.ticket, output_tokens)
-        if output_tokens and not visit.ticket.is_stream:
+        if output_tokens and visit.first_token is not None:
+            if visit.batch_calls_ahead < FEW and not visit.ticket.is_attended:
+                step_ms = (visit.first_token - visit.sent) / (visit.prompt_steps + 1)
+                self._streams_show_queue = step_ms * (output_tokens - 1) <= SILENT * (now - visit.first_token)
+        elif output_tokens and not visit.ticket.is_stream:
             self._adapt(visit, self._slowness(visit, now, output_tokens), SLOW_REPLY)
 
     def _slowness(self, visit: Visit, now: float, output_tokens: int) -> float | None:
@@ -95,4 +102,4 @@ class QueueLimit:
         elif self._has_fallen:
             self._limit *= RISE if ahead + FEW >= self._limit else 1
         elif 2 * (ahead + 1) >= self._limit:  # as in TCP, it doubles until it has once been too high
-            self._limit += 0.5
+            self._limit += 1

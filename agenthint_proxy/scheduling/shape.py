@@ -40,8 +40,8 @@ def shape_of(parts: Sequence[bytes | Raw], model: int = 0, continues: bool = Fal
 
 
 def _without_media(text: bytes) -> bytes:
-    """An image takes far fewer tokens than text of its length."""
-    if b"base64" not in text:
+    """An image or a sound takes far fewer tokens than text of its length."""
+    if b"base64" not in text and b"input_audio" not in text:
         return text
     return b"".join(
         text[at : at + (MEDIA_KEPT if _ENCODED.match(text, at) else MEDIA_SAMPLE)]

@@ -1,6 +1,7 @@
 """What the schedule is told of a call."""
 
 import enum
+import math
 from dataclasses import dataclass
 
 from agenthint_proxy.scheduling.shape import Shape
@@ -22,6 +23,8 @@ class Ticket:
     is_side_call: bool = False
     is_stream: bool = False
     body_bytes: int = 0
+    timeout_ms: float = math.inf
+    """How long its client says that it will wait."""
 
     @property
     def rank(self) -> Rank:

@@ -88,13 +88,13 @@ async def test_a_call_waits_for_room_and_then_goes_byte_for_byte(crowd, api, str
     crowd.world.clock.now += 700
     await crowd.finish("one", "two")
     assert crowd.sent == ["one", "two"]
-    logged = await until(lambda: two_logged(crowd.world))
-    assert [(call["held_ms"], call["latency_ms"]) for call in logged] == [(0, 700), (700, 0)]
+    calls = await until(lambda: logged(crowd.world, 2))
+    assert [(call["held_ms"], call["latency_ms"]) for call in calls] == [(0, 700), (700, 0)]
 
 
-async def two_logged(world):
+async def logged(world, count):
     calls = (await world.get("/calls"))["calls"]
-    return len(calls) == 2 and calls
+    return len(calls) == count and calls
 
 
 async def test_upstreams_with_one_url_share_a_schedule_in_which_people_go_first(start, provider):
@@ -121,6 +121,8 @@ async def test_a_call_that_brings_a_hint_keeps_it_and_is_scheduled_by_it(crowd):
     )
     assert await crowd.ask("garbled", headers={"X-Agent-Hint": "e30x"}) is True
     await crowd.finish("job", "same job", "title", "person", "garbled", "other job")
+    calls = await until(lambda: logged(crowd.world, 6))
+    assert sorted(call["attended"] for call in calls) == [False] * 3 + [True] * 3
 
 
 @pytest.mark.parametrize(
@@ -143,15 +145,11 @@ async def test_a_hold_ends_within_its_bound(start, keys, headers):
 async def test_a_call_whose_client_left_is_never_sent_and_its_retry_goes_at_once(crowd):
     assert [await crowd.ask(name) for name in ("one", "two")] == [False, True]
     crowd.calls["two"].cancel()
-    (left,) = await until(lambda: logged(crowd.world))
+    (left,) = await until(lambda: logged(crowd.world, 1))
     assert (left["outcome"], left["failure"]) == ("abandoned", "the client left while the call was held")
     assert await crowd.ask("two") is False
     await crowd.finish("one", "two")
     assert crowd.sent == ["one", "two"]
-
-
-async def logged(world):
-    return (await world.get("/calls"))["calls"]
 
 
 async def test_a_reload_keeps_holds_unless_it_turns_scheduling_off(crowd, provider, config_file):
@@ -199,6 +197,13 @@ async def test_held_bodies_leave_memory_for_the_calls_that_may_go(start):
     assert [await crowd.ask(name) for name in "abcdef"] == [False, True, True, False, False, False]
     assert (crowd.sent, (await crowd.world.get())["skipped"]) == (list("abcd"), 0)
     await crowd.finish(*"abcdef")
+
+
+async def test_a_batch_call_that_cannot_be_read_is_no_person(start):
+    crowd = Crowd(await start(schedule=True, cacheTokens=1_000_000, attended=False))
+    await crowd.world.send({"prompt": [[1, 2], [3, 4]]}, path="/v1/completions")
+    assert [await crowd.ask(name) for name in "abcd"] == [False] * 4
+    await crowd.finish(*"abcd")
 
 
 async def test_the_python_api_schedules(provider, http):

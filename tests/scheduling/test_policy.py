@@ -95,9 +95,9 @@ def test_a_history_that_the_server_holds_counts_too():
         schedule.end(ticket, number, Usage(total, 100))
 
 
-def test_an_image_counts_for_far_less_than_its_bytes():
-    image = b'"data:image/png;base64,' + b"iVBORw0K" * 125_000 + b'"'
-    assert 4000 < shape_of([b"Look.", image]).size < 20_000
+@pytest.mark.parametrize("opening", [b'"data:image/png;base64,', b'"input_audio":{"data":"'])
+def test_media_count_for_far_less_than_their_bytes(opening):
+    assert 4000 < shape_of([b"Look.", opening + b"iVBORw0K" * 125_000]).size < 20_000
 
 
 def test_a_prompt_larger_than_the_cache_is_not_overtaken():
@@ -173,6 +173,41 @@ def test_a_size_that_is_only_being_tried_is_not_given_as_known():
     for _ in range(300):
         size.learn([Run(0, 2000, 39_000)], 2000)
     assert (size.tokens, size.known) == (49_200, (40_000, "server"))
+
+
+def test_streams_that_think_in_silence_are_not_taken_for_a_queue():
+    desk = Desk(None)
+    desk.ask("person", 100, is_attended=True), desk.answer("person", takes_ms=20)
+    waiting, most_at_once = 64, 0
+    under_way = [name for number in range(waiting) for name in desk.ask(str(number), 100, is_stream=True)]
+    while under_way:
+        most_at_once, desk.now = max(most_at_once, len(under_way)), desk.now + 2000
+        for name in under_way:
+            desk.schedule.first_token(desk.tickets[name], desk.now)
+        under_way = [next_one for name in under_way for next_one in desk.answer(name, takes_ms=0)]
+    assert most_at_once >= 16
+
+
+def test_a_hold_leaves_time_for_the_reply_and_a_call_that_timed_out_after_one_is_not_held_again():
+    desk = Desk()
+    desk.ask("slow"), desk.answer("slow", takes_ms=1500), desk.ask("busy")
+    assert desk.ask("hasty", timeout_ms=2000) + desk.wait(199) == []
+    assert desk.wait(1) + desk.leave("hasty") + desk.ask("hasty", timeout_ms=2000) == ["hasty", "hasty"]
+
+
+def test_an_idle_server_waits_a_second_at_most_for_a_session_whose_habits_are_unknown():
+    desk = Desk()
+    desk.ask("one"), desk.ask("two"), desk.ask("three")
+    assert desk.answer("one", ends_turn=False, takes_ms=20_000) + desk.wait(1000) == ["two"]
+
+
+def test_an_emptied_cache_is_no_smaller_though_its_misses_are_the_deepest_yet():
+    size = CacheSize()
+    size.report(1_000_000)
+    hits, misses = range(20_000, 30_000, 100), [31_000, 32_000, 15_000, *range(30_000, 45_000, 1000)]
+    for depth in (*hits, *misses):
+        size.learn([Run(0, 2000, depth)], 0 if depth in misses and depth not in hits else 2000)
+    assert size.known == (1_000_000, "server")
 
 
 def test_a_restart_is_no_sign_of_a_smaller_cache():
