@@ -56,7 +56,7 @@ class Hooks:
         registry = self._tracker.registry
         calls = {
             session.id: tool.call_id
-            for session in (() if registry.holds_copies else registry.live.values())
+            for session in (() if registry.keeps_copies else registry.live.values())
             for tool in session.status.tools
             if tool.name == tool_name and session.tenant == tenant
         }

@@ -43,7 +43,7 @@ PARENT_REFRESH_MS = 1000
 DISCONNECT_S = 0.002
 
 
-class Verdict(enum.Enum):
+class NotPlaced(enum.Enum):
     """Why a request is not placed."""
 
     REPEATS_OPEN_CALL = enum.auto()
@@ -128,10 +128,10 @@ class Tracker:
                 await asyncio.wait([commit])
         wanted = partial(_wanted_for, request)
         session, decision = await self.sessions.transact(partial(self._decide, request, True), wanted)
-        if decision is Verdict.REPEATS_OPEN_CALL:
+        if decision is NotPlaced.REPEATS_OPEN_CALL:
             await asyncio.sleep(DISCONNECT_S)
             session, decision = await self.sessions.transact(partial(self._decide, request, False), wanted)
-        if isinstance(decision, Verdict):
+        if isinstance(decision, NotPlaced):
             return None
         if isinstance(decision, SideCall):
             counters = (max(1, session.call_index), session.epoch) if session else (1, 0)
@@ -154,13 +154,13 @@ class Tracker:
 
     def _decide(
         self, request: Request, may_wait: bool, everyones: Candidates
-    ) -> tuple[Change | None, Decision | Verdict]:
+    ) -> tuple[Change | None, Decision | NotPlaced]:
         prompt, candidates, now = request.prompt, of_tenant(everyones, request.declared.tenant), self.clock()
         if may_wait and repeats_open_call(prompt, candidates):
-            return None, Verdict.REPEATS_OPEN_CALL
+            return None, NotPlaced.REPEATS_OPEN_CALL
         decision = place(request, candidates, now)
-        if self.registry.restoring and may_know_more(decision, prompt, self.registry.holds_copies):
-            return None, Verdict.MAY_BE_STORED
+        if self.registry.restoring and may_know_more(decision, prompt, self.registry.keeps_copies):
+            return None, NotPlaced.MAY_BE_STORED
         if isinstance(decision, SideCall):
             return side_calls.begin(decision, request.declared, now), decision
         signature = prompt.source.signature() if self._needs_signature else None

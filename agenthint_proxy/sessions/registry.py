@@ -14,7 +14,7 @@ from agenthint_proxy.sessions.lifecycle import State
 from agenthint_proxy.sessions.session import Session
 from agenthint_proxy.sessions.timers import Delays, Fate, next_timer, what_is_due
 
-Listener = Callable[[Session | None, Session | None], None]
+SessionListener = Callable[[Session | None, Session | None], None]
 """Is given a session's old and new version. The old one of a new session is None, as is the new one
 of a forgotten session."""
 
@@ -30,11 +30,11 @@ class Registry:
         self.get = self._sessions.get
         self.live: dict[str, Session] = {}
         """The sessions that this process has heard from, and that have not ended."""
-        self.listeners: list[Listener] = []
+        self.listeners: list[SessionListener] = []
         """They hear of each change that this process commits, and of each session that it forgets."""
-        self.mirrors: list[Listener] = []
+        self.mirrors: list[SessionListener] = []
         """They follow what is in memory, whatever has put it there."""
-        self.holds_copies = False
+        self.keeps_copies = False
         """The sessions are a fleet's, whose store runs their timers and decides when they end."""
         self.restoring = False
         """Stored sessions are still being read, so an unknown one may not be new."""
@@ -107,7 +107,7 @@ class Registry:
         due = what_is_due(session, self.delays, now, has_no_room)
         if due is Fate.STAYS:
             self._schedule(session)
-        elif due is Fate.FORGOTTEN or self.holds_copies:
+        elif due is Fate.FORGOTTEN or self.keeps_copies:
             self._forget(session)
         else:
             self.commit(due)
@@ -125,7 +125,7 @@ class Registry:
 
     def _schedule(self, session: Session) -> None:
         due = next_timer(session, self.delays).due
-        if not self.holds_copies and due < self._scheduled.get(session.id, math.inf):
+        if not self.keeps_copies and due < self._scheduled.get(session.id, math.inf):
             self._scheduled[session.id] = due
             heapq.heappush(self._timers, (due, session.id))
             if len(self._timers) > 4 * len(self._scheduled):  # most are outdated

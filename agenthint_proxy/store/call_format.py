@@ -160,15 +160,12 @@ def hint_from(data: bytes) -> str | None:
     return base64.urlsafe_b64encode(data).rstrip(b"=").decode() or None
 
 
-def load_calls(records: Iterable[bytes]) -> list[CallRecord]:
-    """A damaged one is left out."""
-    calls = []
-    for record in records:
-        with contextlib.suppress(*DAMAGE):
-            call, hint = _decode(decompress(record))
-            call.hint = hint_from(hint)
-            calls.append(call)
-    return calls
+def load_call(record: bytes) -> CallRecord | None:
+    """None for a damaged one."""
+    with contextlib.suppress(*DAMAGE):
+        call, hint = _decode(decompress(record))
+        return replace(call, hint=hint_from(hint))
+    return None
 
 
 def load_summaries(rows: Iterable[bytes]) -> Iterator[Summary]:

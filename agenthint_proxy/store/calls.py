@@ -11,9 +11,9 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from agenthint_proxy.store.call_format import load_calls, store_in_turns
+from agenthint_proxy.store.call_format import load_call, store_in_turns
 from agenthint_proxy.store.call_table import condition_for
-from agenthint_proxy.store.database import Database, ForeignFile, Reader, describe_failure
+from agenthint_proxy.store.database import Database, DatabaseReader, ForeignFile, describe_failure
 from agenthint_proxy.store.thread import StoreThread
 from agenthint_proxy.store.totals import session_ids_in, totals_in
 from agenthint_proxy.telemetry.call_storage import Filter, Page, Selection, Totals, Unavailable, number_in
@@ -32,7 +32,7 @@ class SqliteCalls:
         self, folder: Path, writer: Writer | None = None, is_converting: Callable[[], bool] = lambda: False
     ) -> None:
         self._is_converting = is_converting
-        self._reader, self._writer, self._in_thread = Reader(folder), writer, StoreThread()
+        self._reader, self._writer, self._in_thread = DatabaseReader(folder), writer, StoreThread()
 
     def close(self) -> None:
         self._in_thread.stop(self._reader.close)
@@ -52,7 +52,7 @@ class SqliteCalls:
         rows = await self._read(
             lambda db: db.execute(query, (session_id, limit)).fetchall(), needs_oldest=False
         )
-        return load_calls(record for (record,) in reversed(rows))
+        return [call for (record,) in reversed(rows) if (call := load_call(record))]
 
     async def totals(self, selection: Selection, by: str | None = None) -> Totals:
         return await self._read(lambda db: totals_in(db, selection, by), needs_oldest=not selection.proxy)
@@ -87,6 +87,6 @@ def _page(db: sqlite3.Connection, selection: Selection, after: int, limit: int) 
     )
     while rows := db.execute(query, {**selection._asdict(), "after": after, "limit": limit}).fetchall():
         after = rows[-1][0]
-        if records := load_calls(record for _, record in rows):
-            return Page(records, str(after))
+        if calls := [call for _, record in rows if (call := load_call(record))]:
+            return Page(calls, str(after))
     return Page([], str(after))

@@ -81,7 +81,7 @@ def _version(db: sqlite3.Connection) -> int:
     return int(version)
 
 
-class Reader:
+class DatabaseReader:
     """Creates and changes nothing. An earlier release's store is read through an upgraded copy."""
 
     def __init__(self, folder: Path) -> None:

@@ -18,20 +18,13 @@ from agenthint_proxy.prediction.statistics import (
 )
 from agenthint_proxy.store.session_format import MAX_NUMBER
 
-Time = Annotated[float, Meta(ge=-MAX_NUMBER, le=MAX_NUMBER)]
-Scores = Annotated[tuple[Time, ...], Meta(min_length=len(CANDIDATES_S), max_length=len(CANDIDATES_S))]
-Windows = list[tuple[str, int, list[Time | str]]]
-
-
-class StoredTally(Struct):
-    scores: Scores
-    gaps: Annotated[float, Meta(ge=0, le=MAX_NUMBER)]
+Windows = list[tuple[str, int, list[Annotated[float, Meta(ge=-MAX_NUMBER, le=MAX_NUMBER)] | str]]]
 
 
 class StoredStatistics(Struct):
     series: Windows
     tools: Windows
-    retention: tuple[StoredTally, StoredTally, StoredTally]
+    retention: tuple[Tally, Tally, Tally]
 
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -54,17 +47,14 @@ def _dump_statistics(learned: Statistics) -> bytes:
         for windows in (learned.series, learned.tools)
     )
     ttl = learned.ttl
-    pooled, after_short, after_long = (
-        StoredTally(tally.scores, tally.gaps) for tally in (ttl.pooled, ttl.after_short, ttl.after_long)
-    )
-    return _encode(StoredStatistics(series, tools, (pooled, after_short, after_long)))
+    return _encode(StoredStatistics(series, tools, (ttl.pooled, ttl.after_short, ttl.after_long)))
 
 
 def load_statistics(key: str, data: bytes, statistics: StatisticsByScope) -> None:
     """Raises ValueError for a damaged row, and then changes nothing."""
     stored = _decode_statistics(data)
-    if not stored.retention[0].gaps:
-        raise ValueError("the tally of all gaps is empty")
+    if not (stored.retention[0].gaps and all(map(_is_sound, stored.retention))):
+        raise ValueError("a tally of gaps is damaged")
     series = {(name, at): _checked(samples, name == ACTION) for name, at, samples in stored.series}
     tools = {(tool_name_from(name), at): _checked(samples, False) for name, at, samples in stored.tools}
     try:
@@ -73,8 +63,12 @@ def load_statistics(key: str, data: bytes, statistics: StatisticsByScope) -> Non
         into = statistics.to_inherit(agent_type=key)
     for windows, loaded in ((into.series, series), (into.tools, tools)):
         windows |= {name: Window(samples, into.window) for name, samples in loaded.items()}
-    ttl = into.ttl
-    ttl.pooled, ttl.after_short, ttl.after_long = (Tally(each.scores, each.gaps) for each in stored.retention)
+    into.ttl.pooled, into.ttl.after_short, into.ttl.after_long = stored.retention
+
+
+def _is_sound(tally: Tally) -> bool:
+    is_in_range = all(abs(number) <= MAX_NUMBER for number in (*tally.scores, tally.gaps))
+    return is_in_range and tally.gaps >= 0 and len(tally.scores) == len(CANDIDATES_S)
 
 
 def _checked(samples: list[float | str], are_actions: bool) -> list[float | str]:

@@ -32,13 +32,13 @@ from agenthint_proxy.store.thread import StoreThread
 from agenthint_proxy.telemetry.call_storage import Unavailable
 from agenthint_proxy.telemetry.logs import Log, describe
 
-WRITE_DELAY_S = 0.05
-CHECK_EVERY_S = 1.0  # that the store has not been deleted
+SAVE_DELAY_S = 0.05
+LOOK_FOR_FILE_S = 1.0  # as it may have been deleted
 RETRY_S = 1.0
-FLUSH_S = 3.0
+LAST_SAVE_S = 3.0
 STATISTICS_EVERY_MS = 500
 PRUNE_EVERY_MS = 60_000
-PAGE = 200  # rows read or encoded at a time, so that streams keep flowing
+SESSIONS_AT_ONCE = 200  # so that streams keep flowing
 
 
 def _retention(config: Config) -> Retention:
@@ -115,16 +115,16 @@ class StoreWriter:
             if self._error:
                 await asyncio.sleep(RETRY_S)
                 continue
-            pending_s = STATISTICS_EVERY_MS / 1000 if self._statistics_unsaved else CHECK_EVERY_S
+            pending_s = STATISTICS_EVERY_MS / 1000 if self._statistics_unsaved else LOOK_FOR_FILE_S
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(pending_s):  # `wait_for` can lose a cancellation on Python 3.11
                     await self._changed.wait()
-                await asyncio.sleep(WRITE_DELAY_S)
+                await asyncio.sleep(SAVE_DELAY_S)
 
     async def close(self) -> None:
         self._statistics_saved_at = self._pruned_at = self._checked_at = -math.inf
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(FLUSH_S):
+            async with asyncio.timeout(LAST_SAVE_S):
                 if not self._given_up and (self._read or self._database):
                     with self._reporting_failure():
                         await self._keep_up()
@@ -179,7 +179,7 @@ class StoreWriter:
     async def _restore_page(self, running: set[str]) -> bool:
         """Whether there may be more."""
         since, offset = self._now() - self._retention.age_ms, self._clock.unix_offset
-        rows = await self._in_thread(lambda: self._open().sessions(self._read_up_to, since, PAGE))
+        rows = await self._in_thread(lambda: self._open().sessions(self._read_up_to, since, SESSIONS_AT_ONCE))
         damaged = {row_id for _, row_id, *_ in rows}
         for seen_ms, row_id, data, called_through in rows:
             self._read_up_to = seen_ms, row_id
@@ -192,15 +192,15 @@ class StoreWriter:
                 damaged.remove(row_id)
         if damaged:  # its call index would keep a session of that id from being stored again
             await self._in_thread(lambda: self._open().delete(damaged))
-        return len(rows) == PAGE and len(self._registry) < self._retention.sessions
+        return len(rows) == SESSIONS_AT_ONCE and len(self._registry) < self._retention.sessions
 
     async def _keep_up(self) -> None:
         self._changed.clear()
-        if time.monotonic() - self._checked_at >= CHECK_EVERY_S:
+        if time.monotonic() - self._checked_at >= LOOK_FOR_FILE_S:
             if await self._in_thread(lambda: self._open().is_gone()):
                 await self._start_afresh()
             self._checked_at = time.monotonic()
-        for _ in range(0, len(self._unsaved), PAGE):
+        for _ in range(0, len(self._unsaved), SESSIONS_AT_ONCE):
             await self._write_page()
         now = self._clock()
         if self._statistics_unsaved and now - self._statistics_saved_at >= STATISTICS_EVERY_MS:
@@ -211,7 +211,9 @@ class StoreWriter:
             self._changed.set()
         # Each prune counts the rows, so a busy proxy that is full lets a page of them gather first.
         is_quiet = not self._unsaved and not self._statistics_unsaved
-        if now - self._pruned_at >= PRUNE_EVERY_MS or self._forgotten >= (1 if is_quiet else PAGE):
+        if now - self._pruned_at >= PRUNE_EVERY_MS or self._forgotten >= (
+            1 if is_quiet else SESSIONS_AT_ONCE
+        ):
             self._forgotten, unix_now = 0, self._now()
             await self._in_thread(lambda: self._open().prune(self._retention, unix_now))
             self._pruned_at = now
@@ -233,7 +235,7 @@ class StoreWriter:
             raise
 
     async def _write_page(self) -> None:
-        ids = [self._unsaved.pop() for _ in range(min(PAGE, len(self._unsaved)))]
+        ids = [self._unsaved.pop() for _ in range(min(SESSIONS_AT_ONCE, len(self._unsaved)))]
         rows: list[SessionRow] = []
         for session in filter(None, map(self._registry.get, ids)):
             with self._costing_one_row():

@@ -16,7 +16,7 @@ from agenthint_proxy.telemetry.recent_calls import RecentCalls
 from agenthint_proxy.telemetry.report import report_from
 
 WRITE_DELAY_S = 0.6  # calls gather for so long, because a write costs far more than a row
-BATCH = 2000
+WRITTEN_AT_ONCE = 2000
 PER_SESSION = 100
 FLUSH_BEFORE_READING_S = 0.25
 LAST_FLUSH_S = READ_S = 2.0
@@ -85,8 +85,8 @@ class CallLog:
 
     async def _write_waiting(self) -> None:
         try:
-            for _ in range(0, len(self._recent.finished), BATCH):
-                with self._recent.writing(BATCH) as records:
+            for _ in range(0, len(self._recent.finished), WRITTEN_AT_ONCE):
+                with self._recent.writing(WRITTEN_AT_ONCE) as records:
                     written = await self._storage.write(self._in_unix_time(records))
                 self._written += written
                 self._damaged += len(records) - written

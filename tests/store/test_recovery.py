@@ -126,7 +126,7 @@ async def test_the_store_is_pruned_by_count_and_by_age(start, path):
 
 
 async def test_a_store_of_many_pages_is_restored_whole(start, monkeypatch):
-    monkeypatch.setattr(writer, "PAGE", 4)
+    monkeypatch.setattr(writer, "SESSIONS_AT_ONCE", 4)
     world = await start()
     for _ in range(21):
         await world.send()

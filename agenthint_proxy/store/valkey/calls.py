@@ -16,7 +16,7 @@ from agenthint_proxy.store.call_format import (
     StoredCall,
     Summary,
     dump_summary,
-    load_calls,
+    load_call,
     load_summaries,
     store_calls,
     store_in_turns,
@@ -169,7 +169,7 @@ def _range_of(session_id: str) -> tuple[bytes, bytes]:
 
 
 def _call_in(rows: list[bytes]) -> CallRecord | None:
-    return next(iter(load_calls(row[OWNER_SIZE:] for row in rows)), None)
+    return load_call(rows[0][OWNER_SIZE:]) if rows else None
 
 
 def _fits(call: CallRecord, selection: Selection) -> bool:

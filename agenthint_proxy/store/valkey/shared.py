@@ -37,7 +37,7 @@ class SharedSessions(LocalSessions):
         self.commits = 0
         self._turns: weakref.WeakValueDictionary[Hashable, asyncio.Lock] = weakref.WeakValueDictionary()
         self._updates: set[asyncio.Task[object]] = set()
-        registry.holds_copies = registry.restoring = True
+        registry.keeps_copies = registry.restoring = True
         registry.mirrors.append(lambda old, new: self.unshared.discard(old.id) if old and not new else None)
 
     def _joined(self) -> Table:
