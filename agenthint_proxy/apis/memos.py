@@ -77,10 +77,7 @@ class RememberingReader(PromptReader):
         if envelope is None:
             return None
         messages, before = envelope.messages, bookmark.digested
-        # A bookmark is of no use to a client that never begins alike twice.
-        wants_bookmark = len(body) > WORTH_SKIPPING and (
-            before.count or self._knows(messages[:MESSAGES_PER_MOVE])
-        )
+        wants_bookmark = len(body) > WORTH_SKIPPING and (before.count or not self._begins_anew(messages))
         digests, last_pieces = self._digest(messages)
         if bookmark is AT_START:
             before = Digested.before(messages, digests)
@@ -103,8 +100,10 @@ class RememberingReader(PromptReader):
                 return envelope
         return None
 
-    def _knows(self, messages: list[Raw]) -> bool:
-        return all(self._messages.get_each(self._keys(messages)))
+    def _begins_anew(self, messages: list[Raw]) -> bool:
+        """Its history is known, but not how it begins. A bookmark is of no use to such a client."""
+        known = self._messages.get_each(self._keys(messages[: 2 * MESSAGES_PER_MOVE]))
+        return any(known[MESSAGES_PER_MOVE:]) and not all(known[:MESSAGES_PER_MOVE])
 
     def _keys(self, messages: list[Raw]) -> list[int]:
         return list(map(xxh3_64_intdigest, messages, repeat(self._seed)))
