@@ -1,6 +1,6 @@
 """What `run` costs: the delay of an agent's first call, and the CPU of a call beside one through `serve`.
 
-    python -m benchmarks.run_cost [--rounds N]
+    python -m benchmarks.run_cost [--rounds N] [AGENT...]
 
 Linux only. Rounds are interleaved and medians are shown. Agents that are not installed are left out.
 """
@@ -71,13 +71,13 @@ async def seconds_to_first_call(argv, home, variables, provider):
         return time.perf_counter() - began
 
 
-async def start_up(tls, ca_file, rounds):
+async def start_up(tls, ca_file, rounds, programs):
     rows = []
     async with Provider().serving(tls=tls) as provider:
         variables = {"OPENAI_BASE_URL": f"{provider.url}/v1", "ANTHROPIC_BASE_URL": provider.url}
         variables |= dict.fromkeys(("NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE"), ca_file)
         for program, (arguments, files) in agents(provider.url).items():
-            if not shutil.which(program, path=PATH):
+            if not shutil.which(program, path=PATH) or (programs and program not in programs):
                 continue
             with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
                 for name, content in files.items():
@@ -123,15 +123,16 @@ async def cpu(certificate, ca_file, rounds):
     rig.print_table("CPU for a call of 220 KB with 200 events", ["Path", "ms", "Times `serve`"], rows)
 
 
-async def measure(rounds):
+async def measure(rounds, programs):
     authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     (issued := authority.issue_cert("127.0.0.1")).configure_cert(tls)
     with (
         authority.cert_pem.tempfile() as ca_file,
         issued.private_key_and_cert_chain_pem.tempfile() as certificate,
     ):
-        await cpu(certificate, ca_file, rounds)
-        await start_up(tls, ca_file, rounds)
+        await start_up(tls, ca_file, rounds, programs)
+        if not programs:
+            await cpu(certificate, ca_file, rounds)
 
 
 if __name__ == "__main__":
@@ -139,6 +140,7 @@ if __name__ == "__main__":
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--rounds", type=int, default=5)
-    rounds = parser.parse_args().rounds
+    parser.add_argument("programs", nargs="*", metavar="AGENT", help="measure only the start of these")
+    arguments = parser.parse_args()
     isolate()
-    asyncio.run(measure(rounds))
+    asyncio.run(measure(arguments.rounds, arguments.programs))

@@ -175,8 +175,11 @@ def with_settings_that_it_skips(user):
     user.exports(ANTHROPIC_BASE_URL=user.a.url, ANTHROPIC_AUTH_TOKEN="A")
 
 
-def with_colons_in_its_dotenv(user):
-    user.write("project/.env", f"OPENAI_BASE_URL: {user.a.url}/v1\nOPENAI_API_KEY: A\nOPENAI_MODEL: m1\n")
+def with_colons_in_its_dotenv_and_a_host_that_shapes_its_requests(user):
+    behind_the_companys_proxy(user)
+    user.write(
+        "project/.env", "OPENAI_BASE_URL: https://api.deepseek.com/v1\nOPENAI_API_KEY: A\nOPENAI_MODEL: m1"
+    )
     user.write(".env", f"OPENAI_BASE_URL={user.b.url}/v1\n")
 
 
@@ -226,11 +229,6 @@ def with_a_subscription(user):
 
     if user.program == "codex":
         user.a.default = lambda _: as_chatgpt
-
-
-def at_a_host_that_shapes_its_requests(user):
-    behind_the_companys_proxy(user)
-    own_provider(user, "https://api.deepseek.com/v1")
 
 
 def with_a_variable_that_it_ignores(user):
@@ -284,11 +282,10 @@ CASES = [
     *(Case(program, with_a_local_server_exempt_from_the_proxy, is_secure=False) for program in HEADLESS),
     Case("claude", in_a_linked_worktree),
     Case("claude", with_settings_that_it_skips, is_secure=False),
-    Case("qwen", with_colons_in_its_dotenv),
+    Case("qwen", with_colons_in_its_dotenv_and_a_host_that_shapes_its_requests),
     *(Case(each, with_a_proxy_in_its_settings, why_no_hint=OWN_PROXY) for each in ("claude", "pi", "qwen")),
     Case("claude", with_its_ca_in_its_settings, why_no_hint="its TLS certificate was refused"),
     Case("opencode", with_its_url_in_a_file),
-    Case("qwen", at_a_host_that_shapes_its_requests),
     Case("pi", with_a_built_in_provider),
     Case("claude", with_a_subscription),
     Case("codex", with_a_subscription),

@@ -1,7 +1,6 @@
 """Agents in their own terminal interfaces. However a turn stops, an idle agent pauses and is suspended."""
 
 import asyncio
-import os
 import shutil
 
 import pytest
@@ -11,7 +10,7 @@ from tests.real.tmux import terminal_with
 from tests.support import wire
 from tests.support.provider import streaming
 from tests.support.wire import Said, Tool
-from tests.support.world import COMMAND, until
+from tests.support.world import until
 
 ENDLESS = "echo > started; tail -f started"
 
@@ -21,11 +20,10 @@ def sit_down(stack, install, world):
     if not shutil.which("tmux"):
         pytest.skip("tmux is not installed")
 
-    async def open_interface(name, hooks=True, before=(), adjust=lambda agent: None):
+    async def open_interface(name, hooks=True):
         agent = await install(name, name, world)
         prepare(name, agent, hooks)
-        adjust(agent)
-        argv = [*before, *INTERFACES[name].argv]
+        argv = INTERFACES[name].argv
         terminal = await stack.enter_async_context(terminal_with(argv, agent.environment, agent.project))
         person = Person(name, agent, terminal)
         await terminal.shows(person.interface.ready)
@@ -161,20 +159,3 @@ async def test_the_hooks_of_a_codex_sub_agent_name_its_thread(sit_down):
     await person.reaches(INPUT, child.id)
     await person.reaches(INPUT)
     assert (child.parent, (await person.world.get())["session_count"]) == (person.main_calls[0].id, 2)
-
-
-async def test_run_connects_claude_code_whatever_its_settings_say(sit_down, provider):
-    def point_past_the_proxy(agent):
-        own = {"ANTHROPIC_BASE_URL": provider.url, "ANTHROPIC_CUSTOM_HEADERS": "X-Team: blue"}
-        agent.edit(".claude/settings.json", lambda settings: settings | {"env": own})
-        agent.environment["PYTHONPATH"] = os.environ.get("PYTHONPATH", "")
-
-    person = await sit_down("claude", before=(*COMMAND, "run", "--"), adjust=point_past_the_proxy)
-    saved = (person.agent.home / ".claude/settings.json").read_bytes()
-    await person.types("Make a file", person.touches(), Said("Made it."))
-    await person.terminal.answer(person.interface.approval, "Enter")
-    await person.terminal.shows("Made it")
-    [title], own_id = person.side_calls, person.main_calls[0].headers["X-Claude-Code-Session-Id"]
-    assert [(call.id, call.level) for call in (title, *person.main_calls)] == [(own_id, n) for n in (1, 3, 4)]
-    assert {call.headers["X-Team"] for call in person.main_calls} == {"blue"}
-    assert (person.agent.home / ".claude/settings.json").read_bytes() == saved
