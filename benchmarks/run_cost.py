@@ -62,13 +62,14 @@ async def started(argv, home, variables, **pipes):
 
 
 async def seconds_to_first_call(argv, home, variables, provider):
+    """On the clock, and of the first process's own CPU."""
     provider.received.clear()
     began = time.perf_counter()
-    async with started(argv, home, variables), asyncio.timeout(60):
+    async with started(argv, home, variables) as process, asyncio.timeout(60):
         while not any(each.method == "POST" for each in provider.received):
             provider.arrived.clear()
             await provider.arrived.wait()
-        return time.perf_counter() - began
+        return time.perf_counter() - began, sum(psutil.Process(process.pid).cpu_times()[:2])
 
 
 async def start_up(tls, ca_file, rounds, programs):
@@ -88,11 +89,10 @@ async def start_up(tls, ca_file, rounds, programs):
                     [await seconds_to_first_call(way, home, variables, provider) for way in ways]
                     for _ in range(rounds + 1)
                 ]
-            alone, wrapped = map(median, zip(*pairs, strict=True))
-            rows.append([program, alone, wrapped, median(after - before for before, after in pairs)])
-    rig.print_table(
-        "Seconds to the first model call, over HTTPS", ["Agent", "Alone", "Under `run`", "Added"], rows
-    )
+            columns = [(alone, wrapped, wrapped - alone, own) for (alone, _), (wrapped, own) in pairs]
+            rows.append([program, *map(median, zip(*columns, strict=True))])
+    headings = ["Agent", "Alone", "Under `run`", "Added", "CPU of `run`, beside the agent's"]
+    rig.print_table("Seconds to the first model call, over HTTPS", headings, rows)
 
 
 async def cpu_under_run(upstream, ca_file):

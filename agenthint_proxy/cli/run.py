@@ -89,8 +89,13 @@ def command(
         with quick_imports():
             from agenthint_proxy.cli import run_lingering, run_serving
 
+        def wait() -> int:
+            code = child.wait()
+            if run_lingering.hand_over(settings, listening, planned.forwarding, folder):
+                tidying.pop_all()
+            listening.close()  # the listener has a copy
+            return code
+
         review = run_serving.Review(Gates(max_lost, max_breaks), show_changes)
-        code = run_serving.serve(settings, bool(options["log_level"]), listening, planned, child, review)
-        if run_lingering.hand_over(settings, listening, planned.forwarding, folder):
-            tidying.pop_all()
+        code = run_serving.serve(settings, bool(options["log_level"]), listening, planned, wait, review)
     sys.exit(code)

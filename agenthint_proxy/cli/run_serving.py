@@ -4,14 +4,14 @@ import asyncio
 import contextlib
 import socket
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import click
 
 from agenthint_proxy.app import Proxy
 from agenthint_proxy.cli import process
-from agenthint_proxy.cli.child import Child, say
+from agenthint_proxy.cli.child import say
 from agenthint_proxy.cli.gates import Gates
 from agenthint_proxy.cli.report_text import cause_lines, spent_and_lost
 from agenthint_proxy.cli.run_changes import change_lines
@@ -34,24 +34,34 @@ class Review(NamedTuple):
 
 
 def serve(
-    settings: Settings, is_logged: bool, listening: socket.socket, plan: Plan, child: Child, review: Review
+    settings: Settings,
+    is_logged: bool,
+    listening: socket.socket,
+    plan: Plan,
+    wait: Callable[[], int],
+    review: Review,
 ) -> int:
-    """Returns the command's exit code, or if that is 0 the gates'. Raises ConfigError."""
+    """Returns the exit code that `wait` gives, or if that is 0 the gates'. Raises ConfigError."""
     # The terminal is the command's, so nothing is logged unless that is asked for.
     with contextlib.closing(Log(settings.config.log_level, sys.stderr if is_logged else None)) as log:
         process.raise_file_limit()  # only now, so that the command keeps the limit it was given
-        return process.run(_serve(settings, log, listening, plan, child, review), log)
+        return process.run(_serve(settings, log, listening, plan, wait, review), log)
 
 
 async def _serve(
-    settings: Settings, log: Log, listening: socket.socket, plan: Plan, child: Child, review: Review
+    settings: Settings,
+    log: Log,
+    listening: socket.socket,
+    plan: Plan,
+    wait: Callable[[], int],
+    review: Review,
 ) -> int:
     proxy, changed = Proxy(settings, log, forwarding=plan.forwarding), ChangedRequests()
     if review.shows_changes:
         proxy.tracker.on_placing = changed.placed
         proxy.tracker.ending_listeners.append(changed.ended)
     async with proxy.serving(listening):
-        code = await asyncio.to_thread(child.wait)
+        code = await asyncio.to_thread(wait)
         sessions = await proxy.end_sessions()
         report = await proxy.calls.own_report()
     status = await proxy.status.overview(limit=0)
