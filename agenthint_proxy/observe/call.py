@@ -42,6 +42,7 @@ class CallObservation:
     def __init__(self, shared: Shared, attempt: Attempt, reading: ReplyReading) -> None:
         self.record = attempt.record
         self.session_id = header_value(attempt.session.id) if attempt.session else None
+        self.asks_for_stream = False
         self.has_news = False
         """`read` must be called before the next chunk is taken."""
         self.fault_in_reply: str | None = None

@@ -133,6 +133,7 @@ class Observer:
         if attempt is None:
             return self.skip_unread(api, headers, path_session, "restoring")
         added, observation = {}, self._follow(api, headers, attempt, prompt.reply_form)
+        observation.asks_for_stream = prompt.asks_for_stream
         if ticket:
             tickets.add_session(ticket, attempt)
         attempt.record.agent_type = attempt.record.agent_type or request.declared.agent_type

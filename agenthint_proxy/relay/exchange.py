@@ -53,8 +53,8 @@ class Exchange:
         try:
             await self._read_request(headers)
             # Only model calls count: a server may well list its models while it can run none.
-            if self._observation:
-                self._download.sent_call = self._health.call_sent(self._observation.record)
+            if observed := self._observation:
+                self._download.sent_call = self._health.call_sent(observed.record, observed.asks_for_stream)
             response = await self._upstream.relay(
                 self._request.method, self._route.url, headers, self._upload, self._download
             )

@@ -40,8 +40,10 @@ class Condition(enum.StrEnum):
 class SentCall:
     """A model call that has gone to the upstream. The relay notes here what its record does not say."""
 
-    def __init__(self, record: CallRecord, clock: Clock) -> None:
+    def __init__(self, record: CallRecord, asks_for_stream: bool, clock: Clock) -> None:
         self.record, self._clock, self._heard_at = record, clock, record.sent
+        self.may_be_slow = not asks_for_stream or record.attended is False
+        """Its reply shows only once it is whole, or it waits behind people's calls."""
         self.content_type = ""
 
     def hear(self) -> None:
@@ -68,14 +70,22 @@ class UpstreamHealth:
         self._recent: deque[_Ended] = deque(maxlen=RECENT_CALLS)
         self._failed = self._failed_in_a_row = 0
         self._last_failure: dict[str, object] | None = None
+        self._first_left_at = -math.inf
+        """When a client last left an overdue call, with none having done so recently."""
+        self._is_in_doubt = False
+        """A client has left an overdue call, and none has been answered since."""
         self._logged_at: dict[str, float] = {}
         self._unlogged: Counter[str] = Counter()
         self._log_says_failing = False
 
     def describe(self) -> dict[str, Any]:
-        hanging = self._hanging()
+        now = self._clock()
+        overdue = self._overdue(now)
+        hanging = sum(not each.may_be_slow or each.waited_ms(now) > ALWAYS_HANGING_MS for each in overdue)
         results = [each.result for each in self._recent] + [TIMED_OUT] * hanging
         condition = _condition(results, hanging)
+        if condition is Condition.ANSWERING and (overdue or self._is_in_doubt):
+            condition = Condition.UNKNOWN
         return {
             "ok": condition is not Condition.FAILING,
             "condition": condition,
@@ -87,20 +97,19 @@ class UpstreamHealth:
             "last_failure": self._last_failure,
         }
 
-    def _hanging(self) -> int:
+    def _overdue(self, now: float) -> list[SentCall]:
         """While other calls are being answered, a long wait may be a place in a queue, or a long reply."""
-        now = self._clock()
         is_at_work = any(
             each.result in (ANSWERED, UNREAD) and now - each.at < HANGING_MS for each in self._recent
         ) or any(each.record.first_token and each.waited_ms(now) < HANGING_MS for each in self._open)
         limit = max(ALWAYS_HANGING_MS if is_at_work else HANGING_MS, 2 * self._slowest_answer_ms(now))
-        return sum(each.waited_ms(now) > limit for each in self._open)
+        return [each for each in self._open if each.waited_ms(now) > limit]
 
     def _slowest_answer_ms(self, now: float) -> float:
         return max((each.answered_after_ms for each in self._recent if now - each.at < RECENT_MS), default=0)
 
-    def call_sent(self, record: CallRecord) -> SentCall:
-        self._open.add(call := SentCall(record, self._clock))
+    def call_sent(self, record: CallRecord, asks_for_stream: bool) -> SentCall:
+        self._open.add(call := SentCall(record, asks_for_stream, self._clock))
         return call
 
     def call_ended(self, call: SentCall, breakdown: str | None, fault_in_reply: str | None) -> None:
@@ -117,12 +126,12 @@ class UpstreamHealth:
         self._recent.append(_Ended(result, now, 0 if cause else (record.first_token or now) - record.sent))
         if cause:
             self._fail(cause)
-        elif self._failed_in_a_row:
+        else:
             self._recover()
 
     def _judge(self, call: SentCall, breakdown: str | None, fault: str | None) -> tuple[str, str | None]:
         """Its result and, for a failure, the cause. That is in our words, never the provider's."""
-        status, outcome, now = call.record.status, call.record.outcome, self._clock()
+        status, outcome = call.record.status, call.record.outcome
         if breakdown:
             return "cut" if status else "no_answer", breakdown
         if status and status >= 400:
@@ -132,9 +141,7 @@ class UpstreamHealth:
         if outcome is Outcome.COMPLETE:
             return ANSWERED, None
         if outcome is Outcome.ABANDONED:
-            # A client that leaves sooner than answers come has changed its mind, and has not timed out.
-            usual_ms = max(self._slowest_answer_ms(now), STALLED_STREAM_MS if call.record.first_token else 0)
-            if call.waited_ms(now) > usual_ms:
+            if self._has_timed_out(call):
                 return TIMED_OUT, "it gave no answer before the client left"
             return "abandoned", None
         if fault:
@@ -147,6 +154,21 @@ class UpstreamHealth:
         if outcome is Outcome.INCOMPLETE and "json" not in call.content_type:
             return "bad_reply", "the reply held no answer"
         return UNREAD, None
+
+    def _has_timed_out(self, call: SentCall) -> bool:
+        """A client may also leave because its user has changed their mind. Timeouts come again and again."""
+        now = self._clock()
+        waited_ms, slowest_ms = call.waited_ms(now), self._slowest_answer_ms(now)
+        if waited_ms <= max(slowest_ms, STALLED_STREAM_MS if call.record.first_token else 0):
+            return False
+        self._is_in_doubt = True
+        if waited_ms > (ALWAYS_HANGING_MS if call.may_be_slow else HANGING_MS):
+            return True
+        if now - self._first_left_at > RECENT_MS:
+            self._first_left_at = now
+            return False
+        # One Ctrl-C ends all of an agent's open calls, so those count only if they were far overdue.
+        return call.record.sent >= self._first_left_at or 0 < 2 * slowest_ms < waited_ms
 
     def _fail(self, cause: str) -> None:
         self._failed += 1
@@ -173,7 +195,7 @@ class UpstreamHealth:
         if self._log_says_failing:
             self.flush_log()
             self._log("info", "the upstream has recovered", upstream=self.name, failed=self._failed_in_a_row)
-        self._failed_in_a_row, self._log_says_failing = 0, False
+        self._failed_in_a_row, self._log_says_failing, self._is_in_doubt = 0, False, False
 
 
 def _condition(results: list[str], hanging: int) -> Condition:

@@ -1,13 +1,17 @@
 """An upstream's verdict follows its answers, and the status, the check and the metrics give the same one."""
 
 import asyncio
+import contextlib
 
 import pytest
 from aiohttp import web
 
 from tests.control.test_operating import EVENTS, samples
+from tests.support import wire
 from tests.support.provider import streaming
 from tests.support.world import until
+
+STREAMED = wire.request("chat", [wire.User("Hello")], stream=True)
 
 
 async def upstream(world):
@@ -25,15 +29,17 @@ async def condition(world):
     return shown["condition"]
 
 
-async def leave_after(world, ms, *events):
+async def leave_after(world, ms, *events, together=1):
     async def has_ended():
         return not (await upstream(world))["in_flight"]
 
-    world.provider.answers.append(streaming(*events, asyncio.Event()))
-    async with world.post() as response:
-        await response.content.readexactly(len(b"".join(events)))
+    async with contextlib.AsyncExitStack() as stack:
+        for _ in range(together):
+            world.provider.answers.append(streaming(*events, asyncio.Event()))
+            response = await stack.enter_async_context(world.post(STREAMED))
+            stack.callback(response.close)
+            await response.content.readexactly(len(b"".join(events)))
         world.wait(ms)
-        response.close()
     await until(has_ended)
 
 
@@ -110,14 +116,49 @@ async def test_status_200_is_not_yet_an_answer(world, answer, expected):
 )
 async def test_a_client_that_leaves_counts_if_its_answer_was_overdue(world, events, waited_ms, expected):
     await world.send(takes_ms=2000)
-    for _ in range(2):
+    for _ in range(3):
         await leave_after(world, waited_ms, *events)
     assert await condition(world) == expected
 
 
+async def test_with_no_answer_to_go_by_only_clients_that_keep_leaving_count(world):
+    await leave_after(world, 3000, together=4)
+    assert await condition(world) == "unknown"
+    await leave_after(world, 3000)
+    assert await condition(world) == "degraded"
+    await leave_after(world, 3000)
+    assert await condition(world) == "failing"
+
+
+@pytest.mark.parametrize(
+    ("together", "waited_ms", "expected"),
+    [(2, 5000, "unknown"), (3, 5000, "failing"), (2, 61_000, "failing")],
+)
+async def test_clients_that_leave_together_must_be_many_or_have_waited_long(
+    world, together, waited_ms, expected
+):
+    await world.send(takes_ms=2000)
+    await leave_after(world, waited_ms, together=together)
+    assert await condition(world) == expected
+    await world.send()
+    assert await condition(world) == ("answering" if expected == "unknown" else "degraded")
+
+
+@pytest.mark.parametrize(("body", "attended"), [(None, True), (STREAMED, False)])
+async def test_a_minute_is_not_long_for_a_whole_reply_or_for_batch_work(start, body, attended):
+    world = await start(attended=attended)
+    await world.send()
+    world.provider.answers.extend([streaming(asyncio.Event())] * 2)
+    async with world.post(body), world.post(body):
+        world.wait(61_000)
+        assert await condition(world) == "unknown"
+        world.wait(540_000)
+        assert await condition(world) == "failing"
+
+
 async def test_calls_that_hang_count_before_they_end_unless_others_are_being_answered(world):
     world.provider.answers.extend([streaming(asyncio.Event())] * 2)
-    async with world.post(), world.post():
+    async with world.post(STREAMED), world.post(STREAMED):
         world.wait(59_000)
         assert await condition(world) == "unknown"
         world.wait(2000)

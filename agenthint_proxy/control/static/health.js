@@ -5,7 +5,7 @@ import { fleetUpstreams } from "./fleet.js";
 import { ago, counted, counts, number } from "./format.js";
 
 const CONDITIONS = {
-  unknown: ["soft", "no answer read yet"],
+  unknown: ["soft", "waiting for an answer"],
   answering: ["good", "answering"],
   degraded: ["warning", "not answering every call"],
   refusing: ["bad", "refusing calls"],
