@@ -8,6 +8,7 @@ import pytest
 from aiohttp import web
 from playwright.async_api import expect
 
+from tests.control.test_health import STREAMED
 from tests.support import wire
 from tests.support.provider import streaming
 from tests.support.wire import Said
@@ -68,7 +69,7 @@ async def test_a_frozen_provider_is_not_said_to_answer(world, page):
     await world.send()
     await expect(page.locator("#verdict")).to_have_text("Yes")
     world.provider.default = lambda _: streaming(asyncio.Event())
-    async with world.post(), world.post():
+    async with world.post(STREAMED), world.post(STREAMED):
         world.wait(61_000)
         await expect(page.locator("#verdict")).to_have_text("No, calls are failing")
         await expect(page.locator("#upstreams")).to_contain_text("2 still hanging")
