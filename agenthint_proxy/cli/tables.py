@@ -12,6 +12,7 @@ from agenthint_proxy.cli.wording import counted, inert
 
 SESSIONS_SHOWN = 20
 PIPED_WIDTH = 160
+NO_TROUBLE = ("answering", "unknown")
 STATE_STYLES = {
     "running": "green",
     "held": "blue",
@@ -68,12 +69,25 @@ def _upstream(upstream: Document, now_ms: int) -> tuple[str, str, bool]:
     if failure := upstream["last_failure"]:
         ago = duration(now_ms - failure["at_ms"])
         text += f", {upstream['failed']} failed, the last {ago} ago ({failure['cause']})"
-    recent, is_ill = upstream["recent"], upstream["condition"] not in ("answering", "unknown")
+    recent, is_ill = upstream["recent"], upstream["condition"] not in NO_TROUBLE
     if is_ill:
         hanging = f", {recent['hanging']} hanging" if recent["hanging"] else ""
         share = f"{recent['answered']} of the last {recent['calls']} calls answered{hanging}"
         text = f"{upstream['condition'].upper()} ({share}), {text}"
     return f"upstream {upstream['name']}", text, is_ill
+
+
+def _replicas(store: Document) -> Iterator[tuple[str, str, bool]]:
+    if others := store.get("other_replicas"):
+        yield (
+            "replica",
+            f"{store['replica']}, one of {len(others) + 1}; all but the sessions is its own",
+            False,
+        )
+        for other in others:
+            for each in other["upstreams"]:
+                if each["condition"] not in NO_TROUBLE:
+                    yield f"upstream {each['name']}", f"{each['condition'].upper()} at {other['name']}", True
 
 
 def _schedules(upstreams: list[Document]) -> Iterator[tuple[str, str, bool]]:
@@ -110,6 +124,7 @@ def overview(status: Document) -> Group:
     facts = Table.grid(padding=(0, 2))
     for name, value, is_trouble in (
         ("agenthint-proxy", status["version"], False),
+        *_replicas(store),
         *(_upstream(each, status["now_ms"]) for each in status["upstreams"]),
         *_schedules(status["upstreams"]),
         ("configuration", status["config_error"] or status["config_source"], status["config_error"]),

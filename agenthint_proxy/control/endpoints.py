@@ -131,9 +131,7 @@ class Control:
         return _json(await self._status.overview(limit, search, skip))
 
     async def _health(self, request: web.BaseRequest, _: str) -> web.Response:
-        if "upstreams" in request.query and not all(
-            relay.health.describe()["ok"] for relay in self._status.relays
-        ):
+        if "upstreams" in request.query and self._status.has_failing_upstream():
             raise Refusal(503, "upstream_failing", "an upstream is failing; the status says which, and why")
         return _json({"status": "ok"})
 

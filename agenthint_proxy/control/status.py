@@ -136,6 +136,12 @@ class Status:
             **listed,
         }
 
+    def has_failing_upstream(self) -> bool:
+        """At any replica, since a load balancer decides which one is asked."""
+        views = [relay.health.describe() for relay in self.relays]
+        views += [view for other in self.store().get("other_replicas", ()) for view in other["upstreams"]]
+        return not all(view["ok"] for view in views)
+
     def schedules(self) -> Document:
         """Each scheduled server, with more than the overview has room for."""
         clock, statistics = self.tracker.clock, self.relays.gates.statistics()

@@ -7,6 +7,7 @@ from playwright.async_api import expect
 from tests.page.test_list import MARKUP, announce
 from tests.replicas.conftest import patient, server, start_fleet  # noqa: F401
 from tests.support.wire import Said, calls
+from tests.support.world import run_command
 
 NAMED = {"X-Agent-Session": "s-1"}
 
@@ -37,6 +38,8 @@ async def test_each_replica_shows_the_health_of_the_fleet_and_says_what_is_its_o
         await expect(page.locator("#verdict")).to_have_text("Some calls are failing")
         await expect(page.locator("#upstreams")).to_contain_text(re.compile(f"4 calls, 3 failed.*{name}"))
         await expect(page.locator("#health")).to_contain_text(re.compile("2, all counted above.*own figures"))
+    assert (await run_command("status", "--check", "--url", well.url)).returncode == 1
+    assert f"FAILING at {name}" in (await run_command("status", "--url", well.url)).stdout
 
     server.kill()
     await expect(page.locator("#health")).to_contain_text("only this one is counted")
