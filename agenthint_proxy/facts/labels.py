@@ -1,7 +1,6 @@
 """What a call says of itself in the headers that `labelHeaders` names, such as its team."""
 
 import re
-from collections.abc import Mapping
 
 from agenthint_proxy.facts.ids import digest_id, session_id_from
 
@@ -12,6 +11,7 @@ TRAITS = ("agent_type", "model", "upstream")
 OTHER = "(other)"
 """Stands for the values that have found no room."""
 
+_WORD = re.compile(r"[\w-]+")
 _KEY_HEADER = re.compile(
     r"(?i).*(?:authorization|authentication|\bauth$|\bkeys?\b|apikey|accesskey|token|secret|password"
     r"|credential|cookie|signature|jwt|assertion|bearer)"
@@ -29,14 +29,11 @@ def carries_key(header: str) -> bool:
     return bool(_KEY_HEADER.match(header.replace("_", "-")))
 
 
-def labels_in(headers: Mapping[str, str], header_of: Mapping[str, str]) -> dict[str, str]:
-    values = {name: headers.get(header, "").strip() for name, header in header_of.items()}
-    return {name: _kept(value) for name, value in values.items() if value}
-
-
-def _kept(value: str) -> str:
+def label_from(value: str) -> str:
     """A key that was sent by mistake becomes a digest. So does the end of a long value, to keep it apart."""
     text = session_id_from(value)
+    if any(session_id_from(word) != word for word in _WORD.findall(text)):
+        return digest_id(text)
     if not text.isprintable():
         text = text.encode("unicode_escape").decode()
     if len(text) <= MAX_VALUE_LENGTH:

@@ -16,7 +16,7 @@ from agenthint_proxy.apis.sizes import QUICK_BYTES
 from agenthint_proxy.apis.worker import Worker
 from agenthint_proxy.config.environment import TENANT_HEADER
 from agenthint_proxy.config.keys import LARGE_BYTES, Config, Limits
-from agenthint_proxy.facts.labels import labels_in
+from agenthint_proxy.facts.labels import label_from
 from agenthint_proxy.facts.reply import Outcome
 from agenthint_proxy.facts.request import UNNAMED_UPSTREAM, Declarations, Prompt, ReplyForm, Request
 from agenthint_proxy.facts.tenants import scoped_id
@@ -174,7 +174,7 @@ class Observer:
         tenants = self.tracker.tenants
         if tenants.header is None:
             return True
-        if (tenant := tenants.of(headers.get(tenants.header) or headers.get(TENANT_HEADER, ""))) is None:
+        if (tenant := tenants.of(self._value_of(tenants.header, headers))) is None:
             return False
         declared.tenant = tenant
         declared.session_id, declared.parent_id, declared.possible_parent_id = (
@@ -183,11 +183,19 @@ class Observer:
         )
         return True
 
+    def _value_of(self, name: str, headers: Headers) -> str:
+        """Our own header stands in for the tenant's, also where that is a label."""
+        is_tenants = name.lower() == (self.tracker.tenants.header or "").lower()
+        return headers.get(name) or (headers.get(TENANT_HEADER, "") if is_tenants else "")
+
     def _follow(self, api: Endpoint, headers: Headers, attempt: Attempt, form: ReplyForm) -> CallObservation:
         record = attempt.record
         record.upstream, record.api, record.trace_id = self.upstream, api.name, trace_id_in(headers)
-        if self.config.label_headers:
-            record.labels = labels_in(headers, self.config.label_headers) or None
+        record.labels = {
+            name: label_from(value)
+            for name, header in self.config.label_headers.items()
+            if (value := self._value_of(header, headers).strip())
+        } or None
         return CallObservation(self._shared, attempt, ReplyReading(self._resources, api, form))
 
     async def _read(self, api: Endpoint, body: bytes, coding: str) -> Prompt:

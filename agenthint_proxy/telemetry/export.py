@@ -29,6 +29,7 @@ _FROM_TRAFFIC = (
     "tool",
 )
 _LISTS = ("tools", "added", "removed", "edited", "also")
+_STEP_NUMBER = re.compile("0|[1-9][0-9]{0,8}")  # which a spreadsheet shows as it is
 
 _MONTH = (
     "jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
@@ -89,4 +90,8 @@ def _row(call: dict[str, Any], labels: Sequence[str]) -> list[Any]:
         if value := cells.get(name):
             cells[name] = as_text(value)
     values = [call.get("labels", {}).get(name) for name in labels]
-    return [*map(cells.get, COLUMNS), *(value and as_text(value) for value in values)]
+    return [*map(cells.get, COLUMNS), *map(_label_cell, values)]
+
+
+def _label_cell(value: str | None) -> str | None:
+    return as_text(value) if value and not _STEP_NUMBER.fullmatch(value) else value

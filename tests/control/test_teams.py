@@ -45,7 +45,7 @@ async def test_labels_are_kept_with_each_call_and_stay_text(start):
     assert await output_tokens(world) == {("search", "7"): 5, (ODD, ""): 20, ("", ""): 11}
     exported = await run_command("export", "--format", "csv", "--url", world.url)
     assert [(row["team"], row["step"]) for row in csv.DictReader(io.StringIO(exported.stdout))] == [
-        ("search", "'7"),
+        ("search", "7"),
         (f"'{ODD}", ""),
         ("", ""),
         (f"'{ODD}", ""),
@@ -85,10 +85,11 @@ async def test_a_bad_question_is_refused(world, query):
 
 async def test_long_values_stay_apart_and_a_key_is_not_kept(start):
     world = await start(labelHeaders=LABELS)
-    for team in ("x" * 100 + "a", "x" * 100 + "b", "x" * 5000, "sk-proj-" + "Canary1" * 6, "a\tb"):
+    key = "sk-proj-" + "Canary1" * 6
+    for team in ("x" * 100 + "a", "x" * 100 + "b", "x" * 5000, key, f"Bearer {key}", "a\tb"):
         await spend(world, 1, team=team)
     kept = {team for team, _ in await output_tokens(world)}
-    assert (len(kept), max(map(len, kept)), all(map(str.isprintable, kept))) == (5, 64, True)
+    assert (len(kept), max(map(len, kept)), all(map(str.isprintable, kept))) == (6, 64, True)
     assert "Canary" not in json.dumps(await world.get("/calls"))
 
 
@@ -140,7 +141,7 @@ async def test_with_log_calls_each_record_is_a_line_of_the_log(serve, config_fil
 @pytest.mark.parametrize("may_read", [True, False])
 async def test_setup_puts_the_tenant_of_the_hooks_on_model_calls(start, monkeypatch, may_read):
     monkeypatch.setenv("AGENTHINT_READ_TOKEN", "reads")
-    world = await start(tenantHeader="X-Team")
+    world = await start(tenantHeader="X-Team", labelHeaders={"team": "x-team"})
     environment = {"AGENTHINT_TENANT": "search", "AGENTHINT_READ_TOKEN": "reads" * may_read}
     printed = await run_command("setup", "claude", "--json", "--url", world.url, env=environment)
     name, value = json.loads(printed.stdout)["environment"]["ANTHROPIC_CUSTOM_HEADERS"].split(": ")
@@ -152,3 +153,4 @@ async def test_setup_puts_the_tenant_of_the_hooks_on_model_calls(start, monkeypa
         [session] = (await world.proxy.status.overview())["sessions"]
     assert (session["session_id"], session["state"]) == (sent.id, "finalize")
     assert "X-Agent-Tenant" not in sent.headers
+    assert [row["value"] for row in (await world.proxy.calls.report(None, None, "team"))["by"]] == ["search"]
