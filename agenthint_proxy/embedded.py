@@ -120,28 +120,16 @@ class RunningProxy:
 
         def every_call() -> Iterator[Document]:
             page: Document = {"next": None}
-            try:
-                while (page := self._ask(partial(page_after, page["next"])))["calls"]:
-                    yield from page["calls"]
-            except Unavailable as error:
-                raise OSError(f"the call log cannot be read: {error}") from None
+            while (page := self._ask(partial(page_after, page["next"])))["calls"]:
+                yield from page["calls"]
 
         self._refuse_if_forked()
         return every_call()
 
     def report(self, session_id: str | None = None, *, by: str | None = None) -> Document:
         """What `report --json` gives, and `by` is its `--by`. Raises OSError if the log cannot be read."""
-        try:
-            return self._ask(
-                partial(
-                    self._proxy.calls.report,
-                    session_id and session_id_from(session_id),
-                    None,
-                    by and name_to_add_up_by(by),
-                )
-            )
-        except Unavailable as error:
-            raise OSError(f"the call log cannot be read: {error}") from None
+        session_id, by = session_id and session_id_from(session_id), by and name_to_add_up_by(by)
+        return self._ask(partial(self._proxy.calls.report, session_id, None, by))
 
     def close(self) -> None:
         """Finalize its sessions, let open calls finish, and stop. A second call does nothing."""
@@ -186,7 +174,10 @@ class RunningProxy:
         """Run it on the proxy's loop. The answer is plain JSON, and shares nothing with the proxy."""
 
         async def answer() -> bytes:
-            return orjson.dumps(await question())
+            try:
+                return orjson.dumps(await question())
+            except Unavailable as error:
+                raise OSError(f"the call log cannot be read: {error}") from None
 
         self._refuse_if_forked()
         with self._lock:

@@ -50,13 +50,6 @@ def _session_and_age(request: web.BaseRequest) -> tuple[str | None, float | None
         raise Refusal(400, "bad_since", f"since {error}") from None
 
 
-def _name(parameter: str, text: str) -> str:
-    try:
-        return name_to_add_up_by(text)
-    except ValueError as error:
-        raise Refusal(400, f"bad_{parameter}", f"{parameter} {error}") from None
-
-
 def _filter(request: web.BaseRequest) -> Filter | None:
     upstream, failed, cause, label = (
         request.query.get(name) or None for name in ("upstream", "failed", "cause", "label")
@@ -159,10 +152,11 @@ class Control:
         return _json(with_remedies(found.calls) | {"next": found.next})
 
     async def _report(self, request: web.BaseRequest, _: str) -> web.Response:
-        by = request.query.get("by")
-        return _json(
-            await self._status.calls.report(*_session_and_age(request), _name("by", by) if by else None)
-        )
+        try:
+            by = name_to_add_up_by(given) if (given := request.query.get("by")) else None
+        except ValueError as error:
+            raise Refusal(400, "bad_by", f"by {error}") from None
+        return _json(await self._status.calls.report(*_session_and_age(request), by))
 
     async def _schedule(self, request: web.BaseRequest, _: str) -> web.Response:
         return _json(self._status.schedules())
