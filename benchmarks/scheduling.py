@@ -1,6 +1,7 @@
 """Times agents on a crowded server: direct, through vllm-router's program scheduling, and with `--schedule`.
 
-Run `python -m benchmarks.scheduling`. The method and the results are in docs/scheduling.md.
+Run `python -m benchmarks.scheduling`, or name the scenarios. The method and the results are in
+docs/scheduling.md.
 """
 
 import asyncio
@@ -31,9 +32,10 @@ class Scenario(NamedTuple):
 
 
 SCENARIOS = {
-    "mocker": Scenario("Dynamo's mocker", mocker, 48_000, Load(48)),
+    "mocker": Scenario("Dynamo's mocker", mocker, 80_000, Load(48, task_outputs=14)),
     "llama": Scenario("llama.cpp", llama, 9_600, Load(7, calls=10)),
     "simulated": Scenario("The demo's server", simulated, 32_000, Load(48)),
+    "short": Scenario("Shorter prompts", mocker, 48_000, Load(48)),
     "fleet": Scenario("Two mockers behind a router", mocker, 48_000, Load(96), servers=2),
     "person": Scenario("Pi beside batch work", mocker, 48_000, Load(48), has_person=True),
     "ample": Scenario("An ample cache", mocker, 480_000, Load(48)),
