@@ -32,11 +32,11 @@ class Scenario(NamedTuple):
 
 
 SCENARIOS = {
-    "mocker": Scenario("Dynamo's mocker", mocker, 80_000, Load(48, task_outputs=14)),
+    "mocker": Scenario("Dynamo's vLLM simulator", mocker, 80_000, Load(48, task_outputs=14)),
     "llama": Scenario("llama.cpp", llama, 9_600, Load(7, calls=10)),
-    "simulated": Scenario("The demo's server", simulated, 32_000, Load(48)),
+    "simulated": Scenario("The demo's simulator", simulated, 32_000, Load(48)),
     "short": Scenario("Shorter prompts", mocker, 48_000, Load(48)),
-    "fleet": Scenario("Two mockers behind a router", mocker, 48_000, Load(96), servers=2),
+    "fleet": Scenario("Two of Dynamo's, behind a router", mocker, 48_000, Load(96), servers=2),
     "person": Scenario("Pi beside batch work", mocker, 48_000, Load(48), has_person=True),
     "ample": Scenario("An ample cache", mocker, 480_000, Load(48)),
     "decoding": Scenario("Mostly decoding", mocker, 48_000, Load(48, calls=6, reply_tokens=100)),

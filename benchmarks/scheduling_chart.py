@@ -5,11 +5,11 @@ from html import escape
 PANEL_WIDTH, HEIGHT = 280, 250
 LEFT, PLOT_WIDTH, TOP, PLOT_HEIGHT = 30, 225, 84, 136
 # These can be read on a light page and on a dark one.
-GREY = "#7d8590"
+GREY, BLUE = "#7d8590", "#2f81f7"
 LINES = {
     "direct": f'stroke="{GREY}" stroke-width="2"',
     "vllm-router": 'stroke="#d4820a" stroke-width="1.5" stroke-dasharray="4 3"',
-    "--schedule": 'stroke="#2f81f7" stroke-width="3"',
+    "--schedule": f'stroke="{BLUE}" stroke-width="3"',
 }
 LEGEND = {
     "--schedule": "serve --schedule",
@@ -53,7 +53,7 @@ def panel(title, endings):
         points += [(x(at), bottom - PLOT_HEIGHT * done / agents) for done, at in enumerate(times, 1)]
         listed = " ".join(f"{across},{down:.1f}" for across, down in points)
         yield f'<polyline points="{listed}" fill="none" stroke-linejoin="round" {LINES[arm]}/>'
-    for arm, colour in (("direct", GREY), ("--schedule", "#2f81f7")):
+    for arm, colour in (("direct", GREY), ("--schedule", BLUE)):
         if times := endings.get(arm):
             style = f'text-anchor="middle" font-weight="600" fill="{colour}"'
             yield text(x(times[-1]), TOP - 7, f"{times[-1]:.0f} s", style)
