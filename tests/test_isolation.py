@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 import subprocess
+import sys
 
 import aiohttp
 import pytest
@@ -12,7 +13,7 @@ from benchmarks.processes import free_port
 from tests.support import wire
 from tests.support.provider import Provider, streaming
 from tests.support.wire import Said, Tool, User
-from tests.support.world import COMMAND, JSON, World, until
+from tests.support.world import JSON, World, until
 
 EVENTS = wire.events("chat", Said("Hello there."))
 CANARY = "canary7f3a"
@@ -33,7 +34,7 @@ CANARY = "canary7f3a"
         ("cache_explaining", "apis.exact.content"),
         ("cache_explaining", "apis.outlines.Outliner.outline"),
         ("cache_explaining", "cache.openings.Openings.explain"),
-        ("store", "store.session_format.dump_session"),
+        ("store", "store.database.dump_session"),
         ("store", "store.database.Database.save"),
         ("reporter", "telemetry.reporter.payload"),
         ("reporter", "telemetry.delivery._headers"),
@@ -57,14 +58,16 @@ async def test_a_fault_is_counted_and_the_call_succeeds(start, monkeypatch, stag
 @pytest.mark.parametrize("trouble", ["closed", "never read"])
 async def test_a_log_that_cannot_be_written_is_counted_and_stalls_nothing(provider, http, stack, trouble):
     port = free_port()
-    argv = [*COMMAND, "serve", "--upstream", provider.url, "--port", str(port), "--log-level", "debug"]
+    short_queue = "from agenthint_proxy import cli, telemetry; telemetry.logs.QUEUE_LIMIT = 50; cli.main()"
+    command = [sys.executable, "-c", f"import agenthint_proxy.telemetry.logs; {short_queue}"]
+    argv = [*command, "serve", "--upstream", provider.url, "--port", str(port), "--log-level", "debug"]
     process = stack.enter_context(subprocess.Popen(argv, stderr=subprocess.PIPE))
     stack.callback(process.kill)
     await asyncio.to_thread(process.stderr.readline)
     if trouble == "closed":
         process.stderr.close()
     world = World(f"http://127.0.0.1:{port}", provider, http)
-    for _ in range(1500):
+    for _ in range(600):
         assert (await world.send()).response.status == 200
     assert (await world.get())["faults"]["logging"] > 0
     process.terminate()
