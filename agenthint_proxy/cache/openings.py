@@ -21,6 +21,7 @@ REMEMBERED_BYTES, ENTRY_BYTES = 512 * KIB, 600
 COMPARED = 6  # the last different openings at one provider
 LONGEST_RECENT_S = 3600  # where the cache has no lifetime
 MUCH_THE_SAME = 0.7
+FEWEST_TOKENS_PER_BYTE = 1 / 12
 MARGIN = 0.2  # of the common text, as its tokens are only an estimate
 
 
@@ -120,11 +121,14 @@ def _not_shared(
 
 def _lost(call: EndedCall, usage: Usage, common_bytes: float, bytes_at_stake: float) -> int | None:
     """0 when it is too little to be sure of, and None when it would be enough but there are no counts."""
-    rate = usage.input / call.outline.size if usage.input else 1 / BYTES_PER_TOKEN
-    common, granularity = rate * common_bytes, call.provider.granularity
-    lost = min(common - (usage.cached or 0), rate * bytes_at_stake)
-    if common < granularity.minimum or lost <= max(
-        MARGIN * common, granularity.slack(usage.cached or 1, True)
-    ):
+    tokens, cached, granularity = usage.input or 0, usage.cached or 0, call.provider.granularity
+    # A test's mock gives any count, and the bytes of an image are not those of text.
+    is_text = tokens > FEWEST_TOKENS_PER_BYTE * call.outline.size
+    if cached and not is_text:
         return 0
-    return None if usage.cached is None or usage.input is None else round(lost)
+    rate = tokens / call.outline.size if is_text else 1 / BYTES_PER_TOKEN
+    common = rate * common_bytes
+    lost = min(common - cached, rate * bytes_at_stake)
+    if common < granularity.minimum or lost <= max(MARGIN * common, granularity.slack(cached or 1, True)):
+        return 0
+    return round(lost) if is_text and usage.cached is not None else None

@@ -92,6 +92,11 @@ def _place(url: str | None, config: str | None, state_dir: str | None, state_url
     elif not (meant := [entry for entry in proxies if entry.url == os.getenv(CONTROL_URL)]):
         folder = running.choose("state_dir", folder, "--state-dir")
         meant = [entry for entry in proxies if entry.state_dir == folder]
+    if any(entry.is_replica for entry in meant):  # its folder has at most the calls of earlier runs
+        if len(meant) > 1:
+            urls = ", ".join([entry.url for entry in meant])
+            raise Problem(f"several proxies are running; choose one with --url: {urls}")
+        return _Place(meant[0].url)
     if len(meant) == 1:
         with contextlib.suppress(click.ClickException):  # such as for want of its token
             ask(meant[0].url, "/calls?limit=1")

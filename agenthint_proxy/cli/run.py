@@ -13,8 +13,8 @@ import click
 
 from agenthint_proxy.cli import Problem, quick_imports, running
 from agenthint_proxy.cli.child import Child, say
-from agenthint_proxy.cli.gates import Gates, gate_options
 from agenthint_proxy.cli.options import exit_on_config_error, load_settings, proxy_options
+from agenthint_proxy.cli.waste_limits import WasteLimits, waste_options
 from agenthint_proxy.cli.wording import inert
 from agenthint_proxy.launch.address import ANTHROPIC, OPENAI, SDKS, GivenUpstream, ProxyAddress
 from agenthint_proxy.launch.base import CannotConnect, Command
@@ -39,7 +39,7 @@ Examples:
 @click.option("--hooks/--no-hooks", default=None, help="A coding agent's hooks. On, except for codex.")
 @click.option("--model-host", metavar="HOST", multiple=True, help="Also read the calls to this https host.")
 @click.option("--show-changes", is_flag=True, help="At exit, print the text around each costly change.")
-@gate_options
+@waste_options
 @click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
 def command(
     words: tuple[str, ...],
@@ -67,7 +67,7 @@ def command(
     with exit_on_config_error(), contextlib.ExitStack() as stack:
         listening = stack.enter_context(bind(config.host, config.port))
         url = url_of(*listening.getsockname()[:2])
-        stack.enter_context(running.listed("run", url, settings.state_dir, name))
+        stack.enter_context(running.listed("run", url, settings.state_dir, name, bool(config.state_url)))
         tidying = stack.enter_context(contextlib.ExitStack())
         try:
             folder = Path(tempfile.mkdtemp(prefix="agenthint-run-"))
@@ -96,6 +96,6 @@ def command(
             listening.close()  # the listener has a copy
             return code
 
-        review = run_serving.Review(Gates(max_lost, max_breaks), show_changes)
+        review = run_serving.Review(WasteLimits(max_lost, max_breaks), show_changes)
         code = run_serving.serve(settings, bool(options["log_level"]), listening, planned, wait, review)
     sys.exit(code)

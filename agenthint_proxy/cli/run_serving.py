@@ -12,9 +12,9 @@ import click
 from agenthint_proxy.app import Proxy
 from agenthint_proxy.cli import process
 from agenthint_proxy.cli.child import say
-from agenthint_proxy.cli.gates import Gates
 from agenthint_proxy.cli.report_text import cause_lines, spent_and_lost
 from agenthint_proxy.cli.run_changes import change_lines
+from agenthint_proxy.cli.waste_limits import WasteLimits
 from agenthint_proxy.cli.wording import counted
 from agenthint_proxy.config.loading import Settings
 from agenthint_proxy.launch.plan import Plan
@@ -29,7 +29,7 @@ HOSTS_SHOWN = 5
 class Review(NamedTuple):
     """What is asked of the command's calls once it has ended."""
 
-    gates: Gates
+    limits: WasteLimits
     shows_changes: bool
 
 
@@ -66,7 +66,7 @@ async def _serve(
         report = await proxy.calls.own_report()
     status = await proxy.status.overview(limit=0)
     reasons: list[str] = []
-    verdict = review.gates.judge(report, reasons.append)
+    verdict = review.limits.judge(report, reasons.append)
     if report and (review.shows_changes or verdict):
         with contextlib.suppress(OSError):
             for line in (

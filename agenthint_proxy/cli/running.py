@@ -31,6 +31,8 @@ class Entry(NamedTuple):
     program: str = ""
     """What `run` started, without its arguments."""
     folder: str = ""
+    is_replica: bool = False
+    """Its calls are in Valkey, and not in `state_dir`."""
 
 
 def _folder() -> Path:
@@ -46,9 +48,11 @@ def _network() -> str:
 
 
 @contextlib.contextmanager
-def listed(command: str, url: str, state_dir: Path, program: str = "") -> Iterator[None]:
+def listed(
+    command: str, url: str, state_dir: Path, program: str = "", is_replica: bool = False
+) -> Iterator[None]:
     """A proxy that cannot be listed, as in a read-only container, serves all the same."""
-    entry = Entry(url, command, os.getpid(), os.path.abspath(state_dir), _network(), program)
+    entry = Entry(url, command, os.getpid(), os.path.abspath(state_dir), _network(), program, "", is_replica)
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):
             entry = entry._replace(folder=os.getcwd() if program else "")

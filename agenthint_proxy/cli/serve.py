@@ -36,7 +36,8 @@ async def _serve(settings: Settings, read_again: Callable[[], Settings], log: Lo
     signals.on_hangup(hangup.set)
     proxy = Proxy(settings, log)
     async with proxy.serving(), contextlib.AsyncExitStack() as stack:
-        stack.enter_context(running.listed("serve", proxy.url, settings.state_dir))
+        is_replica = bool(settings.config.state_url)
+        stack.enter_context(running.listed("serve", proxy.url, settings.state_dir, is_replica=is_replica))
         _announce(proxy, log)
         reloading = asyncio.create_task(_reload_at_each(hangup, proxy, read_again))
         await stop.wait()

@@ -11,7 +11,7 @@ from agenthint_proxy.facts.request import Prompt
 from agenthint_proxy.telemetry.call_storage import place_of
 from agenthint_proxy.telemetry.calls import SIDE, CallRecord
 
-HELD_BYTES, LARGEST_REQUEST = 32 * MIB, 8 * MIB
+HELD_BYTES, FIRST_BYTES, LARGEST_REQUEST = 32 * MIB, 8 * MIB, 8 * MIB
 MAX_CHANGES = 16
 
 
@@ -30,6 +30,7 @@ class ChangedRequests:
     def __init__(self) -> None:
         self._open: dict[int, bytes] = {}
         self._last_answered: Recent[bytes] = Recent(HELD_BYTES, len)
+        self._first_answered: Recent[bytes] = Recent(FIRST_BYTES, len)
         self._costliest: dict[tuple[Cause, str | None], Change] = {}
 
     @property
@@ -46,11 +47,13 @@ class ChangedRequests:
     def ended(self, call: CallRecord) -> None:
         new = self._open.pop(id(call), None)
         if new and call.cache:
-            evidence = call.cache.evidence
-            if old := self._last_answered.get((evidence and evidence.like_session) or call.session_id):
+            like = call.cache.evidence and call.cache.evidence.like_session
+            if old := self._first_answered.get(like) if like else self._last_answered.get(call.session_id):
                 for each in (call.cache, *call.cache.also):
                     self._keep(Change(each, call, old, new))
         if call.kind != SIDE and call.outcome in (Outcome.COMPLETE, Outcome.UNREAD):
+            if new and self._last_answered.get(call.session_id) is None:
+                self._first_answered.put(call.session_id, new)
             self._last_answered.put(call.session_id, new or b"")
 
     def _keep(self, change: Change) -> None:

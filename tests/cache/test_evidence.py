@@ -68,6 +68,14 @@ async def test_other_first_calls_raise_no_alarm(systems, cached):
     assert {verdict(record) for record in await first_calls(systems, cached)} == {("first_call", 0)}
 
 
+@pytest.mark.parametrize("cached", [None, 0])
+async def test_a_mocks_made_up_counts_do_not_hide_an_id_between_sessions(cached):
+    proxy = Direct()
+    for n in range(2):
+        record = await Agent(proxy, f"s{n}", system=f"Ticket {n}. {prose(9600)}").call(openai(10, cached), 10)
+    assert verdict(record) == ("prefix_not_shared", None)
+
+
 async def test_only_recent_sessions_of_the_same_tenant_and_model_are_compared():
     proxy = Direct(tenantHeader="X-Team")
     proxy.tracker.tenants.secret = b"secret"

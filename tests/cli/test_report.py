@@ -15,6 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agenthint_proxy.cache.explanation import Cause, Where
+from agenthint_proxy.cli import running
 from agenthint_proxy.facts.reply import Usage
 from agenthint_proxy.telemetry.call_storage import bucket_starts, duration_ms
 from agenthint_proxy.telemetry.export import as_text
@@ -286,3 +287,11 @@ async def test_metrics_count_lost_tokens_by_cause(world):
         talk.history.append(Said("Hello."))
     async with world.http.get(f"{world.url}/agenthint/metrics") as response:
         assert 'agenthint_lost_tokens_total{cause="model_changed"} 5000.0' in await response.text()
+
+
+async def test_a_gate_never_takes_the_folder_of_a_replica_that_it_cannot_ask(tmp_path):
+    write_log(tmp_path / "state", [record()])
+    with running.listed("serve", "http://127.0.0.1:1", tmp_path / "state"):
+        assert (await run_command("report", "--max-breaks", "0")).returncode == 0
+    with running.listed("serve", "http://127.0.0.1:1", tmp_path / "state", is_replica=True):
+        assert (await run_command("report", "--max-breaks", "0")).returncode == 2

@@ -6,8 +6,10 @@ import sys
 import pytest
 from aiohttp import web
 
+from agenthint_proxy.cli.run_changes import change_lines
+from agenthint_proxy.observe.changed_requests import ChangedRequests
 from tests.support import wire
-from tests.support.billing import openai
+from tests.support.billing import Agent, openai
 from tests.support.world import run_command
 
 AGENT = """
@@ -87,3 +89,13 @@ async def test_a_careful_agent_passes_both_gates(run):
 async def test_a_command_that_makes_no_call_does_not_pass():
     done = await run_command("run", "--max-breaks", "0", "--", sys.executable, "-c", "")
     assert (done.returncode, "nothing to judge" in done.stderr) == (2, True)
+
+
+async def test_sessions_are_shown_by_their_first_requests(world):
+    changed = ChangedRequests()
+    world.proxy.tracker.on_placing = changed.placed
+    world.proxy.tracker.ending_listeners.append(changed.ended)
+    rules = " ".join(f"Rule {n}: check each claim against the files." for n in range(200))
+    for session, system in [("a", f"Ticket 1. {rules}"), ("a", "Sum up."), ("b", f"Ticket 2. {rules}")]:
+        await Agent(world, session, system=system).call(openai(2500, 0), 2500)
+    assert {"  - Ticket 1. ", "  + Ticket 2. "} <= set(change_lines(changed.changes))

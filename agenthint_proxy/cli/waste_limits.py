@@ -23,7 +23,7 @@ def _percent(_: click.Context, __: click.Parameter, text: str | None) -> Decimal
     return Decimal(number[1])  # exact, so that a loss right at the limit passes
 
 
-def gate_options(command: Callable[..., Any]) -> Callable[..., Any]:
+def waste_options(command: Callable[..., Any]) -> Callable[..., Any]:
     command = click.option(
         "--max-breaks",
         metavar="N",
@@ -38,7 +38,7 @@ def gate_options(command: Callable[..., Any]) -> Callable[..., Any]:
     )(command)
 
 
-class Gates(NamedTuple):
+class WasteLimits(NamedTuple):
     max_lost: Decimal | None
     max_breaks: int | None
 
@@ -49,7 +49,9 @@ class Gates(NamedTuple):
     def judge(self, report: Document | None, say: Callable[[str], None]) -> int:
         """Says why a gate fails, and returns the exit code."""
         if report is None:
-            return self._without_report(say)
+            if self.are_set:
+                say("The gate has nothing to judge: the call log cannot be read.")
+            return UNMEASURED if self.are_set else 0
         failures = [
             None if self.max_lost is None else _judge_losses(report, self.max_lost),
             None if self.max_breaks is None else _judge_breaks(report, self.max_breaks),
@@ -57,11 +59,6 @@ class Gates(NamedTuple):
         for _, reason in filter(None, failures):
             say(reason)
         return min([code for code, _ in filter(None, failures)], default=0)
-
-    def _without_report(self, say: Callable[[str], None]) -> int:
-        if self.are_set:
-            say("The gate has nothing to judge: the call log cannot be read.")
-        return UNMEASURED if self.are_set else 0
 
 
 def _nothing_compared(report: Document) -> str:
