@@ -25,7 +25,7 @@ spec:
         - {name: config, configMap: {name: agenthint-proxy}}
       containers:
         - name: agenthint-proxy
-          image: agenthint-proxy:0.2.0
+          image: agenthint-proxy:0.3.0
           ports:
             - {name: http, containerPort: 8787}
           env:
@@ -161,7 +161,7 @@ spec:
         - {name: shared-memory, emptyDir: {medium: Memory}}
       containers:
         - name: scheduler
-          image: agenthint-proxy:0.2.0
+          image: agenthint-proxy:0.3.0
           args: [serve, --schedule]
           ports:
             - {name: http, containerPort: 8787}

@@ -17,7 +17,7 @@ spec:
         fsGroup: 10001
       initContainers:
         - name: agenthint-proxy
-          image: agenthint-proxy:0.2.0
+          image: agenthint-proxy:0.3.0
           restartPolicy: Always
           env:
             - {name: AGENTHINT_UPSTREAM, value: "http://inference-gateway:8000/v1"}
