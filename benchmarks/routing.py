@@ -1,6 +1,6 @@
 """Measures what the proxy's session header is worth behind vllm-router and llama.cpp.
 
-Run `python -m benchmarks.routing`. The method and the results are in docs/routing-benchmark.md.
+Run `python -m benchmarks.routing`. docs/measurements.md says what it needs.
 """
 
 import asyncio
@@ -148,7 +148,7 @@ def main(names, caches_mib, turns, seed):
 
     for program in ("llama-server", "vllm-router"):
         if not peer(program):
-            raise click.ClickException(f"{program} is not installed; see docs/routing-benchmark.md")
+            raise click.ClickException(f"{program} is not installed; see docs/measurements.md")
     model = ensure_model(LAYERS)  # while there is still a network
     isolate()
     scripts = [list(script(package, seed, turns)) for package in PACKAGES]

@@ -1,7 +1,7 @@
 """Times agents on a crowded server: direct, through vllm-router's program scheduling, and with `--schedule`.
 
 Run `python -m benchmarks.scheduling`, or name the scenarios. The method and the results are in
-docs/scheduling.md.
+docs/measurements.md.
 """
 
 import asyncio

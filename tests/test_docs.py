@@ -34,3 +34,18 @@ def test_the_manual_lists_exactly_the_rules_of_inference_in_their_order():
     tables = re.findall(r"(?m)^\| Rule \|.*\n((?:\|.*\n)+)", (ROOT / "docs/inference.md").read_text())
     listed = [re.findall(r"(?m)^\| `(\w+)` \|", table) for table in tables]
     assert listed == [list(module.RULES) for module in (identity, side_calls, turns)]
+
+
+def test_every_page_and_source_file_that_is_named_exists():
+    sources = [*(ROOT / "agenthint_proxy").rglob("*.py"), *(ROOT / "benchmarks").glob("*.py")]
+    for file in [*sources, *(ROOT / "docker").rglob("*.yaml")]:
+        for page in re.findall(r"docs/[\w-]+\.md", file.read_text()):
+            assert (ROOT / page).exists(), f"{file.name}: {page}"
+    files = [*sources, *(ROOT / "tests").rglob("*.py")]
+    for name in re.findall(r"`([\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text()):
+        assert any(file.match(name) for file in files), name
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"(?m)^\| \[.*?\]\(docs/(.*?)\)", (ROOT / "README.md").read_text())
+    assert sorted(listed) == sorted(page.name for page in (ROOT / "docs").glob("*.md"))
