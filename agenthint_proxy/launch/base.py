@@ -69,7 +69,8 @@ class Launcher:
     recipe: Callable[[ProxyAddress, str], Recipe]
     """From a proxy and a model's name, the configuration that connects the agent."""
     settings_files: tuple[str, ...]
-    """Where to survey, as patterns. A relative one is tried at home and in every folder above the command."""
+    """Where to survey, as patterns. A relative one is tried at home, and in every folder above the command or
+    its script. One that starts with `./` is tried only in the working folder."""
     proxy_variables: tuple[str, ...]
     """Those to set where the user has not: the fewest and weakest that the agent obeys."""
     settings_beat_variables: bool = False

@@ -12,7 +12,7 @@ import certifi
 from yarl import URL
 
 from agenthint_proxy.config.environment import CONTROL_URL
-from agenthint_proxy.launch import launcher_for, sdk
+from agenthint_proxy.launch import codex, launcher_for, sdk
 from agenthint_proxy.launch.address import ProxyAddress
 from agenthint_proxy.launch.base import Command, Launch, Launcher
 from agenthint_proxy.launch.certificates import Authority
@@ -28,6 +28,9 @@ NO_PROXY_VARIABLES = ("no_proxy", "NO_PROXY")
 DIRECT = "AGENTHINT_FORWARD_PROXY"
 """For our hook in Node: a proxy that leads on to no other. It also marks the processes that point at us."""
 CLIENT_CERTIFICATE = "CLAUDE_CODE_CLIENT_CERT"
+PYTHON_CONNECTS = [("proxy-authorization",), ("proxy-authorization", "host")]
+"""The headers with which `requests`, pip and `urllib` ask for a tunnel. `Host` came with Python 3.12."""
+REQWEST_CONNECTS = [("host", "proxy-authorization")]
 
 
 @dataclass(frozen=True)
@@ -46,10 +49,17 @@ def plan(command: Command, address: ProxyAddress, folder: Path) -> Plan:
     keys = KeyRule(address, survey.mentions, own)
     named = [host if "://" in host else f"https://{host}" for host in (*MODEL_HOSTS, *command.model_hosts)]
     origins = survey.origins | set(origins_of([*named, *(each.url for each in address.upstreams)]))
-    forwarding, notices = Forwarding(model_origins=origins, filter_keys=keys.filter), list[str]()
-    if own.get(CLIENT_CERTIFICATE) or survey.has(CLIENT_CERTIFICATE):
+    forwarding, notices = (
+        Forwarding(model_origins=origins, filter_keys=keys.filter),
+        list[str](),
+    )
+    if not own.get(CLIENT_CERTIFICATE) and not survey.has(CLIENT_CERTIFICATE):
+        forwarding.public_hosts = MODEL_HOSTS
+    # Our SSL_CERT_FILE would keep a `.env` file from setting its own, or be replaced by it.
+    names_its_cas = launcher is sdk.LAUNCHER and survey.has(r"\bSSL_CERT_(FILE|DIR) *= *\S")
+    if names_its_cas:
         forwarding.model_origins = {origin for origin in origins if origin.scheme == "http"}
-        notices.append("it has a client certificate, so its https calls are passed on unread, with no hint")
+        notices.append("a file of its own names the CAs to trust, so its https calls get no hint")
 
     variables = _proxy_variables(launcher, survey, own, forwarding, URL(address.url))
     has_own_proxy = survey.names_a_proxy or any(
@@ -72,9 +82,12 @@ def plan(command: Command, address: ProxyAddress, folder: Path) -> Plan:
     if has_own_proxy and not address.upstreams and launcher.plugin:
         with_hooks = False  # a plug-in's events would go to that proxy
     overlay = launcher.overlay(Launch(command, address, survey, keys, folder, with_hooks, for_tools))
-    variables |= _trust_variables(own, forwarding, folder)
-    tells_requests = "REQUESTS_CA_BUNDLE" in variables or "CURL_CA_BUNDLE" in variables
-    forwarding.may_keep_own_cas = launcher is sdk.LAUNCHER and not tells_requests
+    if not names_its_cas:
+        variables |= _trust_variables(own, forwarding, folder)
+    if "REQUESTS_CA_BUNDLE" not in variables and "CURL_CA_BUNDLE" not in variables:
+        forwarding.with_own_cas += PYTHON_CONNECTS
+    if launcher is not codex.LAUNCHER:
+        forwarding.with_own_cas += REQWEST_CONNECTS
     variables |= {CONTROL_URL: address.url, DIRECT: _way_in(forwarding, URL(address.url), "direct", None)}
     return Plan(
         (command.program, *overlay.arguments),

@@ -70,7 +70,7 @@ def _recipe(address: ProxyAddress, model: str) -> Recipe:
 LAUNCHER = Launcher(
     _overlay,
     _recipe,
-    settings_files=(".env", ".env.local"),
+    settings_files=(".env", ".env.local", "./.env.*", "./*.env", "./*/.env", "./*/*.env", "./src/*/.env"),
     # Upper case yields to lower case, should the program set its own. For http, curl reads only the last.
     proxy_variables=("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"),
     asks_the_system=True,

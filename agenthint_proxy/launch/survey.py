@@ -26,9 +26,14 @@ _URL_NAME = r"""base[-_]?url|api[-_]?base|(?<=openai_)endpoint|(?<=")api(?=")"""
 _BASE_URL = re.compile(rf"(?i)\b(\w{{0,64}}?)(?:{_URL_NAME}){_IS}(https?://[^\s\"',\\]+)")
 _KEY = re.compile(rf"(?i)\b(\w{{0,64}}?)(api_?key|auth_token|env_?key){_IS}{_VALUE}")
 _PROXY = re.compile(rf"""(?i)(?:(?:https?|all)_?proxy|(?<=["-])proxy){_IS}[^\s"',]{{0,256}}[\w\]]:[/\d]""")
+_YIELDING_PROXY = re.compile(
+    r"""(?i)setdefault\(\s*["'](https?|all)_proxy|\.proxies( *= *[^ =]|\.update|\[)"""
+)
+"""Code that sets a proxy in a way that a variable overrides, as that of a `requests` session."""
 _NO_PROXY = re.compile(rf"(?i)no_proxy{_IS}([^\n\"']+)")
 _COMMENT = re.compile(r"(?m)^[ \t]*(?:#|//).*")
 _REFERENCE = re.compile(r"\{env:(\w+)\}|\$\{(\w+)\}|\$(\w+)|\{file:([^{}\n]+)\}")
+_TEMPLATE = re.compile(r"(example|sample|template|dist)(\.env)?$")
 _TABLE_EDGE = re.compile(r"(?m)[{}]|^\[")
 
 
@@ -48,8 +53,10 @@ class Survey:
     ) -> None:
         self._environment = environment
         named = [word.rpartition("=")[2] for word in arguments]
+        scripts = [word for word in arguments if word.endswith(PROGRAM_SUFFIXES)]
+        code = "\n".join(_read(script, MAX_FILE_BYTES) for script in scripts)
         files = [
-            *_files(patterns, environment),
+            *_files(patterns, environment, scripts),
             *(each for each in named if each.endswith(SETTINGS_SUFFIXES)),
         ]
         self._texts = [self._filled(_read(file, MAX_FILE_BYTES), Path(file).parent) for file in files]
@@ -59,13 +66,12 @@ class Survey:
         self.mentions = [mention for text in self._texts for mention in self._mentions_in(text)]
         near_proxy = _around("proxy", "\n".join(self._texts))
         proxies, self.no_proxy = _PROXY.findall(near_proxy), _NO_PROXY.findall(near_proxy)
-        self.names_a_proxy = bool(proxies)
+        self.names_a_proxy = bool(proxies or _YIELDING_PROXY.search(code))
         self.names_all_proxy = any(each.lower().startswith("all") for each in proxies)
 
         others = [f"{name}={value}" for name, value in environment.items()]
-        others += [_read(word, MAX_FILE_BYTES) for word in arguments if word.endswith(PROGRAM_SUFFIXES)]
         urls = [each.url for each in self.mentions]
-        urls += [url for _, url in _BASE_URL.findall(_around("://", "\n".join(others)))]
+        urls += [url for _, url in _BASE_URL.findall(_around("://", "\n".join([*others, code])))]
         self.origins = set(origins_of(urls))
 
     def has(self, pattern: str) -> bool:
@@ -112,25 +118,30 @@ def origins_of(urls: Iterable[str]) -> Iterator[URL]:
             yield URL(url).origin()
 
 
-def _files(patterns: Iterable[str], environment: Mapping[str, str]) -> list[str]:
-    folders, found = _folders(), []
+def _files(patterns: Iterable[str], environment: Mapping[str, str], scripts: list[str]) -> list[str]:
+    folders, found = _folders(scripts), []
     for pattern in patterns:
         if variable := re.match(r"\$(\w+)(.*)", pattern):
             root = os.path.expanduser(environment.get(variable[1], ""))
             found += glob.glob(glob.escape(root) + variable[2]) if root else []
+        elif pattern.startswith("./"):
+            found += [each for each in sorted(glob.glob(pattern)) if not _TEMPLATE.search(each)]
         else:
             found += [
                 each for at in folders for each in glob.glob(os.path.join(glob.escape(str(at)), pattern))
             ]
-    return list(dict.fromkeys(found))
+    return list(dict.fromkeys(map(os.path.abspath, found)))
 
 
-def _folders() -> list[Path]:
-    """Home, those above the command, and those above the repository of which it is in a linked worktree."""
+def _folders(scripts: list[str]) -> list[Path]:
+    """Home, those above the command and its script, and those above the repository of a linked worktree."""
     folders = []
     with contextlib.suppress(OSError):  # the working folder may have been deleted
         folders += [Path.cwd(), *Path.cwd().parents]
-    for folder in list(folders):
+        folders += [
+            each for script in filter(os.path.isfile, scripts) for each in Path(script).absolute().parents
+        ]
+    for folder in dict.fromkeys(folders):
         if link := _read(folder / ".git", 4096).removeprefix("gitdir:").strip():
             folders += (folder / link).parents
     return [*folders, Path(os.path.expanduser("~"))]

@@ -28,8 +28,10 @@ class Forwarding:
     """A tunnel to any other origin is not read."""
     certify: Callable[[str], SSLContext] | None = None
     """For a host's name, a server context that the command trusts."""
-    may_keep_own_cas: bool = False
-    """The command may use a library that reads none of the variables in which it is told of our CA."""
+    public_hosts: tuple[str, ...] = ()
+    """These serve clients that have no certificate, even if they should ask for one."""
+    with_own_cas: list[tuple[str, ...]] = field(default_factory=list)
+    """Libraries that have not been told of our CA, each known by the headers of its CONNECT."""
     filter_keys: KeyFilter | None = None
 
     def admits(self, user: str, password: str) -> bool:

@@ -59,7 +59,11 @@ def _trust(required: str | None, bundles: tuple[tuple[str, float], ...]) -> ssl.
     if sys.platform in ("darwin", "win32"):
         return context  # it asks the operating system about each certificate
     # Elsewhere truststore finds the system's bundle, and loads it again for every connection.
-    # So it prepares one connection that is never made, and we keep the plain context that it filled.
+    return plain_context(context)
+
+
+def plain_context(context: ssl.SSLContext) -> ssl.SSLContext:
+    """The one inside truststore's, which it fills as it prepares a connection. That one is never made."""
     return context.wrap_bio(ssl.MemoryBIO(), ssl.MemoryBIO(), server_hostname="localhost").context
 
 

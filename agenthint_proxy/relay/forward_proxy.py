@@ -24,6 +24,7 @@ from agenthint_proxy.net.refusal import Refusal
 from agenthint_proxy.relay.aiohttp_internals import ClientConnection, leave_without_writing
 from agenthint_proxy.relay.dialer import Dialer, proxy_headers
 from agenthint_proxy.relay.headers import decode_headers, encode_head
+from agenthint_proxy.relay.probing import Prober
 from agenthint_proxy.relay.relay import no_websocket
 from agenthint_proxy.relay.relays import Relays
 from agenthint_proxy.relay.tunnel import TunnelEnd, join
@@ -32,6 +33,8 @@ ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
 HANGING_UP_S = 1  # Node checks a certificate after the handshake, and refuses it by hanging up
 DISTRUSTED = "a client did not accept the certificate of this run"
 OWN_CAS = "its library may not trust the CA of this run; `requests` does once REQUESTS_CA_BUNDLE is set"
+ASKS_FOR_A_CERTIFICATE = "it asks for a client certificate, which only the command could show"
+TOOLS_WITH_OWN_CAS = ("git/", "Wget/")  # built with GnuTLS, they do not read SSL_CERT_FILE
 NOT_A_MODEL_HOST = "it is not known as a model host"
 ROUTINE_FOR_TOOLS = ("not_the_command", "no_tunnel")
 """Refusals that say nothing of model calls. git, for one, gives its password only when it is asked."""
@@ -42,15 +45,23 @@ class Destination(NamedTuple):
     proxy: URL | None
 
 
+class Client(NamedTuple):
+    """What a CONNECT shows of the library that sent it."""
+
+    header_names: tuple[str, ...]
+    user_agent: str
+
+
 class ForwardProxy:
     def __init__(self, forwarding: Forwarding, relays: Relays) -> None:
         self._forwarding, self._relays = forwarding, relays
         self.unread: dict[str, str] = {}
         """By host and port, why some of what went there was not read."""
         self._reachable: dict[Destination, asyncio.Task[bool]] = {}
-        self._left_alone: set[URL] = set()
+        self._prober = Prober()
+        self._distrusting: set[tuple[URL, Client]] = set()
+        """Each is tunnelled from now on, so that its next try succeeds."""
         self._heard_for: set[URL] = set()
-        self._answered_by: set[URL] = set()
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def close(self) -> None:
@@ -115,30 +126,22 @@ class ForwardProxy:
         is_model_call = is_model_path and request.method == "POST"
         relay = await self._relays.at(url, to.proxy, is_model_call)
         try:
-            response = await relay.handle(request, url)
+            return await relay.handle(request, url)
         except Refusal as refusal:
-            if not refusal.is_upstreams_fault:
-                raise
-            # Under TLS 1.3, a server that wants a client certificate shows it only by hanging up.
-            hung_up = refusal.code == "upstream_disconnected" and url.scheme == "https"
-            if hung_up and to.origin not in self._answered_by:
-                self._leave_alone(to.origin, "it hung up on us, as if it wanted a client certificate")
-            elif is_model_call:
+            if is_model_call or not refusal.is_upstreams_fault:
                 raise
             _connection_of(request).force_close()  # a tool must not take our answer for the server's
             raise leave_without_writing() from None
-        if url.scheme == "https":
-            self._answered_by.add(to.origin)
-        return response
 
     async def _connect(self, request: web.BaseRequest, to: Destination, may_open: bool) -> web.StreamResponse:
         origin = self._forwarding.model_origin(to.origin) if may_open else None
-        if origin and origin.scheme == "https" and self._would_be_refused(request):
-            self._note_unread(origin, OWN_CAS)
-        elif origin and (origin.scheme == "http" or await self._can_read(Destination(origin, to.proxy))):
-            raise self._open(request, Destination(origin, to.proxy))
         if not origin:
             self._note_unread(to.origin, NOT_A_MODEL_HOST)
+        elif origin.scheme == "http" or (
+            self._would_trust_us(_client_of(request), origin)
+            and await self._can_read(Destination(origin, to.proxy))
+        ):
+            raise self._open(request, Destination(origin, to.proxy))
         far = await self._dial(Destination(to.proxy or to.origin, None))
         near = TunnelEnd().take(_connection_of(request).give_up_transport())
         if to.proxy:  # its answer is the client's answer
@@ -148,10 +151,13 @@ class ForwardProxy:
         self._start(join(near, far))
         raise leave_without_writing()
 
-    def _would_be_refused(self, request: web.BaseRequest) -> bool:
-        """Python's `requests` and Rust's `reqwest` keep their own CAs. Their CONNECT has no other header."""
-        is_bare = {name.lower() for name in request.headers} <= {"host", "proxy-authorization"}
-        return is_bare and self._forwarding.may_keep_own_cas
+    def _would_trust_us(self, client: Client, origin: URL) -> bool:
+        if client.user_agent.startswith(TOOLS_WITH_OWN_CAS) or (origin, client) in self._distrusting:
+            return False
+        if client.header_names in self._forwarding.with_own_cas:
+            self._note_unread(origin, OWN_CAS)
+            return False
+        return True
 
     async def _upgrade(self, request: web.BaseRequest, to: Destination, path: str) -> web.StreamResponse:
         far = await self._dial(to)
@@ -172,8 +178,6 @@ class ForwardProxy:
 
     async def _can_read(self, to: Destination) -> bool:
         """Only where our own handshake succeeds. Elsewhere the command may know of a CA that we do not."""
-        if to.origin in self._left_alone:
-            return False
         if to not in self._reachable:
             self._reachable[to] = self._start(self._shake_hands(to))
         return await asyncio.shield(self._reachable[to])
@@ -182,7 +186,7 @@ class ForwardProxy:
         try:
             if self._forwarding.certify:
                 self._forwarding.certify(to.origin.raw_host or "")
-            _, tcp = await Dialer(to.origin, to.proxy, self._relays.limits).open(asyncio.Protocol())
+            is_asked = await self._prober.is_asked_for_a_certificate(*to, self._relays.limits)
         except (OSError, ValueError):
             self._note_unread(
                 to.origin, "no certificate could be made for it, or SSL_CERT_FILE cannot be read"
@@ -193,7 +197,9 @@ class ForwardProxy:
                 self._note_unread(to.origin, failed.failure.cause)
             del self._reachable[to]  # it may go better next time
             return False
-        tcp.close()
+        if is_asked and to.origin.host not in self._forwarding.public_hosts:
+            self._note_unread(to.origin, ASKS_FOR_A_CERTIFICATE)
+            return False
         return True
 
     def _open(self, request: web.BaseRequest, to: Destination | None) -> BaseException:
@@ -202,30 +208,31 @@ class ForwardProxy:
         inner, transport = outer.successor(), outer.give_up_transport()
         inner.destination, plain = to, transport.get_extra_info("socket").dup()
         transport.close()
-        self._start(self._accept(plain, inner, to.origin if to else URL()))
+        self._start(self._accept(plain, inner, to.origin if to else URL(), _client_of(request)))
         return leave_without_writing()
 
-    async def _accept(self, plain: socket.socket, connection: ClientConnection, origin: URL) -> None:
+    async def _accept(
+        self, plain: socket.socket, connection: ClientConnection, origin: URL, client: Client
+    ) -> None:
         loop, certify, began = asyncio.get_running_loop(), self._forwarding.certify, time.monotonic()
         tls = certify(origin.raw_host or "") if certify and origin.scheme == "https" else None
 
+        def refused() -> None:
+            self._distrusting.add((origin, client))
+            self._note_unread(origin, DISTRUSTED)
+
         def ended() -> None:
             if tls and origin not in self._heard_for and time.monotonic() - began < HANGING_UP_S:
-                self._leave_alone(origin, DISTRUSTED)
+                refused()
 
         connection.on_lost = ended
         try:
             plain.send(ESTABLISHED)
             await loop.connect_accepted_socket(lambda: connection, plain, ssl=tls)
         except ssl.SSLError:
-            self._leave_alone(origin, DISTRUSTED)
+            refused()
         except OSError:
             ended()
-
-    def _leave_alone(self, origin: URL, reason: str) -> None:
-        """From now on it is tunnelled, so that the client's next try succeeds."""
-        self._left_alone.add(origin)
-        self._note_unread(origin, reason)
 
     def _note_unread(self, origin: URL, reason: str) -> None:
         if reason != NOT_A_MODEL_HOST or len(self.unread) < MAX_UPSTREAMS:
@@ -239,6 +246,10 @@ class ForwardProxy:
 
 def _connection_of(request: web.BaseRequest) -> ClientConnection:
     return cast(ClientConnection, request.protocol)
+
+
+def _client_of(request: web.BaseRequest) -> Client:
+    return Client(tuple(name.lower() for name in request.headers), request.headers.get("User-Agent", ""))
 
 
 def _url_of(request: web.BaseRequest) -> URL:

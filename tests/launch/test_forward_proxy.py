@@ -150,12 +150,41 @@ async def test_a_library_with_its_own_cas_is_not_made_to_fail(run, network):
     )
 
 
-async def test_a_provider_that_wants_a_client_certificate_gets_it_on_the_next_try(run, network, tmp_path):
+@pytest.mark.parametrize("mode", [ssl.CERT_REQUIRED, ssl.CERT_OPTIONAL], ids=["required", "as-nginx-asks"])
+async def test_a_provider_that_asks_for_a_client_certificate_gets_it(run, network, tmp_path, mode):
+    async def name_the_client(request):
+        return web.Response(text=str(request.get_extra_info("peercert")))
+
     network.authority.configure_trust(network.tls)
-    network.tls.verify_mode = ssl.CERT_REQUIRED
+    network.tls.verify_mode, network.a.default = mode, lambda _: name_the_client
     network.authority.issue_cert("me").private_key_and_cert_chain_pem.write_to_path(tmp_path / "me.pem")
-    await run("sh", "-c", f"{CURL} --cert me.pem || {CURL} --cert me.pem", **two_providers(network))
-    assert len(network.a.received) == 1
+    done = await run("sh", "-c", f"{CURL} --cert me.pem", **two_providers(network))
+    assert ("'me'" in done.stdout, "asks for a client certificate" in done.stderr) == (True, True)
+
+
+async def test_an_agents_tools_reach_a_model_host_with_a_ca_of_their_own(run, network, tmp_path):
+    needs("git")
+    listing = web.Response(text=f"{'1' * 40}\trefs/heads/main\n")
+    network.a.answers.append(lambda _: asyncio.sleep(0, listing))
+    url, ca = network.a.url, network.ca_file
+    trust = f"ssl.create_default_context(cafile='{ca}')"
+    fetch = f"import ssl, urllib.request; urllib.request.urlopen('{url}', context={trust})"
+    (agent := tmp_path / "opencode").write_text(
+        f"""#!/bin/sh -e
+        git -c http.sslCAInfo={ca} ls-remote {url}/repo.git
+        {sys.executable} -c "{fetch}"
+        curl -s -A another --cacert {ca} {url} || {CURL}"""
+    )
+    agent.chmod(0o755)
+    await run(str(agent), **two_providers(network))
+    assert network.a.received[-1].counters == (1, 0)
+
+
+async def test_a_ca_in_a_dotenv_file_is_still_trusted(run, network, tmp_path):
+    (tmp_path / ".env").write_text(f"SSL_CERT_FILE={network.ca_file}\n")
+    as_dotenv_does = f': "${{SSL_CERT_FILE:=$(cut -d= -f2 .env)}}"; export SSL_CERT_FILE; {CURL}'
+    done = await run("sh", "-c", as_dotenv_does, OPENAI_BASE_URL=f"{network.a.url}/v1")
+    assert (len(network.a.received), "names the CAs to trust" in done.stderr) == (1, True)
 
 
 async def test_a_websocket_to_a_model_host_is_passed_on(run, stack, network):

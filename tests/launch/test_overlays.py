@@ -234,3 +234,21 @@ def test_qwen_code_keeps_the_systems_settings_and_is_given_no_port_of_ours(launc
     planned = launch("qwen", upstreams=GIVEN, env=own, files={"system.json": {"tools": {"exclude": ["a"]}}})
     settings = json.loads(Path(planned.environment["QWEN_CODE_SYSTEM_SETTINGS_PATH"]).read_text())
     assert (settings["tools"], settings["model"]["baseUrl"]) == ({"exclude": ["a"]}, "http://given/v1")
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "is_its_own"),
+    [
+        ("elsewhere/.env", f"HTTPS_PROXY={COMPANY}", True),
+        ("project/.env.production", f"HTTPS_PROXY={COMPANY}", True),
+        ("project/config/work.env", f"HTTPS_PROXY={COMPANY}", True),
+        ("project/src/app/.env", f"HTTPS_PROXY={COMPANY}", True),
+        ("project/.env.example", f"HTTPS_PROXY={COMPANY}", False),
+        ("elsewhere/main.py", "os.environ.setdefault('HTTPS_PROXY', settings.proxy)", True),
+        ("elsewhere/main.py", "session.proxies = settings.proxies", True),
+        ("elsewhere/main.py", "print(os.environ.get('HTTPS_PROXY'))", False),
+    ],
+)
+def test_no_variable_of_ours_hides_a_proxy_that_the_program_sets(launch, path, text, is_its_own):
+    planned = launch("python", "../elsewhere/main.py", files={"elsewhere/main.py": "", path: text})
+    assert ("HTTPS_PROXY" not in planned.environment, bool(planned.notices)) == (is_its_own, is_its_own)
