@@ -6,7 +6,7 @@ from statistics import StatisticsError, correlation, linear_regression
 from typing import NamedTuple
 
 SURE, SURE_WITHOUT_STREAMS = 0.6, 0.9  # correlations
-FEWEST_WITHOUT_STREAMS = 4
+ENOUGH_CALLS = 4
 LARGE_TOKENS = 1000
 
 
@@ -22,11 +22,11 @@ def seconds_per_token(timings: Sequence[Timing]) -> float | None:
     """The slope of the wait against the uncached tokens, which leaves out what every call must wait."""
     if streamed := [(each.uncached, each.prefill_ms) for each in timings if each.prefill_ms is not None]:
         tokens, waits = zip(*streamed, strict=True)
-        if max(tokens) >= 2 * min(tokens):
+        if max(tokens) >= (2 if len(tokens) < ENOUGH_CALLS else 1.2) * min(tokens):
             ms = _slope(tokens, waits, SURE)
         else:  # calls that all miss alike show no slope, but the wait is mostly for their many tokens
             ms = min([wait / count for count, wait in streamed if count >= LARGE_TOKENS], default=None)
-    elif len(timings) >= FEWEST_WITHOUT_STREAMS:
+    elif len(timings) >= ENOUGH_CALLS:
         tokens, outputs, _, latencies = zip(*timings, strict=True)
         ms = _slope(_apart_from(outputs, tokens), _apart_from(outputs, latencies), SURE_WITHOUT_STREAMS)
     else:

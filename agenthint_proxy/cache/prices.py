@@ -1,17 +1,35 @@
 """List prices, from the data that comes with `genai-prices`. Nothing is fetched."""
 
 import contextlib
+import json
 import re
+import subprocess
+import sys
 from bisect import bisect_left
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 TIERS = (0, 32_000, 100_000, 128_000, 200_000, 256_000, 272_000, 512_000)
 """The sizes of a prompt at which some model's prices step up."""
 
+REMEMBERED, LOOK_UP_S = 1024, 10
+
 # Open weights have the price of whoever serves them, which their name does not say.
-_OPEN_WEIGHTS = re.compile(r"\d+b\b|oss|gguf|:", re.IGNORECASE)
-_MAKERS = ("", "anthropic", "openai", "google", "x-ai")  # as gateways put them before a name
+_CLOSED_WEIGHTS = re.compile(
+    r"(?:(anthropic|openai|google|x-ai)/)?"  # as gateways put the maker before a name
+    r"((?:claude|gemini|grok|(?:chat)?gpt-\d|codex|o\d|deepseek-(?:chat|reasoner))[\w.@-]*)",
+    re.IGNORECASE,
+)
+
+
+class Item(NamedTuple):
+    """What a price depends on."""
+
+    model: str
+    upstream: str
+    prompt_tokens: int
+    at_ms: float
 
 
 class Prices(NamedTuple):
@@ -22,6 +40,12 @@ class Prices(NamedTuple):
     read: float
     written: float
     written_for_an_hour: float
+    is_by_name: bool
+    """They are those of the model's maker, who may not be the one that has served it."""
+
+
+PriceList = dict[Item, Prices | None]
+LookUp = Callable[[Iterable[Item]], PriceList]
 
 
 def tier_of(prompt_tokens: int) -> int:
@@ -30,12 +54,12 @@ def tier_of(prompt_tokens: int) -> int:
 
 
 def prices_of(model: str, upstream: str, prompt_tokens: int, at_ms: float) -> Prices | None:
-    """An upstream that is named after its host tells whose prices they are. Else the model's name does."""
-    from genai_prices import data_snapshot, types  # 6 MB, which a proxy that never reports is spared
+    """An upstream that is named after its host tells whose prices they are. Else the model's name may."""
+    from genai_prices import data_snapshot, types  # 9 MB with its data
 
-    maker, _, name = model.rpartition("/")
     ways: list[tuple[str, str | None, str | None]] = [(model, None, f"https://{upstream}/")]
-    if maker in _MAKERS and not _OPEN_WEIGHTS.search(model):
+    if closed := _CLOSED_WEIGHTS.fullmatch(model):
+        maker, name = closed.groups()
         ways += [(name, maker, None), (model, "openrouter", None)] if maker else [(model, None, None)]
     for reference, provider_id, url in ways:
         with contextlib.suppress(LookupError, ValueError, OverflowError):
@@ -54,4 +78,39 @@ def prices_of(model: str, upstream: str, prompt_tokens: int, at_ms: float) -> Pr
     if not (fresh := price("input")) or (output := price("output")) is None:
         return None
     read, written = price("cache_read"), price("cache_write") or fresh
-    return Prices(fresh, output, fresh if read is None else read, written, price("cache_write_1h") or written)
+    for_an_hour = price("cache_write_1h") or written
+    return Prices(
+        fresh, output, fresh if read is None else read, written, for_an_hour, is_by_name=url is None
+    )
+
+
+def look_up(items: Iterable[Item]) -> PriceList:
+    return {item: prices_of(*item) for item in items}
+
+
+class LookUpApart:
+    """`look_up` in a process that ends at once, so that one which serves for months never holds the data."""
+
+    def __init__(self) -> None:
+        self._known: PriceList = {}
+
+    def __call__(self, items: Iterable[Item]) -> PriceList:
+        wanted = set(items)
+        if len(self._known) > REMEMBERED:
+            self._known = {}
+        if missing := list(wanted.difference(self._known)):
+            command, asked = [sys.executable, "-P", __file__], json.dumps(missing).encode()
+            try:
+                answers = subprocess.check_output(
+                    command, input=asked, stderr=subprocess.DEVNULL, timeout=LOOK_UP_S
+                )
+            except (OSError, subprocess.SubprocessError):  # as at a container's limit of processes
+                return look_up(wanted)
+            self._known |= {
+                item: row and Prices(*row) for item, row in zip(missing, json.loads(answers), strict=True)
+            }
+        return {item: self._known[item] for item in wanted}
+
+
+if __name__ == "__main__":
+    json.dump([prices_of(*item) for item in json.load(sys.stdin)], sys.stdout)

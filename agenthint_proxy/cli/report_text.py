@@ -23,6 +23,11 @@ def report_lines(report: Document) -> Iterator[str]:
     yield from _wrapped(_tokens(report))
     if bill := spent_and_lost(report):
         yield from _wrapped(f"{bill[0].upper()}{bill[1:]}.")
+    if assumed := report["priced_by_name"]:
+        yield from _wrapped(
+            f"Prices for the upstream {', '.join(assumed[:ENTRIES_SHOWN])} go by the models' names. "
+            "They do not hold if it is a server of your own under such a name."
+        )
     yield from cause_lines(report)
     if not report["causes"]:
         yield "No cause of a cache miss was found."

@@ -9,6 +9,7 @@ import click
 
 from agenthint_proxy import __version__
 from agenthint_proxy.app import Proxy
+from agenthint_proxy.cache.prices import LookUpApart
 from agenthint_proxy.cli import process, running, signals
 from agenthint_proxy.cli.options import exit_on_config_error, load_settings, proxy_options, read_settings
 from agenthint_proxy.config.loading import Settings
@@ -35,6 +36,7 @@ async def _serve(settings: Settings, read_again: Callable[[], Settings], log: Lo
     stop, hangup = signals.stop_event(), asyncio.Event()
     signals.on_hangup(hangup.set)
     proxy = Proxy(settings, log)
+    proxy.calls.look_up_prices = LookUpApart()
     async with proxy.serving(), contextlib.AsyncExitStack() as stack:
         is_replica = bool(settings.config.state_url)
         stack.enter_context(running.listed("serve", proxy.url, settings.state_dir, is_replica=is_replica))

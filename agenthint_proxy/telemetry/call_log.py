@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Hashable
 from functools import partial
 from typing import Any, TypeVar, cast
 
+from agenthint_proxy.cache.prices import LookUp, look_up
 from agenthint_proxy.facts.clock import Clock
 from agenthint_proxy.facts.ids import header_value
 from agenthint_proxy.telemetry.call_storage import CallStorage, Filter, Page, Selection, Unavailable
@@ -47,6 +48,7 @@ def write_line(log: Log, call: CallRecord) -> None:
 class CallLog:
     def __init__(self, storage: CallStorage, recent: RecentCalls, clock: Clock, log: Log) -> None:
         self._storage, self._recent, self._clock, self._log = storage, recent, clock, log
+        self.look_up_prices: LookUp = look_up
         self._has_news = asyncio.Event()
         recent.on_news = self._has_news.set
         self._writing: asyncio.Task[None] | None = None
@@ -125,7 +127,7 @@ class CallLog:
     ) -> dict[str, Any]:
         async def make() -> dict[str, Any]:
             totals = await self._storage.totals(self._selection(session_id, age_ms), by)
-            return await asyncio.to_thread(report_from, totals)
+            return await asyncio.to_thread(report_from, totals, self.look_up_prices)
 
         return await self._reused(
             (session_id, age_ms, by), make, lambda report, _: report["calls"] > MANY_CALLS

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from msgspec import to_builtins
 
 from agenthint_proxy.cache.explanation import BREAKS, Cause, Explanation
+from agenthint_proxy.cache.prices import LookUp, look_up
 from agenthint_proxy.cache.remedies import how_to_get_usage, remedy
 from agenthint_proxy.facts.amounts import dollars
 from agenthint_proxy.telemetry.call_storage import NOT_MISSES, Group, Totals, place_of
@@ -18,9 +19,9 @@ Document = dict[str, Any]
 Key = TypeVar("Key")
 
 
-def report_from(totals: Totals) -> Document:
-    """It may import the prices, so an event loop runs it in a thread."""
-    groups, series, costs = totals.groups, totals.series, Costs(totals)
+def report_from(totals: Totals, look_up: LookUp = look_up) -> Document:
+    """It may load the prices, so an event loop runs it in a thread."""
+    groups, series, costs = totals.groups, totals.series, Costs(totals, look_up)
     main = [group for group in groups if group.cause]
     misses = [group for group in main if group.cause not in NOT_MISSES]
     by_cause = {cause: _cause(alike, costs) for cause, alike in _grouped(misses, lambda g: g.cause).items()}
@@ -48,6 +49,7 @@ def report_from(totals: Totals) -> Document:
         else total(map(costs.lost, avoidable)),
         "lost_s": None if lost is None else total(map(costs.lost_seconds, avoidable), 3),
         "partly_priced": None if spent is not None else _partly_priced(groups, avoidable, costs),
+        "priced_by_name": costs.priced_by_name,
         "causes": _ranked(by_cause.values()),
         "also": _also(misses),
         "compaction": compaction,

@@ -9,7 +9,7 @@ import pytest
 import agenthint_proxy
 from agenthint_proxy.cache.explanation import Cause, Evidence, Where
 from agenthint_proxy.cache.prefill import Timing, seconds_per_token
-from agenthint_proxy.cache.prices import prices_of
+from agenthint_proxy.cache.prices import Item, LookUpApart, look_up, prices_of
 from agenthint_proxy.facts.reply import Usage
 from tests.support import wire
 from tests.support.billing import Agent, anthropic, openai
@@ -84,10 +84,32 @@ async def test_an_unknown_price_is_unknown(tmp_path):
         ("openai/gpt-oss-120b", "api.groq.com", True),
         ("Qwen/Qwen3-Coder-Next", "default", False),
         ("mock", "default", False),
+        ("kimi-k2", "default", False),
+        ("deepseek-r1", "default", False),
+        ("devstral-small", "default", False),
+        ("deepseek-chat", "default", True),
+        ("o3-mini", "default", True),
+        ("gemini-2.5-pro", "default", True),
+        ("claude-sonnet-4-5-20250929", "default", True),
     ],
 )
 def test_open_weights_have_a_price_only_at_a_known_host(model, upstream, is_known):
     assert (prices_of(model, upstream, 1, START_MS) is not None) is is_known
+
+
+async def test_a_price_that_rests_on_a_name_says_so(tmp_path):
+    records = [record(model="gpt-4o", upstream=upstream) for upstream in ("local", "api.openai.com")]
+    report, text = await report_on(tmp_path, records)
+    assert (report["priced_by_name"], "local go by the models' names" in text) == (["local"], True)
+
+
+def test_prices_are_looked_up_in_another_process_and_only_once(monkeypatch):
+    items = [Item(model, "default", 1, START_MS) for model in (SONNET, "mock")]
+    expected, apart = look_up(items), LookUpApart()
+    monkeypatch.setattr("agenthint_proxy.cache.prices.prices_of", None)
+    assert apart(items) == expected
+    monkeypatch.setattr("subprocess.check_output", None)
+    assert apart(items) == expected
 
 
 @pytest.mark.parametrize(("pause", "growth"), [(6, 1000), (90, 1000)])
@@ -147,6 +169,7 @@ def test_the_speed_of_prefill_is_told_apart_from_other_waits():
     )
     assert seconds_per_token([Timing(tokens, 5, dice.uniform(200, 300), 400) for tokens, _ in calls]) is None
     assert seconds_per_token(whole[:2]) is None
+    assert seconds_per_token([Timing(3000 + 300 * n, 5, 2000 + n % 2, 2100) for n in range(5)]) is None
 
 
 async def test_python_gets_the_report(provider):

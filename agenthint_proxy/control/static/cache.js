@@ -30,7 +30,7 @@ function share(report) {
       report.failed > 0 && toned("bad", ` · ${rounded(report.failed)} failed`),
       lost,
       report.lost_tokens > 0 && amounts(report).length > 0 && ` (${amounts(report).join(", ")})`,
-      report.cost_usd != null && ` · ${dollars(report.cost_usd)} spent`,
+      report.cost_usd != null && ` · ${dollars(report.cost_usd)} spent at list prices`,
     ),
     report.no_usage.map(missingUsage),
   ];
