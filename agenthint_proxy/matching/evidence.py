@@ -1,5 +1,6 @@
 """One request, held against the sessions. Each answer is worked out once, when a rule first needs it."""
 
+from array import array
 from collections.abc import Iterable
 from operator import attrgetter
 
@@ -56,6 +57,12 @@ class Evidence:
 
     def has_same_tools(self, session: Session) -> bool:
         return latest_call(session).tools == self.prompt.tools
+
+    def has_reordered_tools(self, session: Session) -> bool:
+        earlier, outline = latest_call(session).last_prompt, self.prompt.outline
+        if not (earlier and outline and outline.tools.digests):
+            return False
+        return sorted(array("I", earlier.outline.tools.digests)) == sorted(array("I", outline.tools.digests))
 
     def is_same_agent(self, call: Exchange) -> bool:
         return call.system == self.prompt.system or call.tools == self.prompt.tools != 0

@@ -128,7 +128,10 @@ def _is_what_a_window_kept(evidence: Evidence, alignment: Alignment) -> bool:
     if alignment.unique_ids or evidence.has_same_system(alignment.session):
         return True
     # The next member of a group chat is shown the same words, under its own instructions and tools.
-    return alignment.shared > 2 and evidence.has_same_tools(alignment.session)
+    session = alignment.session
+    return alignment.shared > 2 and (
+        evidence.has_same_tools(session) or evidence.has_reordered_tools(session)
+    )
 
 
 def _goes_on_from_its_question(evidence: Evidence, alignment: Alignment) -> bool:

@@ -26,7 +26,7 @@ for step in range(4):
     body = {"model": "gpt-4o", "messages": [{"role": "system", "content": system}, *messages]}
     body |= {"tools": tools[:: -1 if n % 2 else 1], "reasoning_effort": "low" if n % 2 else "high"}
     url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
-    request = urllib.request.Request(url, json.dumps(body).encode(), {"X-Agent-Session": "s"})
+    request = urllib.request.Request(url, json.dumps(body).encode())
     with urllib.request.urlopen(request) as reply:
         said = json.load(reply)["choices"][0]["message"]
     result = {"role": "tool", "tool_call_id": said["tool_calls"][0]["id"], "content": "def parse(): pass"}
@@ -48,9 +48,12 @@ def run(provider):
             (at for at, pair in enumerate(zip(last, prompt, strict=False)) if len(set(pair)) > 1), 0
         )
         last, usage = prompt, openai(len(prompt) // 4, common // 4)
+        said = wire.Said(
+            tools=(wire.Tool("read", id=f"call_{len(body['messages'])}"),)
+        )  # as mocks number them
 
         async def answer(_):
-            return web.json_response(wire.whole_reply("chat", wire.calls("read")) | {"usage": usage})
+            return web.json_response(wire.whole_reply("chat", said) | {"usage": usage})
 
         return answer
 
