@@ -9,18 +9,24 @@ import signal
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from agenthint_proxy.cli.wording import inert
 
 FROM_TERMINAL = ("SIGINT", "SIGQUIT")
 FORWARDED = ("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 IMPATIENT = ("SIGINT", "SIGQUIT", "SIGTERM")  # once the command has ended, these stop the wait for open calls
+WATCH = 'read -r _ || kill "$1"; read -r _ || rm -rf -- "$2"'
+"""A line says that we have seen to that step ourselves. The end of the input says that we were killed."""
 
 
 class Child:
-    """Raises OSError if the command cannot be started."""
+    """Raises OSError if the command cannot be started.
 
-    def __init__(self, words: Sequence[str], environment: Mapping[str, str]) -> None:
+    Should this process be killed, the command is ended, for its proxy has gone, and `folder` is deleted.
+    """
+
+    def __init__(self, words: Sequence[str], environment: Mapping[str, str], folder: Path) -> None:
         self._process: subprocess.Popen[bytes] | None = None
         self._early_signals: list[int] = []
         for name in FROM_TERMINAL + FORWARDED:
@@ -30,15 +36,31 @@ class Child:
         self._process = subprocess.Popen(command, env=environment, close_fds=False)
         for number in self._early_signals:
             self._process.send_signal(number)
+        self._watcher: subprocess.Popen[bytes] | None = None
+        with contextlib.suppress(OSError):  # there may be no shell, as on Windows
+            self._watcher = subprocess.Popen(
+                ["/bin/sh", "-c", WATCH, "agenthint-proxy", str(self._process.pid), folder],
+                bufsize=0,
+                env={"PATH": os.environ.get("PATH", os.defpath)},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
 
     def stop(self) -> None:
         assert self._process
         self._process.terminate()
+        if self._watcher:
+            self._watcher.communicate(b"\n\n")
 
     def wait(self) -> int:
         """The exit code as a shell gives it: 128 plus the number, if a signal ended the command."""
         assert self._process
         code = self._process.wait()
+        if self._watcher and self._watcher.stdin:
+            with contextlib.suppress(OSError):
+                self._watcher.stdin.write(b"\n")
         return code if code >= 0 else 128 - code
 
     def _on_signal(self, number: int, _: object) -> None:

@@ -80,7 +80,7 @@ def command(
         for notice in planned.notices:
             say(f"{name}: {notice}")
         try:
-            child = Child(planned.words, planned.environment)
+            child = Child(planned.words, planned.environment, folder)
         except OSError as error:
             say(f"cannot run {words[0]!r}: {error.strerror}")
             sys.exit(127 if isinstance(error, FileNotFoundError) else 126)

@@ -103,13 +103,14 @@ def _summary(proxy: Proxy, status: Document, sessions: int, report: Document | N
 
 
 def _what_to_try(unread: dict[str, str]) -> str:
-    if unknown := [place for place, reason in unread.items() if reason == NOT_A_MODEL_HOST]:
-        return (
-            f". If one of these serves its model, give it as --model-host: {', '.join(unknown[:HOSTS_SHOWN])}"
-        )
-    if unread:
+    unknown = [place for place, reason in unread.items() if reason == NOT_A_MODEL_HOST]
+    if len(unknown) < len(unread):  # a line has said why
         return ""
-    return ". If the command ignores HTTP(S)_PROXY, give --upstream URL, or see `agenthint-proxy setup`"
+    seen = f". If one of these serves its model, give it as --model-host: {', '.join(unknown[:HOSTS_SHOWN])}"
+    return (
+        f"{seen if unknown else ''}. If the command ignores HTTP(S)_PROXY, as aiohttp does, "
+        "give its base URL as --upstream, or see `agenthint-proxy setup`"
+    )
 
 
 def _bill(report: Document | None) -> str:

@@ -15,6 +15,8 @@ class Dispatcher:
         self.access = Access(status.settings.config.allowed_hosts)
         self.control = Control(status, self.access)
         self._status, self._forward_proxy = status, forward_proxy
+        if forward_proxy:
+            forward_proxy.on_failed_call = self._note
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         target = request.raw_path

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, MutableMapping
+from urllib.parse import unquote
 
 from agenthint_proxy.launch.address import ANTHROPIC, OPENAI, GivenUpstream, ProxyAddress, Sdk
 from agenthint_proxy.launch.survey import Mention
@@ -10,7 +11,10 @@ NO_KEY = "none"
 """Sent in place of a key, as agents refuse a provider that has none."""
 ISSUED_BY_A_PROVIDER = ("sk-ant-", "sk-proj-", "sk-svcacct-", "sk-admin-", "sk-or-", "gsk_", "xai-", "AIza")
 TOKEN_VARIABLE = "ANTHROPIC_AUTH_TOKEN"
-_CARRIES_A_KEY = re.compile(r"(?i)authorization|(?:api|access|subscription)[-_]?key|token$|secret|cookie")
+_CARRIES_A_KEY = re.compile(
+    r"(?i)authorization|^key$|(?:api|access|subscription)[-_]?key|token$|secret|cookie"
+)
+_PARAMETER = re.compile(r"(?<![^&])([^&=]+)=([^&]*)")
 
 
 class KeyRule:
@@ -40,15 +44,30 @@ class KeyRule:
         key = (None if has_own else next(beside, None)) or self.choose(upstream, sdk)
         return f"AGENTHINT_KEY_{self._address.upstreams.index(upstream)}", key or NO_KEY
 
-    def filter(self, name: str, path: str, headers: MutableMapping[str, str]) -> None:
+    def filter(self, name: str, target: str, headers: MutableMapping[str, str]) -> str:
         """The relay applies it to each request, so it holds however the command came by its key."""
         upstream = next(each for each in self._address.upstreams if each.name == name)
+        path, mark, query = target.partition("?")
         sdk = ANTHROPIC if "/messages" in path or "anthropic-version" in headers else OPENAI
+
+        def withholds(carrier: str, key: str) -> bool:
+            if is_withheld := bool(_CARRIES_A_KEY.search(carrier) and key) and not self._may_go(
+                key, upstream, sdk
+            ):
+                self.withheld_from[name] = upstream
+            return is_withheld
+
         for header, value in list(headers.items()):
             scheme, _, key = value.rpartition(" ") if header.lower() == "authorization" else ("", "", value)
-            if _CARRIES_A_KEY.search(header) and key and not self._may_go(key, upstream, sdk):
+            if withholds(header, key):
                 headers[header] = f"{scheme} {NO_KEY}".strip()
-                self.withheld_from[name] = upstream
+        return (
+            path
+            + mark
+            + _PARAMETER.sub(
+                lambda each: f"{each[1]}={NO_KEY}" if withholds(each[1], unquote(each[2])) else each[0], query
+            )
+        )
 
     def news(self) -> list[str]:
         """One line for each upstream from which a key has been withheld since this was last asked."""

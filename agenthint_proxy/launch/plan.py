@@ -55,11 +55,11 @@ def plan(command: Command, address: ProxyAddress, folder: Path) -> Plan:
     )
     if not own.get(CLIENT_CERTIFICATE) and not survey.has(CLIENT_CERTIFICATE):
         forwarding.public_hosts = MODEL_HOSTS
-    # Our SSL_CERT_FILE would keep a `.env` file from setting its own, or be replaced by it.
-    names_its_cas = launcher is sdk.LAUNCHER and survey.has(r"\bSSL_CERT_(FILE|DIR) *= *\S")
+    # Our SSL_CERT_FILE would keep the program from setting its own, or be replaced by it.
+    names_its_cas = launcher is sdk.LAUNCHER and survey.names_its_cas
     if names_its_cas:
         forwarding.model_origins = {origin for origin in origins if origin.scheme == "http"}
-        notices.append("a file of its own names the CAs to trust, so its https calls get no hint")
+        notices.append("it sets SSL_CERT_FILE itself, so its https calls get no hint")
 
     variables = _proxy_variables(launcher, survey, own, forwarding, URL(address.url))
     has_own_proxy = survey.names_a_proxy or any(

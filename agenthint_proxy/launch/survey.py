@@ -30,6 +30,7 @@ _YIELDING_PROXY = re.compile(
     r"""(?i)setdefault\(\s*["'](https?|all)_proxy|\.proxies( *= *[^ =]|\.update|\[)"""
 )
 """Code that sets a proxy in a way that a variable overrides, as that of a `requests` session."""
+_SETS_CAS = r"""\bSSL_CERT_(FILE|DIR)["'\] ]*=[^=\n]|setdefault\(\s*["']SSL_CERT_"""
 _NO_PROXY = re.compile(rf"(?i)no_proxy{_IS}([^\n\"']+)")
 _COMMENT = re.compile(r"(?m)^[ \t]*(?:#|//).*")
 _REFERENCE = re.compile(r"\{env:(\w+)\}|\$\{(\w+)\}|\$(\w+)|\{file:([^{}\n]+)\}")
@@ -67,6 +68,7 @@ class Survey:
         near_proxy = _around("proxy", "\n".join(self._texts))
         proxies, self.no_proxy = _PROXY.findall(near_proxy), _NO_PROXY.findall(near_proxy)
         self.names_a_proxy = bool(proxies or _YIELDING_PROXY.search(code))
+        self.names_its_cas = bool(self.has(_SETS_CAS) or re.search(_SETS_CAS, code))
         self.names_all_proxy = any(each.lower().startswith("all") for each in proxies)
 
         others = [f"{name}={value}" for name, value in environment.items()]

@@ -10,8 +10,9 @@ from yarl import URL
 
 from agenthint_proxy.net.proxies import exempts
 
-KeyFilter = Callable[[str, str, MutableMapping[str, str]], None]
-"""Given an upstream's name and a request's path, it takes out of the headers the keys that must not go."""
+KeyFilter = Callable[[str, str, MutableMapping[str, str]], str]
+"""Given an upstream's name and a request's target, it takes the keys that must not go out of the headers,
+and returns the target without them."""
 
 
 @dataclass

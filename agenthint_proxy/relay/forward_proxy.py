@@ -57,6 +57,7 @@ class ForwardProxy:
         self._forwarding, self._relays = forwarding, relays
         self.unread: dict[str, str] = {}
         """By host and port, why some of what went there was not read."""
+        self.on_failed_call: Callable[[Refusal], None] = lambda _: None
         self._reachable: dict[Destination, asyncio.Task[bool]] = {}
         self._prober = Prober()
         self._distrusting: set[tuple[URL, Client]] = set()
@@ -128,9 +129,12 @@ class ForwardProxy:
         try:
             return await relay.handle(request, url)
         except Refusal as refusal:
-            if is_model_call or not refusal.is_upstreams_fault:
+            if not refusal.is_upstreams_fault:
                 raise
-            _connection_of(request).force_close()  # a tool must not take our answer for the server's
+            if is_model_call:
+                self.on_failed_call(refusal)
+            # A 502 would pass for the server's answer, and a program may fall back only if it gets none.
+            _connection_of(request).force_close()
             raise leave_without_writing() from None
 
     async def _connect(self, request: web.BaseRequest, to: Destination, may_open: bool) -> web.StreamResponse:

@@ -55,16 +55,18 @@ class Relay:
 
     async def handle(self, request: web.BaseRequest, addressed_to: URL | None = None) -> web.StreamResponse:
         """`addressed_to` is the URL that the client chose. Raises Refusal while nothing has been sent."""
-        route = self.routes.absolute(addressed_to) if addressed_to else self.routes.route(request.raw_path)
         if "websocket" in request.headers.get("Upgrade", "").lower():
             raise no_websocket()
         headers = end_to_end(decode_headers(request.raw_headers), NOT_UPSTREAM)
         if addressed_to:
+            route = self.routes.absolute(addressed_to)
             headers["Host"] = request.headers.get("Host", self.routes.authority or "")
         else:
-            self._refuse_loop(request, headers)
+            target = request.raw_path
             if self.filter_keys:
-                self.filter_keys(self.health.name, route.path, headers)
+                target = self.filter_keys(self.health.name, target, headers)
+            route = self.routes.route(target)
+            self._refuse_loop(request, headers)
         if self.routes.credentials:
             headers.setdefault("Authorization", self.routes.credentials)
         if not self.serves_models:

@@ -184,7 +184,7 @@ async def test_a_ca_in_a_dotenv_file_is_still_trusted(run, network, tmp_path):
     (tmp_path / ".env").write_text(f"SSL_CERT_FILE={network.ca_file}\n")
     as_dotenv_does = f': "${{SSL_CERT_FILE:=$(cut -d= -f2 .env)}}"; export SSL_CERT_FILE; {CURL}'
     done = await run("sh", "-c", as_dotenv_does, OPENAI_BASE_URL=f"{network.a.url}/v1")
-    assert (len(network.a.received), "names the CAs to trust" in done.stderr) == (1, True)
+    assert (len(network.a.received), "sets SSL_CERT_FILE itself" in done.stderr) == (1, True)
 
 
 async def test_a_websocket_to_a_model_host_is_passed_on(run, stack, network):
@@ -232,6 +232,29 @@ async def test_a_daemon_that_is_left_keeps_its_network_and_then_nothing_is_left(
     (tmp_path / "go").touch()
     await until(lambda: provider.received)
     await until(lambda: not list(tmp_path.glob("tmp/agenthint*")))
+
+
+async def test_the_command_does_not_outlive_a_run_that_is_killed(stack, tmp_path):
+    words = [*COMMAND, "run", "sh", "-c", "echo $$; exec sleep 60"]
+    environment = os.environ | {"TMPDIR": str(tmp_path)}
+    running = stack.enter_context(subprocess.Popen(words, env=environment, stdout=subprocess.PIPE))
+    stack.callback(running.kill)
+    await asyncio.to_thread(running.stdout.readline)
+    await until(lambda: len(psutil.Process(running.pid).children()) == 2)
+    running.kill()
+    await asyncio.wait_for(asyncio.to_thread(running.stdout.read), 30)
+    await until(lambda: not list(tmp_path.glob("agenthint*")))
+
+
+async def test_a_server_that_is_down_looks_so_to_the_command(run):
+    program = """
+import openai
+try:
+    openai.OpenAI(api_key="k", max_retries=0).chat.completions.create(model="m", messages=[])
+except openai.APIConnectionError:
+    print("falls back")"""
+    done = await run(sys.executable, "-c", program, OPENAI_BASE_URL="http://127.0.0.1:1/v1")
+    assert (done.stdout, "connection refused" in done.stderr) == ("falls back\n", True)
 
 
 def test_a_temporary_folder_without_room_is_named_in_one_line():

@@ -143,8 +143,9 @@ def test_a_key_goes_only_to_the_upstream_that_it_belongs_to(launch, upstreams, k
     keys = launch("mine", upstreams=upstreams, env=env, files=files).keys
     for name in upstreams:
         headers = CIMultiDict({"Authorization": f"Bearer {key}", "api-key": key, "Idempotency-Key": "1"})
-        keys.filter(name, "/chat/completions", headers)
+        target = keys.filter(name, f"/chat/completions?key={key}&api-version=a%2Bb", headers)
         sent = key if name in goes_to else "none"
+        assert target == f"/chat/completions?key={sent}&api-version=a%2Bb"
         assert headers == {"Authorization": f"Bearer {sent}", "api-key": sent, "Idempotency-Key": "1"}
         assert (name in keys.withheld_from) == (name not in goes_to)
 

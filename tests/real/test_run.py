@@ -309,6 +309,37 @@ async def test_an_agent_makes_the_same_calls_under_run_as_alone(newcomer, case):
     assert (wrapped.home / "fired").exists() == (alone.home / "fired").exists()
 
 
+async def test_codex_itself_says_what_is_wrong_with_its_settings(newcomer):
+    user = await newcomer("codex")
+    user.write(".codex/config.toml", f'model = "m1\nbase_url = "{user.b.url}/v1"\n')
+    user.exports(OPENAI_BASE_URL=f"{user.b.url}/v1")
+    alone, wrapped = [
+        await user.run("sh", "-c", '"$@" 2>&1; echo "exit $?"', "-", *words, *HEADLESS["codex"], "Hi")
+        for words in (user.command(None), user.command())
+    ]
+    assert [line for line in wrapped.splitlines() if "agenthint-proxy:" not in line] == alone.splitlines()
+    assert ("config.toml" in alone, "exit 1" in alone, user.network.calls()) == (True, True, [])
+
+
+async def test_the_model_that_is_chosen_in_qwen_is_saved_with_its_own_url(newcomer, stack):
+    """Both providers have a model of this name, so only the URL tells them apart at the next start."""
+    user = await newcomer("qwen")
+    own_provider(user)
+    local, paid = f"{user.a.url}/team/v1", f"{user.b.url}/paid/v1"
+    user.edit(SETTINGS["qwen"], lambda own: own | {"model": {"name": "m1", "baseUrl": paid}})
+    async with terminal_with(user.command(), user.environment, user.project) as terminal:
+        await terminal.shows(INTERFACES["qwen"].ready)
+        await terminal.submit("/model")
+        await terminal.shows(re.escape(paid))
+        await terminal.press_until("Down", re.escape(local))
+        await terminal.answer("Select Model", "Enter")
+        await until(
+            lambda: json.loads((user.home / SETTINGS["qwen"]).read_text())["model"]["baseUrl"] == local
+        )
+    await user.asks(None)
+    assert ({key_of(each) for each in user.a.received}, user.b.received) == ({"A"}, [])
+
+
 class Interface(NamedTuple):
     ready: str
     approval: str
