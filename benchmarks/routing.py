@@ -1,6 +1,10 @@
 """Measures what the proxy's session header is worth behind vllm-router and llama.cpp.
 
 Run `python -m benchmarks.routing`. docs/measurements.md says what it needs.
+
+Eight agents that send no id call two servers, each with one thread and one slot. `sticky_least_loaded` behind
+the proxy is compared with `cache_aware` without it. Pauses and tool output are seeded, but the order of
+arrival is not. The model is cut to two layers, so compare the rows only with each other.
 """
 
 import asyncio
