@@ -14,6 +14,7 @@ const HEADERS = {
 // `run` loads this file, and the user may have installed a copy. Only the first of them reports.
 const IS_FIRST = (globalThis[Symbol.for("agenthint-proxy.plugin")] ??= import.meta.url) === import.meta.url;
 const PATIENCE_MS = 200;
+const START_PATIENCE_MS = 2000; // Pi is busy starting then, and under `run` so is the proxy
 const MAX_PENDING = 64;
 // After a reload, a fork or a switch to another session, this one's history is still of use.
 const FINAL_REASONS = ["quit", "new"];
@@ -33,8 +34,9 @@ export default function agenthintProxy(pi) {
       headers: HEADERS,
       body: JSON.stringify({ event, session_id: ctx.sessionManager.getSessionId(), ...members }),
     };
+    const patience = event === "session_start" ? START_PATIENCE_MS : PATIENCE_MS;
     queue = queue
-      .then(() => fetch(`${PROXY}/agenthint/events`, { ...request, signal: AbortSignal.timeout(PATIENCE_MS) }))
+      .then(() => fetch(`${PROXY}/agenthint/events`, { ...request, signal: AbortSignal.timeout(patience) }))
       .then((reply) => reply.arrayBuffer())
       .catch(() => {})
       .then(() => (pending -= 1));
