@@ -13,17 +13,27 @@ MAX_ID_LENGTH = 256
 MAX_HASHED = 4096
 UNKNOWN_TOOL = "unknown"
 
-_TOOL_NAME = re.compile(r"(?=.{1,128}\Z)\w[\w.:-]*(?:/\w[\w-]*)?", re.ASCII)  # an MCP server may lead it
+# Latin, Greek and Cyrillic part their words with spaces. In other scripts a sentence may look like one word.
+_IN_A_WORD = r"\w\u00c0-\u052f"
+# An MCP server's name may lead a tool's, and `$` that of a provider's own tool.
+_TOOL_NAME = re.compile(
+    rf"(?=.{{1,128}}\Z)\$?[{_IN_A_WORD}][{_IN_A_WORD}.:-]*(?:/[{_IN_A_WORD}][{_IN_A_WORD}-]*)?", re.ASCII
+)
 _TOOL_CALL_ID = re.compile(r"(?![./])[\w.:/|@#+-]{1,256}={0,2}", re.ASCII)
 _MODEL_NAME = re.compile(r"[\w.:/\\@+~\[\]-]{1,200}", re.ASCII)
-_FOLDERS_IN_A_HOME = re.compile(r"(?i)(?:~|(?:[a-z]:)?[/\\](?:home|users|root))[/\\].*?(?=[^/\\]*[/\\]?\Z)")
+_FOLDERS_IN_A_HOME = re.compile(
+    r"(?i)(?:~|(?:[a-z]:)?(?:[/\\].*?)?[/\\](?:home|users|root))[/\\].*?(?=[^/\\]*[/\\]?\Z)"
+)
 _MODEL_VERSION = re.compile(r"(?:(?<=\w/snapshots/)|(?<=sha256[:-])|^[\w-]+/[\w.-]+:)[0-9a-f]{40,64}\b")
 
 _KNOWN_KEY = r"""(?: sk- | gsk_ | sk_(?:live|test)_ | (?:csk|nvapi|glpat|xox[abp])-[\w-]{8} | github_pat_
     | (?:sk|hf|gh[opsu]|r8|fw|xai|pplx)[_-][A-Za-z0-9]{16} | AIza[\w-]{16}
-    | A[KS]IA[A-Z0-9]{16} | eyJ[\w-]{10} )"""
+    | A[KS]IA[A-Z0-9]{16} | eyJ[\w-]{10} | tgp_v1_ | ya29\. )"""
 _WEB_ADDRESS = r"(?i:https?://) | :[^@]*@"  # the second has a password
-_SECRET_ID = re.compile(rf"(?x) (?=.{{20}}) {_KNOWN_KEY} | [a-z+]+://[^@/]*:[^@]*@")
+_SECRET_ID = re.compile(
+    rf"""(?x) (?=.{{20}}) {_KNOWN_KEY} | [a-z+]+://[^@/]*:[^@]*@
+    | .*? [^A-Za-z0-9] (?={_KNOWN_KEY}) [\w-]{{,16}} [A-Za-z0-9]{{16}}"""
+)
 _SECRET_IN_NAME = re.compile(
     rf"""(?x) (?<![A-Za-z0-9]) {_KNOWN_KEY} | {_WEB_ADDRESS} | @[\w-]+\.[a-z]{{2,}}\Z
     | [0-9a-f]{{32}} | \A[0-9a-f]{{8}}(?:-[0-9a-f]{{4}}){{3}}-[0-9a-f]{{12}}\Z"""

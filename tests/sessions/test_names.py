@@ -10,6 +10,7 @@ from agenthint_proxy.facts.ids import model_name_from, session_id_from, tool_cal
 HEX = "5c7d5dc6dd8bf75c1acaa8565735e7986bc5b66206b55cca93cb72c9bf15ccaa"
 KEYS = [
     *[prefix + "x" * 24 for prefix in ("sk-", "sk-ant-api03-", "gsk_", "hf_", "xai-", "AIza", "ghp_", "eyJ")],
+    *[prefix + "x" * 24 for prefix in ("tgp_v1_", "ya29.", "Bearer sk-", "alice:sk-ant-api03-")],
     "AKIA" + "X" * 16,
     "https://alice:hunter2@models.example/v1",
 ]
@@ -21,6 +22,7 @@ NO_NAMES = [
     "alice:hunter2@models.internal:8000",
     "alice@example.com",
     "Please read my notes",
+    "Прочитай мои заметки",
     "请帮我看一下这份合同里的违约条款",
 ]
 
@@ -33,6 +35,11 @@ def test_a_key_or_a_sentence_is_no_name(text):
 @pytest.mark.parametrize("text", KEYS)
 def test_a_key_that_is_given_as_an_id_is_kept_as_a_digest(text):
     assert session_id_from(text)[:4] == tool_call_id_from(text)[:4] == "sid:"
+
+
+@pytest.mark.parametrize("text", ["task-" + HEX[:32], "shop-sk-2026-01-04-nightly", "会话-7"])
+def test_real_ids_stay(text):
+    assert session_id_from(text) == text
 
 
 def test_a_key_of_an_unknown_kind_is_no_name():
@@ -54,6 +61,7 @@ def test_a_path_is_no_tools_name(path):
         *("Bash", "str_replace_based_edit_tool", "mcp__claude_ai_Google_Calendar__find_free_time"),
         *("functions.bash", "default_api:read_file", "github-mcp-server/search_code", "task-list"),
         *("hf_doc_search", "getS3BucketLifecycleConfigurationV2", "sk_search", "_Exception"),
+        *("$web_search", "größe_prüfen", "поиск_файлов"),
         "mcp__123e4567-e89b-42d3-a456-426614174000__search",
     ],
 )
@@ -76,6 +84,8 @@ def test_real_model_names_stay(name):
     assert model_name_from(name) == name
 
 
-@pytest.mark.parametrize("folder", ["/home/alice/models/", "/Users/alice/", "C:\\Users\\alice\\m\\", "~/m/"])
+@pytest.mark.parametrize(
+    "folder", ["/home/alice/models/", "/mnt/c/Users/alice/", "/Users/alice/", "C:\\Users\\alice\\m\\", "~/m/"]
+)
 def test_a_model_in_a_persons_home_is_named_without_its_folders(folder):
     assert model_name_from(f"{folder}Qwen3-8B.gguf") == "Qwen3-8B.gguf"
