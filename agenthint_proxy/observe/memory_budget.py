@@ -3,6 +3,7 @@
 from agenthint_proxy.config.keys import LARGE_BYTES
 
 RESERVED_SHARE = 8  # one part in this many is kept for ordinary bodies, so that large ones cannot starve them
+CLAIM_PER_BYTE = 16  # of the room that a body will need, for each byte of it that has come
 
 
 class MemoryBudget:
@@ -20,18 +21,21 @@ class Reservation:
         self._budget, self._size = budget, 0
 
     def resize(self, size: int, expected: int = 0) -> bool:
-        """False, with nothing changed, when there is no room for it, or for the size that it will grow to.
+        """False when there is no room for it, or for the size that it will grow to.
 
-        Only `size` is taken, so a body that is announced and never sent costs the others nothing.
+        A body that is only announced takes nothing. One that is coming takes its room well ahead of its
+        bytes, or many at once would fill the budget with their beginnings. No such claim touches the reserve.
         """
         budget, needed = self._budget, max(size, expected)
-        others, room = budget.held - self._size, budget.capacity
-        if needed > LARGE_BYTES and others:
-            room -= room // RESERVED_SHARE
-        if needed > self._size and others + needed > room:
-            return False
+        others, unreserved = budget.held - self._size, budget.capacity - budget.capacity // RESERVED_SHARE
+        room = unreserved if needed > LARGE_BYTES and others else budget.capacity
+        if fits := needed <= self._size or others + needed <= room:
+            ahead = min(size * CLAIM_PER_BYTE, unreserved - others)
+            size = min(needed, max(size, self._size, ahead))
+        else:
+            size = min(size, self._size)
         budget.held, self._size = others + size, size
-        return True
+        return fits
 
     @property
     def is_budget_idle(self) -> bool:

@@ -43,9 +43,8 @@ class Upload:
         chunks, fits = [self.buffered] if self.buffered else [], True
         while fits and not self._content.at_eof() and self._size <= LARGE_BYTES:
             if self._announced <= LARGE_BYTES and self._reservation and self._reservation.is_budget_idle:
-                self._content.set_read_chunk_size(
-                    self._size
-                )  # fewer pauses, for a buffer that is not counted
+                # Fewer pauses in reading, at the price of a buffer that is not counted.
+                self._content.set_read_chunk_size(self._size)
             chunks.append(await self._next_chunk())
             fits = self._may_buffer(at_most)
         self.buffered = b"".join(chunks)

@@ -11,6 +11,7 @@ import psutil
 import pytest
 from aiohttp import web
 
+from agenthint_proxy.observe.memory_budget import MemoryBudget, Reservation
 from benchmarks.large_shapes import image_request
 from benchmarks.processes import free_port
 from tests.support import wire
@@ -55,11 +56,11 @@ async def announce(world, size, path=b"/v1/chat/completions"):
 
 
 async def hold_up(world, body):
-    """An upload of which the proxy holds all but the last byte."""
+    """An upload that lacks its last byte, and has taken its room."""
     budget = world.proxy.relays._observer.budget  # noqa: SLF001
     before, (reader, writer) = budget.held, await announce(world, len(body))
     writer.write(body[:-1])
-    await until(lambda: budget.held == before + len(body) - 1)
+    await until(lambda: budget.held - before in (len(body) - 1, len(body)))
     return reader, writer
 
 
@@ -103,6 +104,14 @@ async def test_by_default_uploads_that_are_open_together_are_not_all_held(world)
         writer.close()
     await until(lambda: world.proxy.relays.open_requests == 0)
     assert (await world.send(image_request("chat", 30 * MB))).counters == (1, 0)
+
+
+def test_of_many_large_uploads_in_step_as_many_are_read_as_have_room():
+    budget = MemoryBudget(128 * MB)
+    reading = [Reservation(budget) for _ in range(40)]
+    for size in range(0, 30 * MB + 1, MB // 4):
+        reading = [each for each in reading if each.resize(size, 30 * MB)]
+    assert (len(reading), budget.held < 112 * MB) == (3, True)
 
 
 @pytest.mark.parametrize("chunked", [False, True])
