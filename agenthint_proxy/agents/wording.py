@@ -56,11 +56,18 @@ _TO_THE_MODEL = re.compile(
 _ORDERED_JOB = re.compile(
     r"\b(summary|checkpoint|compact(ion|ed)?)\b|\b(sav|stor|extract|record)\w* [^.]{0,40}\bmemor"
 )
+# An agent's order speaks of the person as of a third, or says why it is given. A person says "I".
+_AGENTS_VOICE = re.compile(
+    r"\bthe user\b|\bcompact(ed|ion)\b|\bcontext (window|limit|budget|length)|\bout of context"
+    r"|\bnot (call|use) any tools"
+)
+_PERSONS_VOICE = re.compile(r"\b(i|me|my)\b(?!\.e\.)")
 _TITLE = re.compile(rf"\btitle\b[^.]{{0,80}}\b{_TALK}|\b{_TALK} title\b")
 _TITLE_ORDER = re.compile(
     r"\btitles?\b[^.]{0,60}\b(for|of|on|from|summari[sz]\w+|describ\w+|captur\w+) (the|this|a)( [\w']+){0,7}"
     r" (conversation|chat( history)?|thread|(coding|chat) session)\b(?! (app|bot|room|feature))"
 )
+_OPENS_WITH_MAKING = re.compile(r"[^.\n]*?\b(generat|creat|writ(e|es|ing)\b|produc|provid|giv)[^.\n]*")
 _MEMORY = re.compile(r"\bextract\w*[^.]{0,60}\bmemor|\bmemory[- ](extraction|manager)|\bcommit messages?\b")
 _JOB = re.compile(rf"(?P<notes>\btitle|\bmemor|\bcommit message)|{_CONDENSE}")  # the first one named
 _USER_LABEL = re.compile(r"""(?:[\[<"'\n]|^)(?:user|human)(?:[\]>:"']|message\()""")
@@ -113,21 +120,28 @@ class RequestWording:
         words, stands_alone = self._words, not self._has_history and not self._prompt.tools
         is_long = self._has_history and len(self._asked) > LONG_ORDER
         if is_long and _is_order(self._asked_edges):
-            return Housekeeping.LIKELY
+            return Housekeeping.LIKELY if _is_in_an_agents_voice(self._asked_edges) else Housekeeping.ORDERED
         if stands_alone and _TITLE_ORDER.search(words):
-            by_program = any(_TITLE_ORDER.search(text[:HEAD].lower()) for text in self._systems)
-            return Housekeeping.CERTAIN if by_program else Housekeeping.LIKELY
-        if not any(pattern.search(words) for pattern in (_SUMMARY, _TITLE, _MEMORY)):
+            is_its_only_job = any(map(_opens_by_ordering_a_title, self._systems))
+            return Housekeeping.CERTAIN if is_its_only_job else Housekeeping.LIKELY
+        if not _names_a_job(words):
             return Housekeeping.NO
         if is_long and _ANY_SUMMARY_ORDER.search(self._asked_edges[:HEAD]):
             return Housekeeping.ORDERED
         return Housekeeping.LIKELY if stands_alone and self.is_transcript else Housekeeping.PLAUSIBLE
 
     @property
-    def reads_like_an_order(self) -> bool:
+    def is_housekeepers_prompt(self) -> bool:
+        return any(_names_a_job(text[:HEAD].lower()) for text in self._systems)
+
+    @property
+    def is_worded_as_an_order(self) -> bool:
         is_markup = self._asked.startswith("<") and self._asked.endswith(">")
-        is_formal = len(self._asked) > LONG_ORDER or is_markup or bool(self._prompt.closing_order)
-        return is_formal or self.housekeeping is not Housekeeping.NO
+        return is_markup or bool(self._prompt.closing_order) or self.housekeeping is not Housekeeping.NO
+
+    @property
+    def reads_like_an_order(self) -> bool:
+        return len(self._asked) > LONG_ORDER or self.is_worded_as_an_order
 
     @property
     def is_probe(self) -> bool:
@@ -161,6 +175,20 @@ class RequestWording:
 
 def _edges(text: str) -> str:
     return ends_of(text, EDGE).lower()
+
+
+def _names_a_job(text: str) -> bool:
+    return any(pattern.search(text) for pattern in (_SUMMARY, _TITLE, _MEMORY))
+
+
+def _opens_by_ordering_a_title(system: str) -> bool:
+    sentence = _OPENS_WITH_MAKING.match(system[:HEAD].lower())
+    return bool(sentence and _TITLE_ORDER.search(sentence[0]))
+
+
+def _is_in_an_agents_voice(text: str) -> bool:
+    person = _PERSONS_VOICE.search(text)  # further down, an agent may quote the task
+    return bool(_AGENTS_VOICE.search(text)) and not (person and person.start() < HEAD)
 
 
 def _is_order(text: str) -> bool:

@@ -144,7 +144,7 @@ class Housekeeping(enum.IntEnum):
 
     NO = 0
     PLAUSIBLE = 1  # it asks for one, but so might a person
-    ORDERED = 2  # a long message opens with the order, which a person would not give in mid-turn
+    ORDERED = 2  # a long message gives the order, which a person would not give in mid-turn
     LIKELY = 3  # it asks as agents do, which counts once the request is tied to a session
     CERTAIN = 4  # the program says so itself, in its system prompt or in its known words
 
@@ -164,8 +164,16 @@ class Wording(Protocol):
         """It asks for a title, a memory or a commit message: words that may turn up anywhere later."""
 
     @property
+    def is_housekeepers_prompt(self) -> bool:
+        """Its system prompt begins by naming such a job."""
+
+    @property
+    def is_worded_as_an_order(self) -> bool:
+        """It speaks of housekeeping, or ends in markup or in a system message."""
+
+    @property
     def reads_like_an_order(self) -> bool:
-        """It ends in user text that is long or speaks of housekeeping, which the agent may have written."""
+        """That, or it ends in user text so long that the agent may have written it, in any language."""
 
     @property
     def is_transcript(self) -> bool:

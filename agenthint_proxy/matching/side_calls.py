@@ -173,9 +173,14 @@ def other_instructions(evidence: Evidence, match: Match) -> Subjects:
 def _gives_an_order(evidence: Evidence, owner: Session, tools_withdrawn: bool) -> bool:
     """On the session's history, where a person's next message would stand."""
     prompt, call, new_system = evidence.prompt, latest_call(owner), not evidence.has_same_system(owner)
-    if tools_withdrawn:  # a guardrail is sent the very history of the call beside it
-        return evidence.wording.reads_like_an_order or (new_system and prompt.history == call.history)
-    return new_system and not evidence.is_same_agent(call) and bool(evidence.wording.housekeeping)
+    wording = evidence.wording
+    if tools_withdrawn:  # between turns, a person may switch the tools off and write at length
+        is_long_in_mid_turn = wording.reads_like_an_order and owner.status.state is State.TOOL
+        is_a_guard = new_system and prompt.history == call.history  # it is sent the call's very history
+        return wording.is_worded_as_an_order or is_long_in_mid_turn or is_a_guard
+    # A system prompt also changes with the date or the mode, so a person's wish may come under a new one.
+    is_ordered = wording.housekeeping >= Housekeeping.LIKELY or wording.is_housekeepers_prompt
+    return new_system and not evidence.is_same_agent(call) and is_ordered
 
 
 def _asks_beside(evidence: Evidence, owner: Session, tools_withdrawn: bool) -> bool:

@@ -28,7 +28,7 @@ async def test_memory_extraction_and_its_tool_loop_are_side_calls(world):
     """`side_thread`: the memory extractor of Qwen Code 0.24.4 runs a tool loop of up to five calls."""
     talk = world.talk()
     last = await talk.work(1)
-    memory = talk.copy(system="You keep notes.", tools=("write",))
+    memory = talk.copy(system="You are the memory extraction agent.", tools=("write",))
     sent = [await memory.ask("Extract any memories worth keeping.", calls("write")), await memory.call()]
     assert [(each.id, each.counters, each.level) for each in sent] == [(last.id, (2, 0), 1)] * 2
     assert (await talk.ask("Next")).counters == (3, 0)
@@ -93,6 +93,9 @@ async def test_a_question_about_a_session_between_its_tools_is_a_side_call(world
     ("system", "text"),
     [
         ("You are a conference guide. Always give the session title.", "Where now?"),
+        ("You are an assistant. After your answer, write a title for this conversation.", "Hello"),
+        ("You help writers find titles for a podcast conversation.", "Hello"),
+        ("Never change the title of the chat.", "Hello"),
         (None, "Write a blog title about our chat app"),
     ],
 )
@@ -276,22 +279,41 @@ async def test_a_short_message_is_a_detour_if_its_instructions_differed(world, c
     ("changes", "text", "level"),
     [
         ({"tools": ()}, "Just answer", 3),
-        ({"tools": ()}, paragraphs(12), 1),
+        ({"tools": ()}, paragraphs(12), 3),
+        ({"tool_choice": "none"}, paragraphs(12), 3),
+        ({"tools": ()}, "<hint>Wrap up.</hint>", 1),
+        ({"system": "You plan.", "tools": ("read",)}, "Compress the messages in the queue", 3),
+        ({"system": "You keep notes.", "tools": ("write",)}, LONG_ORDER, 1),
+        ({}, f"Summarise this conversation for the team.\n{paragraphs(12)}", 3),
+        ({}, f"Summarise this conversation, as I must tell the user.\n{paragraphs(12)}", 3),
+        ({}, f"In this session, use a compact layout.\n{paragraphs(12)}", 3),
         ({"system": "It is Tuesday."}, "Summarise the chat", 3),
         ({"tools": ("write",)}, "Summarise the chat", 3),
         ({"system": "You keep notes.", "tools": ("write",)}, "Carry on", 3),
         ({}, f"Do not call any tools. Write a checkpoint.\n{paragraphs(12)}", 1),
-        ({}, f"Our conversation is too long, so save what matters to memory.\n{paragraphs(12)}", 1),
+        ({}, f"Read our conversation, and save what the user likes to memory.\n{paragraphs(12)}", 1),
         ({}, f"Add a checkpoint to the trainer.\n{paragraphs(12)}", 3),
         ({}, f"In this conversation, mind the title.\n{paragraphs(12)}", 3),
     ],
-    ids=range(9),
+    ids=range(16),
 )
 async def test_an_order_on_the_sessions_history_is_told_from_a_persons_next_message(
     world, changes, text, level
 ):
     talk, _ = await conversation(world)
     assert (await talk.copy(**changes).ask(text)).level == level
+
+
+async def test_a_long_message_without_the_tools_is_an_order_in_mid_turn(world):
+    talk = world.talk()
+    await talk.ask(TASK, calls())
+    assert (await talk.copy(tools=()).ask(paragraphs(12))).level == 1
+
+
+async def test_a_person_may_ask_for_a_summary_under_a_system_prompt_that_tells_the_time(world):
+    talk = world.talk(system="It is 12:00.", tools=())
+    await talk.ask(TASK)
+    assert (await talk.copy(system="It is 12:01.").ask("Summarise our conversation")).level == 3
 
 
 async def test_a_retry_or_a_tool_result_is_never_in_doubt(world):
@@ -509,7 +531,7 @@ async def test_a_person_may_use_an_orders_words_or_some_markup(world, options, t
 
 async def test_a_long_order_may_ask_for_the_summary_at_its_end(world):
     talk, _ = await conversation(world)
-    assert (await talk.ask(f"{paragraphs(12)}\nNow summarise the conversation.")).level == 1
+    assert (await talk.ask(f"{paragraphs(12)}\nSummarise the conversation for compaction.")).level == 1
 
 
 async def test_an_agents_known_system_prompt_marks_its_side_call_unless_it_is_at_work(world):

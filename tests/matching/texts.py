@@ -6,7 +6,7 @@ from tests.support.wire import Result, Said, User
 TASK = "Find the bug in the parser"
 SUMMARY = "The parser dropped the last token.\nA fix is half written in parse.py."
 LONG_ORDER = (
-    "Create a detailed summary of the conversation so far. " + "Keep every file name and decision. " * 12
+    "Create a detailed summary of the conversation so far. " + "Keep all that the user has asked for. " * 12
 )
 
 
