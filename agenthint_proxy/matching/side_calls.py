@@ -156,7 +156,8 @@ def _helps(evidence: Evidence, quote: Quote) -> bool:
     if verbatim and evidence.wording.housekeeping:
         return True
     is_busy = call.is_open or session.status.state is State.TOOL
-    is_bare = not (evidence.prompt.tools or quote.exchanges)
+    # Another person may ask a chat the same. That reply is streamed, where a program waits for all of it.
+    is_bare = not (evidence.prompt.tools or quote.exchanges or evidence.prompt.asks_for_stream)
     return is_busy and is_bare and (verbatim or not evidence.opens_like(session))
 
 

@@ -220,6 +220,7 @@ async def test_a_supposed_side_call_that_goes_on_is_a_conversation_after_all(wor
         ),
         (calls(), {"system": "Another day."}, "Now look at the lexer", False),
         (calls(), {"system": "Pick the tools.", "tools": ()}, f"{TASK}\nof another project", False),
+        (calls(), {"system": "You chat.", "tools": (), "stream": True}, "Now look at the lexer", False),
         (None, {"system": "Pick the tools.", "tools": ()}, "Now look at the lexer", False),
         (None, {"system": "You are a memory manager.", "tools": ("add",)}, TASK, True),
     ],
