@@ -47,13 +47,14 @@ def settle(usage: Usage, provider: Provider, size: int = 0, growth: Growth | Non
     elif provider.reports_cached:  # vLLM leaves out a count of zero
         usage.cached = 0
     in_cache, surplus = (usage.cached or 0) + (usage.cache_written or 0), usage.surplus
+    on_messages = provider.api == "messages"
     given = usage.input - in_cache if usage.cache_apart else usage.input
     added = given + (surplus if surplus > in_cache else in_cache)
-    readings, is_proven = (given, added), usage.cache_apart and (in_cache > given or not provider.on_messages)
+    readings, is_proven = (given, added), usage.cache_apart and (in_cache > given or not on_messages)
     if is_proven or (surplus and _is_a_sliver(given, added, size)):
         readings, provider.cache_apart = (added, added), True
     apart = usage.cache_apart if provider.cache_apart is None else provider.cache_apart
-    is_sure = readings[0] == added or (provider.on_messages and provider.cache_apart)
+    is_sure = readings[0] == added or (on_messages and provider.cache_apart)
     if growth and not is_sure and _fits_the_other_way(readings, apart, usage.cached or 0, growth):
         apart = provider.cache_apart = not apart
     usage.input, usage.cache_apart, usage.surplus = readings[apart], apart, 0

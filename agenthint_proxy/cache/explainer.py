@@ -6,7 +6,7 @@ from agenthint_proxy.apis.inspection import reply_form
 from agenthint_proxy.cache.counting import ROUNDING, Growth, settle
 from agenthint_proxy.cache.difference import Difference, differences, summary_replaces_history
 from agenthint_proxy.cache.ended_call import EndedCall
-from agenthint_proxy.cache.explanation import Cause, Evidence, Explanation, Where
+from agenthint_proxy.cache.explanation import Cause, Explanation, MissEvidence, Where
 from agenthint_proxy.cache.misses import causes_of_miss, left_to_the_provider
 from agenthint_proxy.cache.openings import Openings
 from agenthint_proxy.facts.history import CALL, DIGEST_SIZE, UNIQUE_CALL
@@ -23,7 +23,7 @@ LEAST_TOKENS_PER_BYTE = 1 / 6  # below this, a request's bytes are mostly media
 # Most calls have one of these, so their records share them.
 _PLAIN = {(cause, lost): Explanation(cause, lost) for cause in Cause for lost in (0, None)}
 _HIT, _UNKNOWN = _PLAIN[Cause.NONE, 0], Usage()
-_BY_GATEWAY = Explanation(Cause.UPSTREAM_CHANGED, evidence=Evidence(by_gateway=True))
+_BY_GATEWAY = Explanation(Cause.UPSTREAM_CHANGED, evidence=MissEvidence(by_gateway=True))
 
 
 def explain_first(
@@ -167,30 +167,23 @@ def _not_served(
     found: list[Difference], earlier: SentPrompt, outline: Outline, usage: Usage
 ) -> tuple[list[Explanation], str]:
     """What was served cannot be the cause. Also returns the session's harmless differences."""
-    cached, size = usage.cached or 0, outline.size
+    cached, size, harmless = usage.cached or 0, outline.size, earlier.harmless.split()
     if not (cached and size and usage.input):
-        return [
-            each.explanation for each in found if each.key not in earlier.harmless.split()
-        ], earlier.harmless
+        return [each.explanation for each in found if each.key not in harmless], earlier.harmless
     rate = usage.input / size if usage.input > LEAST_TOKENS_PER_BYTE * size else 2 * LEAST_TOKENS_PER_BYTE
     is_hit = earlier.tokens is not None and cached + ROUNDING >= earlier.tokens
     causes, served = [], []
     for each in found:
         # A count that no text of this size could have, or a parameter, leaves the last difference standing.
         may_be_cleared = each is not found[-1] or (rate <= 1 and not each.explanation.parameter)
-        margin = 1 if is_hit or each.key in earlier.harmless.split() else SURELY_PAST
+        margin = 1 if is_hit or each.key in harmless else SURELY_PAST
         if not (may_be_cleared and each.begins_by and cached > margin * rate * each.begins_by + ROUNDING):
             causes.append(each.explanation)
         elif cached < SURELY_SHORT * rate * each.ends_by:  # text that has moved hides a further change
             causes.append(Explanation(Cause.SYSTEM_CHANGED, where=Where("system")))
-        else:
-            served.append(each)
-    return causes, _joined(earlier.harmless, served)
-
-
-def _joined(harmless: str, served: list[Difference]) -> str:
-    keys = dict.fromkeys([*harmless.split(), *filter(None, [each.key for each in served])])
-    return " ".join(list(keys)[-MAX_ALSO:])
+        elif each.key:
+            served.append(each.key)
+    return causes, " ".join(list(dict.fromkeys(harmless + served))[-MAX_ALSO:])
 
 
 def _lost_tokens(
@@ -222,5 +215,5 @@ def _changed_reply(
     if lost <= provider.granularity.slack(cached, only_grew=True):
         return None
     note = details.changed_reply
-    where, evidence = Where("message", note.index), Evidence(reply_changed=True)
+    where, evidence = Where("message", note.index), MissEvidence(reply_changed=True)
     return Explanation(Cause.HISTORY_EDITED, lost, where, role="assistant", tool=note.tool, evidence=evidence)

@@ -45,7 +45,7 @@ class Where(Struct, frozen=True, gc=False):
     """Where the system text first differs, in characters. It is never past the true place."""
 
 
-class Evidence(Struct, frozen=True, gc=False, omit_defaults=True):
+class MissEvidence(Struct, frozen=True, gc=False, omit_defaults=True):
     """What the traffic shows of a cause, as far as its remedy depends on it."""
 
     like_session: str | None = None
@@ -81,7 +81,7 @@ class Explanation(Struct, frozen=True, gc=False, omit_defaults=True):
     role: str | None = None
     """Of the edited message. A tool's result has the role `tool` in every API."""
     tool: str | None = None
-    evidence: Evidence | None = None
+    evidence: MissEvidence | None = None
     also: tuple["Explanation", ...] = ()
     """What else would have cost tokens, once this is mended."""
 

@@ -2,7 +2,7 @@
 
 from agenthint_proxy.cache.counting import ROUNDING
 from agenthint_proxy.cache.ended_call import EndedCall
-from agenthint_proxy.cache.explanation import Cause, Evidence, Explanation, Where
+from agenthint_proxy.cache.explanation import Cause, Explanation, MissEvidence, Where
 from agenthint_proxy.facts.outline import HASH_SIZE, Markers, SentPrompt
 
 MARKER_REACH = 20  # Anthropic looks at so many blocks, from a marker backwards
@@ -19,7 +19,8 @@ def causes_of_miss(earlier: SentPrompt, call: EndedCall, cached: int) -> list[Ex
 
 def no_marker(call: EndedCall) -> Explanation:
     return Explanation(
-        Cause.NO_CACHE_MARKER, evidence=Evidence(explicit_mode=True) if call.outline.explicit_mode else None
+        Cause.NO_CACHE_MARKER,
+        evidence=MissEvidence(explicit_mode=True) if call.outline.explicit_mode else None,
     )
 
 
@@ -40,7 +41,7 @@ def _marking(earlier: SentPrompt, call: EndedCall, cached: int) -> Explanation |
         if not (later := [block for block in new.markers.blocks if block >= last]):
             return _misplaced(new.markers, new.leading)
         if later[0] - last >= MARKER_REACH:
-            return Explanation(Cause.MARKER_MISPLACED, evidence=Evidence(blocks_apart=later[0] - last))
+            return Explanation(Cause.MARKER_MISPLACED, evidence=MissEvidence(blocks_apart=later[0] - last))
     return None
 
 
@@ -60,7 +61,7 @@ def _expiry(earlier: SentPrompt, call: EndedCall, cached: int) -> Explanation | 
     is_still_there = earlier.in_cache and cached + ROUNDING >= earlier.in_cache
     if not 0 < lifetime_s < idle_s or is_still_there:
         return None
-    return Explanation(Cause.EXPIRED, evidence=Evidence(idle_s=round(idle_s), lifetime_s=lifetime_s))
+    return Explanation(Cause.EXPIRED, evidence=MissEvidence(idle_s=round(idle_s), lifetime_s=lifetime_s))
 
 
 def left_to_the_provider(earlier: SentPrompt, call: EndedCall, cached: int, tokens: int) -> Explanation:
@@ -74,7 +75,7 @@ def left_to_the_provider(earlier: SentPrompt, call: EndedCall, cached: int, toke
     size, needed = traffic.cache_tokens, their_tokens + tokens
     # A slot of llama.cpp holds one conversation, so any other can take its place.
     is_evicted = others and ((size and needed > size) or (provider.server and not may_be_template))
-    evidence = Evidence(
+    evidence = MissEvidence(
         calls_between=others,
         working_set=None if is_hosted and not size else needed,
         cache_tokens=size,

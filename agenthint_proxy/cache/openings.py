@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from agenthint_proxy.cache.counting import BYTES_PER_TOKEN
 from agenthint_proxy.cache.difference import SHORTEST_OPENING, differences_in_opening
 from agenthint_proxy.cache.ended_call import EndedCall
-from agenthint_proxy.cache.explanation import Cause, Evidence, Explanation
+from agenthint_proxy.cache.explanation import Cause, Explanation, MissEvidence
 from agenthint_proxy.cache.misses import no_marker
 from agenthint_proxy.config.keys import KIB
 from agenthint_proxy.facts.outline import HASH_SIZE, Outline, Sentences
@@ -114,7 +114,7 @@ def _not_shared(
     # A sub-agent is meant to have other tools, so those are worth a word only where the counts show a cost.
     if lost == 0 or (lost is None and (first.added or first.removed)):
         return None
-    evidence = Evidence(like_session=other.session_id)
+    evidence = MissEvidence(like_session=other.session_id)
     also = tuple([replace(each, cause=Cause.PREFIX_NOT_SHARED, evidence=evidence) for each in rest])
     return replace(first, cause=Cause.PREFIX_NOT_SHARED, lost_tokens=lost, evidence=evidence, also=also)
 

@@ -23,7 +23,7 @@ _CLOSED_WEIGHTS = re.compile(
 )
 
 
-class Item(NamedTuple):
+class PriceKey(NamedTuple):
     """What a price depends on."""
 
     model: str
@@ -44,8 +44,8 @@ class Prices(NamedTuple):
     """They are those of the model's maker, who may not be the one that has served it."""
 
 
-PriceList = dict[Item, Prices | None]
-LookUp = Callable[[Iterable[Item]], PriceList]
+PriceList = dict[PriceKey, Prices | None]
+LookUp = Callable[[Iterable[PriceKey]], PriceList]
 
 
 def tier_of(prompt_tokens: int) -> int:
@@ -84,8 +84,8 @@ def prices_of(model: str, upstream: str, prompt_tokens: int, at_ms: float) -> Pr
     )
 
 
-def look_up(items: Iterable[Item]) -> PriceList:
-    return {item: prices_of(*item) for item in items}
+def look_up(keys: Iterable[PriceKey]) -> PriceList:
+    return {key: prices_of(*key) for key in keys}
 
 
 class LookUpApart:
@@ -94,8 +94,8 @@ class LookUpApart:
     def __init__(self) -> None:
         self._known: PriceList = {}
 
-    def __call__(self, items: Iterable[Item]) -> PriceList:
-        wanted = set(items)
+    def __call__(self, keys: Iterable[PriceKey]) -> PriceList:
+        wanted = set(keys)
         if len(self._known) > REMEMBERED:
             self._known = {}
         if missing := list(wanted.difference(self._known)):
@@ -107,10 +107,10 @@ class LookUpApart:
             except (OSError, subprocess.SubprocessError):  # as at a container's limit of processes
                 return look_up(wanted)
             self._known |= {
-                item: row and Prices(*row) for item, row in zip(missing, json.loads(answers), strict=True)
+                key: row and Prices(*row) for key, row in zip(missing, json.loads(answers), strict=True)
             }
-        return {item: self._known[item] for item in wanted}
+        return {key: self._known[key] for key in wanted}
 
 
 if __name__ == "__main__":
-    json.dump([prices_of(*item) for item in json.load(sys.stdin)], sys.stdout)
+    json.dump([prices_of(*key) for key in json.load(sys.stdin)], sys.stdout)

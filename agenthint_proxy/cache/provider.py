@@ -19,7 +19,6 @@ class Provider(Struct, gc=False):
     """One model behind one API of an upstream, as one tenant has met it."""
 
     api: str
-    on_messages: bool
     takes_markers: bool
     """It is of Anthropic's kind, which caches only up to a marker, unless its counts show otherwise."""
     usual_lifetime_s: int = 0
@@ -34,12 +33,7 @@ class Provider(Struct, gc=False):
     @classmethod
     def of(cls, api: str, model: str | None) -> Self:
         takes_markers = api == "messages" or bool(_CLAUDE.search(model or ""))
-        return cls(
-            api,
-            api == "messages",
-            takes_markers,
-            BREAKPOINT_LIFETIME_S if _OF_OPENAI.match(model or "") else 0,
-        )
+        return cls(api, takes_markers, BREAKPOINT_LIFETIME_S if _OF_OPENAI.match(model or "") else 0)
 
     def learn(self, cached: int, outline: Outline, earlier_tokens: int | None) -> None:
         """From a call that found some of its prompt cached."""

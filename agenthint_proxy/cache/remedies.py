@@ -1,6 +1,6 @@
 """What to do about a cause, in one line of plain text. Where it is known, that names what to type."""
 
-from agenthint_proxy.cache.explanation import Cause, Evidence, Explanation
+from agenthint_proxy.cache.explanation import Cause, Explanation, MissEvidence
 from agenthint_proxy.cache.provider import LLAMA_CPP
 from agenthint_proxy.facts.amounts import time_span
 
@@ -20,7 +20,7 @@ _LONGER_LIFETIME = {
     CLAUDE_CODE: "set CLAUDE_CODE_PROMPT_CACHE_TTL=1h",
     "pi-agent": "set PI_CACHE_RETENTION=long",
 }
-_NO_EVIDENCE = Evidence()
+_NO_EVIDENCE = MissEvidence()
 
 _IN_STREAMS = 'send "stream_options": {"include_usage": true} with streamed calls'
 _ON_ENGINES = "start vLLM with --enable-prompt-tokens-details, or SGLang with --enable-cache-report"
@@ -104,7 +104,7 @@ def _for_system(explanation: Explanation, agent_type: str | None, better_place: 
     return f"{place}: keep that text fixed, and put what varies in {better_place}"
 
 
-def _for_history(explanation: Explanation, evidence: Evidence) -> str:
+def _for_history(explanation: Explanation, evidence: MissEvidence) -> str:
     index, role, tool = explanation.where and explanation.where.index, explanation.role, explanation.tool
     message = "an earlier message" if index is None else f"message {index:,}"
     if role == "tool":
@@ -118,7 +118,7 @@ def _for_history(explanation: Explanation, evidence: Evidence) -> str:
     )
 
 
-def _for_no_marker(evidence: Evidence, agent_type: str | None) -> str:
+def _for_no_marker(evidence: MissEvidence, agent_type: str | None) -> str:
     if evidence.explicit_mode:
         return (
             'prompt_cache_options.mode is "explicit", and there is no breakpoint: leave out the mode, or add '
@@ -129,7 +129,7 @@ def _for_no_marker(evidence: Evidence, agent_type: str | None) -> str:
     return f"this model caches only on request: {ask}"
 
 
-def _for_marker(explanation: Explanation, evidence: Evidence) -> str:
+def _for_marker(explanation: Explanation, evidence: MissEvidence) -> str:
     if evidence.blocks_apart:
         return (
             f"a turn adds {evidence.blocks_apart:,} blocks, and a marker reaches back only 20: "
@@ -140,7 +140,7 @@ def _for_marker(explanation: Explanation, evidence: Evidence) -> str:
     return f"caching stops at the last marker, on {place}: put one on the last block of every request"
 
 
-def _for_expiry(evidence: Evidence, agent_type: str | None) -> str:
+def _for_expiry(evidence: MissEvidence, agent_type: str | None) -> str:
     idle_s, lifetime_s = evidence.idle_s or 0, evidence.lifetime_s or 0
     if not lifetime_s:  # release 0.2.0 logged no evidence
         return "the pause outlasts the cache: ask the provider for a longer lifetime"
@@ -161,12 +161,12 @@ def an_hour_would_do(explanation: Explanation) -> bool:
     return (evidence.lifetime_s or HOUR_S) < (evidence.idle_s or 0) <= HOUR_S
 
 
-def _crowd(evidence: Evidence) -> str:
+def _crowd(evidence: MissEvidence) -> str:
     others = evidence.calls_between or 0
     return f"{others:,} other conversation{'' if others == 1 else 's'} came in between"
 
 
-def _for_eviction(evidence: Evidence) -> str:
+def _for_eviction(evidence: MissEvidence) -> str:
     lead, needed, size = _crowd(evidence), evidence.working_set or 0, evidence.cache_tokens
     if size and needed > size:
         return (
@@ -179,7 +179,7 @@ def _for_eviction(evidence: Evidence) -> str:
     )
 
 
-def _for_provider(evidence: Evidence) -> str:
+def _for_provider(evidence: MissEvidence) -> str:
     if evidence.opens_turn:
         return " from within it, at a new turn: see whether the chat template drops earlier reasoning"
     if evidence.server == LLAMA_CPP:

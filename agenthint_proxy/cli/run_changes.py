@@ -12,7 +12,7 @@ from agenthint_proxy.apis.content import SYSTEM_ROLES
 from agenthint_proxy.cache.explanation import Explanation
 from agenthint_proxy.cache.remedies import remedy
 from agenthint_proxy.cli.wording import counted, inert
-from agenthint_proxy.observe.changed_requests import Change
+from agenthint_proxy.observe.changed_requests import CostlyChange
 
 BEFORE, AFTER, LONGEST = 60, 30, 200  # characters around a difference, and of it
 SHOWN_PER_CHANGE = 5
@@ -22,7 +22,7 @@ _SENTENCE_END = re.compile(r"(?<=\n)|(?<=\. )")
 _NOT_TEXT = ("cache_control", "prompt_cache_breakpoint", "type", "role")
 
 
-def change_lines(changes: list[Change]) -> Iterator[str]:
+def change_lines(changes: list[CostlyChange]) -> Iterator[str]:
     shown: set[tuple[str, str]] = set()
     for change in changes:
         found, call = change.explanation, change.call
@@ -47,7 +47,7 @@ def _printable(text: str) -> str:
     return "".join(map(inert, text))
 
 
-def _texts(change: Change) -> tuple[str, str]:
+def _texts(change: CostlyChange) -> tuple[str, str]:
     found, (old, new) = change.explanation, map(json.loads, (change.old, change.new))
     if found.parameter:
         return _parameter(old, found.parameter), _parameter(new, found.parameter)

@@ -15,7 +15,7 @@ HELD_BYTES, FIRST_BYTES, LARGEST_REQUEST = 32 * MIB, 8 * MIB, 8 * MIB
 MAX_CHANGES = 16
 
 
-class Change(NamedTuple):
+class CostlyChange(NamedTuple):
     explanation: Explanation
     call: CallRecord
     old: bytes
@@ -31,10 +31,10 @@ class ChangedRequests:
         self._open: dict[int, bytes] = {}
         self._last_answered: Recent[bytes] = Recent(HELD_BYTES, len)
         self._first_answered: Recent[bytes] = Recent(FIRST_BYTES, len)
-        self._costliest: dict[tuple[Cause, str | None], Change] = {}
+        self._costliest: dict[tuple[Cause, str | None], CostlyChange] = {}
 
     @property
-    def changes(self) -> list[Change]:
+    def changes(self) -> list[CostlyChange]:
         """One for each place, in the order of the prompt."""
         order = list(Cause)
         return sorted(self._costliest.values(), key=lambda change: order.index(change.explanation.cause))
@@ -50,13 +50,13 @@ class ChangedRequests:
             like = call.cache.evidence and call.cache.evidence.like_session
             if old := self._first_answered.get(like) if like else self._last_answered.get(call.session_id):
                 for each in (call.cache, *call.cache.also):
-                    self._keep(Change(each, call, old, new))
+                    self._keep(CostlyChange(each, call, old, new))
         if call.kind != SIDE and call.outcome in (Outcome.COMPLETE, Outcome.UNREAD):
             if new and self._last_answered.get(call.session_id) is None:
                 self._first_answered.put(call.session_id, new)
             self._last_answered.put(call.session_id, new or b"")
 
-    def _keep(self, change: Change) -> None:
+    def _keep(self, change: CostlyChange) -> None:
         key = change.explanation.cause, place_of(change.explanation)
         if kept := self._costliest.get(key):
             self._costliest[key] = max(kept, change, key=lambda each: each.lost_tokens)

@@ -4,7 +4,7 @@ import re
 from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple, Protocol
 
-from agenthint_proxy.cache.explanation import Cause, Evidence, Explanation
+from agenthint_proxy.cache.explanation import Cause, Explanation, MissEvidence
 from agenthint_proxy.cache.prefill import Timing
 from agenthint_proxy.cache.remedies import an_hour_would_do
 from agenthint_proxy.facts.reply import Outcome
@@ -150,7 +150,7 @@ def number_in(cursor: str | None) -> int:
 
 def place_of(explanation: Explanation) -> str | None:
     """Misses of one cause that agree in this have the same remedy."""
-    where, evidence = explanation.where, explanation.evidence or Evidence()
+    where, evidence = explanation.where, explanation.evidence or MissEvidence()
     if explanation.cause is Cause.EXPIRED:
         return f"{evidence.lifetime_s} {an_hour_would_do(explanation):d}"
     if where and where.part == "system":

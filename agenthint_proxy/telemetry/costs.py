@@ -5,7 +5,7 @@ from itertools import chain
 
 from agenthint_proxy.cache.explanation import Cause
 from agenthint_proxy.cache.prefill import seconds_per_token
-from agenthint_proxy.cache.prices import Item, LookUp, Prices
+from agenthint_proxy.cache.prices import LookUp, PriceKey, Prices
 from agenthint_proxy.cache.remedies import an_hour_would_do
 from agenthint_proxy.telemetry.call_storage import Group, Totals
 
@@ -16,17 +16,19 @@ class Costs:
     def __init__(self, totals: Totals, look_up: LookUp) -> None:
         self._groups = totals.groups
         self._speeds = {place: seconds_per_token(timings) for place, timings in totals.timings.items()}
-        self._price_list = look_up(filter(None, map(_item, chain(self._groups, *(totals.by or {}).values()))))
+        self._price_list = look_up(
+            filter(None, map(_price_key, chain(self._groups, *(totals.by or {}).values())))
+        )
 
     @property
     def priced_by_name(self) -> list[str]:
         """The upstreams whose prices rest on nothing but the names of their models."""
         return sorted(
-            {item.upstream for item, prices in self._price_list.items() if prices and prices.is_by_name}
+            {key.upstream for key, prices in self._price_list.items() if prices and prices.is_by_name}
         )
 
     def _prices(self, group: Group) -> Prices | None:
-        return self._price_list.get(item) if (item := _item(group)) else None
+        return self._price_list.get(key) if (key := _price_key(group)) else None
 
     def spent(self, group: Group) -> float | None:
         if not (group.input_tokens or group.uncounted):  # a call that failed is not billed
@@ -73,11 +75,11 @@ class Costs:
         return saved
 
 
-def _item(group: Group) -> Item | None:
+def _price_key(group: Group) -> PriceKey | None:
     if not (group.model and group.input_tokens) or group.price_tier is None:
         return None
     at_ms = group.costliest.started_ms // PRICE_PERIOD_MS * PRICE_PERIOD_MS
-    return Item(group.model, group.upstream, group.price_tier + 1, at_ms)
+    return PriceKey(group.model, group.upstream, group.price_tier + 1, at_ms)
 
 
 def total(amounts: Iterable[float | None], digits: int = 6) -> float | None:

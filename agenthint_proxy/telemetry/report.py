@@ -26,7 +26,7 @@ def report_from(totals: Totals, look_up: LookUp = look_up) -> Document:
     misses = [group for group in main if group.cause not in NOT_MISSES]
     by_cause = {cause: _cause(alike, costs) for cause, alike in _grouped(misses, lambda g: g.cause).items()}
     compaction = by_cause.pop(Cause.COMPACTION, None)
-    avoidable = [group for group in misses if group.cause is not Cause.COMPACTION and group.lost_tokens]
+    avoidable = _avoidable(groups)
     cached, lost = _sum(bucket.cached_tokens for bucket in series), _sum(g.lost_tokens for g in groups)
     if cached is not None or lost is not None:
         lost = sum(group.lost_tokens or 0 for group in avoidable)
@@ -59,6 +59,10 @@ def report_from(totals: Totals, look_up: LookUp = look_up) -> Document:
     }
 
 
+def _avoidable(groups: list[Group]) -> list[Group]:
+    return [each for each in groups if each.lost_tokens and each.cause not in (*NOT_MISSES, Cause.COMPACTION)]
+
+
 def _spent(groups: list[Group], costs: Costs) -> float | None:
     return total(map(costs.spent, groups)) if any(group.input_tokens for group in groups) else None
 
@@ -66,7 +70,6 @@ def _spent(groups: list[Group], costs: Costs) -> float | None:
 def _by(by_value: dict[str | None, list[Group]], costs: Costs) -> list[Document]:
     rows: list[Document] = []
     for value, groups in by_value.items():
-        avoidable = [each for each in groups if each.cause not in (None, *NOT_MISSES, Cause.COMPACTION)]
         is_reported = any(each.cached_tokens or each.answered > each.unreported for each in groups)
         is_measured = is_reported or any(each.measured for each in groups)
         rows.append(
@@ -77,7 +80,9 @@ def _by(by_value: dict[str | None, list[Group]], costs: Costs) -> list[Document]
                 "output_tokens": sum(each.output_tokens for each in groups),
                 "cached_tokens": sum(each.cached_tokens for each in groups) if is_reported else None,
                 "cache_written_tokens": sum(each.written_tokens for each in groups),
-                "lost_tokens": sum(each.lost_tokens or 0 for each in avoidable) if is_measured else None,
+                "lost_tokens": sum(each.lost_tokens or 0 for each in _avoidable(groups))
+                if is_measured
+                else None,
                 "cost_usd": _spent(groups, costs),
             }
         )
@@ -106,9 +111,7 @@ def _cause(groups: list[Group], costs: Costs) -> Document:
         {"agent_type": agent, "model": model, **_entry(alike, costs)}
         for (agent, model), alike in by_user.items()
     ]
-    places = [
-        _entry(alike, costs) for alike in _grouped(groups, lambda group: place_of(_example(group))).values()
-    ]
+    places = [_entry(alike, costs) for alike in _by_place(groups)]
     return {
         "cause": groups[0].cause,
         **_entry(groups, costs),
@@ -119,9 +122,9 @@ def _cause(groups: list[Group], costs: Costs) -> Document:
 
 def _entry(groups: list[Group], costs: Costs) -> Document:
     """It leads to the costliest call of the place that has cost the most, and has that call's remedy."""
-    places = _grouped(groups, lambda group: place_of(_example(group))).values()
     worst_place = max(
-        places, key=lambda alike: (_sum(g.lost_tokens for g in alike) or 0, sum(g.calls for g in alike))
+        _by_place(groups),
+        key=lambda alike: (_sum(g.lost_tokens for g in alike) or 0, sum(g.calls for g in alike)),
     )
     worst = max(worst_place, key=lambda group: group.costliest.lost_tokens or 0)
     measured = [group for group in groups if group.lost_tokens is not None]
@@ -142,6 +145,10 @@ def _entry(groups: list[Group], costs: Costs) -> Document:
                 f"; but with these pauses it would not have paid, and cost {dollars(-saved)} more"
             )
     return entry
+
+
+def _by_place(groups: list[Group]) -> Iterable[list[Group]]:
+    return _grouped(groups, lambda group: place_of(_example(group))).values()
 
 
 def _example(group: Group) -> Explanation:

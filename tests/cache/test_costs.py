@@ -7,9 +7,10 @@ import aiohttp
 import pytest
 
 import agenthint_proxy
-from agenthint_proxy.cache.explanation import Cause, Evidence, Where
+from agenthint_proxy.cache.explanation import Cause, MissEvidence, Where
 from agenthint_proxy.cache.prefill import Timing, seconds_per_token
-from agenthint_proxy.cache.prices import Item, LookUpApart, look_up, prices_of
+from agenthint_proxy.cache.prices import LookUpApart, PriceKey, look_up, prices_of
+from agenthint_proxy.facts.amounts import dollars
 from agenthint_proxy.facts.reply import Usage
 from tests.support import wire
 from tests.support.billing import Agent, anthropic, openai
@@ -49,6 +50,11 @@ async def test_dollars_in_anthropics_way_of_billing(world, hour, write):
 async def report_on(folder, records):
     write_log(folder / "state", records)
     return json.loads((await run_command("report", "--json")).stdout), (await run_command("report")).stdout
+
+
+@pytest.mark.parametrize("amount", [0.0054, 0.1049, 0.1946, 1.004, 1234.567])
+def test_printed_dollars_are_within_one_percent(amount):
+    assert float(dollars(amount)[1:].replace(",", "")) == pytest.approx(amount, rel=0.01)
 
 
 async def test_a_long_prompt_has_its_own_prices(tmp_path):
@@ -104,7 +110,7 @@ async def test_a_price_that_rests_on_a_name_says_so(tmp_path):
 
 
 def test_prices_are_looked_up_in_another_process_and_only_once(monkeypatch):
-    items = [Item(model, "default", 1, START_MS) for model in (SONNET, "mock")]
+    items = [PriceKey(model, "default", 1, START_MS) for model in (SONNET, "mock")]
     expected, apart = look_up(items), LookUpApart()
     monkeypatch.setattr("agenthint_proxy.cache.prices.prices_of", None)
     assert apart(items) == expected
@@ -114,7 +120,7 @@ def test_prices_are_looked_up_in_another_process_and_only_once(monkeypatch):
 
 @pytest.mark.parametrize(("pause", "growth"), [(6, 1000), (90, 1000)])
 async def test_the_logged_pauses_say_whether_an_hour_would_have_paid(tmp_path, pause, growth):
-    expiry = {"evidence": Evidence(idle_s=60 * pause, lifetime_s=300)}
+    expiry = {"evidence": MissEvidence(idle_s=60 * pause, lifetime_s=300)}
     counts = [(0, 49_000), (0, 49_000 + growth), (0, 50_000 + growth)]
     records = [
         record(model=SONNET, usage=Usage(written, 0, cached, written)) for cached, written in counts[:1]
