@@ -168,7 +168,7 @@ def _trust_variables(own: Mapping[str, str], forwarding: Forwarding, folder: Pat
     # One that is not set is left so, as it would override a CA in the settings of pip or git.
     bundles = {"SSL_CERT_FILE": usual, "NODE_EXTRA_CA_CERTS": []} | {
         name: [own[name]]
-        for name in ("SSL_CERT_FILE", "GIT_SSL_CAINFO", *OTHER_CA_VARIABLES)
+        for name in ("SSL_CERT_FILE", "NIX_SSL_CERT_FILE", "DENO_CERT", *OTHER_CA_VARIABLES)
         if own.get(name)
     }
     variables = {}

@@ -21,8 +21,8 @@ class ClientConnection(web.RequestHandler):
     def __init__(self, server: web.Server, **options: Any) -> None:
         super().__init__(server, keepalive_timeout=NEVER_S, **options)
         self._options = options
-        self.destination: tuple[URL, URL | None] | None = None
-        """Inside a tunnel that is read: the origin that it leads to, and the proxy on the way there."""
+        self.destination: tuple[URL, URL | None, object] | None = None
+        """Inside a tunnel that is read: the origin that it leads to, any proxy on the way, and who asked."""
         self.on_lost: Callable[[], None] | None = None
         self.waiting_since: float | None = None
         """When it was first seen to wait for its next request. The listener sets it."""

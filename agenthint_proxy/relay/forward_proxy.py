@@ -62,7 +62,7 @@ class ForwardProxy:
         self._prober = Prober()
         self._distrusting: set[tuple[URL, Client]] = set()
         """Each is tunnelled from now on, so that its next try succeeds."""
-        self._heard_for: set[URL] = set()
+        self._trusting: set[tuple[URL, object]] = set()
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def close(self) -> None:
@@ -78,10 +78,11 @@ class ForwardProxy:
     ) -> web.StreamResponse:
         """`serve` answers what is addressed to this proxy itself. Raises Refusal."""
         if opened := _connection_of(request).destination:
-            self._heard_for.add(opened[0])
+            origin, proxy, client = opened
+            self._trusting.add((origin, client))
             if not request.raw_path.startswith("/"):
                 raise Refusal(400, "bad_request", "a request in a tunnel names only a path")
-            return await self._relay(request, Destination(*opened), request.raw_path)
+            return await self._relay(request, Destination(origin, proxy), request.raw_path)
         user, url = await self._user_of(request), _url_of(request)
         if _is_for_us(url, request):
             if request.method == "CONNECT":
@@ -210,9 +211,10 @@ class ForwardProxy:
         """The socket becomes a new connection, for `to` or else for ourselves. Returns what to leave with."""
         outer = _connection_of(request)
         inner, transport = outer.successor(), outer.give_up_transport()
-        inner.destination, plain = to, transport.get_extra_info("socket").dup()
+        client, plain = _client_of(request), transport.get_extra_info("socket").dup()
+        inner.destination = (*to, client) if to else None
         transport.close()
-        self._start(self._accept(plain, inner, to.origin if to else URL(), _client_of(request)))
+        self._start(self._accept(plain, inner, to.origin if to else URL(), client))
         return leave_without_writing()
 
     async def _accept(
@@ -226,7 +228,7 @@ class ForwardProxy:
             self._note_unread(origin, DISTRUSTED)
 
         def ended() -> None:
-            if tls and origin not in self._heard_for and time.monotonic() - began < HANGING_UP_S:
+            if tls and (origin, client) not in self._trusting and time.monotonic() - began < HANGING_UP_S:
                 refused()
 
         connection.on_lost = ended

@@ -139,6 +139,21 @@ async def test_a_client_that_refuses_our_certificate_gets_a_tunnel_on_its_next_t
     assert (told(network.a)[0][2], "did not accept the certificate" in done.stderr) == (False, True)
 
 
+async def test_a_node_client_that_refuses_it_is_noticed_although_another_client_did_not(
+    run, network, tmp_path
+):
+    needs("node")
+    (tmp_path / "pinned.js").write_text(f"""
+const {{ port, username, password }} = new URL(process.env.HTTPS_PROXY);
+const login = btoa(`${{username}}:${{password}}`);
+const headers = {{ "proxy-authorization": `Basic ${{login}}`, "user-agent": "mine" }};
+const [host, ca] = ["127.0.0.1", require("fs").readFileSync("{network.ca_file}")];
+require("http").request({{ host, port, headers, method: "CONNECT", path: "127.0.0.1:{network.a.port}" }})
+  .on("connect", (_, socket) => require("tls").connect({{ socket, host, ca }}, () => process.exit(0)))
+  .end();""")
+    await run("sh", "-c", f"{CURL}; node pinned.js || node pinned.js", **two_providers(network))
+
+
 async def test_a_library_with_its_own_cas_is_not_made_to_fail(run, network):
     pytest.importorskip("requests")
     call = f"import requests; requests.post('{network.a.url}/v1/chat/completions', '{BODY}', verify=%r)"
