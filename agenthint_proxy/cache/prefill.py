@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Sequence
-from statistics import StatisticsError, correlation, linear_regression
 from typing import NamedTuple
 
 SURE, SURE_WITHOUT_STREAMS = 0.6, 0.9  # correlations
@@ -35,6 +34,8 @@ def seconds_per_token(timings: Sequence[Timing]) -> float | None:
 
 
 def _slope(tokens: Sequence[float], waits: Sequence[float], sure: float) -> float | None:
+    from statistics import StatisticsError, correlation, linear_regression  # only a report needs them
+
     with contextlib.suppress(StatisticsError):
         if correlation(tokens, waits) >= sure:
             return linear_regression(tokens, waits).slope
@@ -43,6 +44,8 @@ def _slope(tokens: Sequence[float], waits: Sequence[float], sure: float) -> floa
 
 def _apart_from(outputs: Sequence[float], values: Sequence[float]) -> Sequence[float]:
     """What the replies' lengths do not account for."""
+    from statistics import StatisticsError, linear_regression
+
     with contextlib.suppress(StatisticsError):
         slope = linear_regression(outputs, values).slope
         return [value - slope * output for output, value in zip(outputs, values, strict=True)]

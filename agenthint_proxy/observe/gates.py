@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import aiohttp
 from msgspec.structs import replace
@@ -15,13 +15,15 @@ from agenthint_proxy.facts.reply import Outcome, Usage
 from agenthint_proxy.net import outbound
 from agenthint_proxy.net.server_metrics import ask_cache_tokens
 from agenthint_proxy.observe.tracker import Tracker
-from agenthint_proxy.scheduling.policy import Schedule
 from agenthint_proxy.scheduling.ticket import Ticket
 from agenthint_proxy.sessions.lifecycle import State
 from agenthint_proxy.sessions.session import Session
 from agenthint_proxy.telemetry.calls import CallRecord
 from agenthint_proxy.telemetry.holds import SAMPLE_EVERY_S, HoldStatistics, Sample
 from agenthint_proxy.telemetry.logs import Log
+
+if TYPE_CHECKING:
+    from agenthint_proxy.scheduling.policy import Schedule
 
 HELD_SHARE = 0.5  # of the memory for bodies; the rest is for the calls that may go
 ASK_EVERY_MS, ASK_AGAIN_MS = 30_000, 2000
@@ -51,7 +53,9 @@ class Gate:
         self.statistics = HoldStatistics()
         self._sampling: asyncio.Handle | None = None
 
-    def _new_schedule(self) -> Schedule:
+    def _new_schedule(self) -> "Schedule":
+        from agenthint_proxy.scheduling.policy import Schedule  # here, to spare other proxies its memory
+
         schedule = Schedule(self._config.limits.max_held_bytes * HELD_SHARE)
         schedule.size.configured = self._config.cache_tokens
         return schedule
