@@ -57,7 +57,9 @@ class Outliner:
             held=xxh3_64_intdigest(previous.encode()) if previous else 0,
             in_conversation=bool(envelope.conversation),
             size=len(text.body),
-            markers=_markers(read.layouts, ends_in_marker) if marked or ends_in_marker else None,
+            markers=_markers(read.layouts, ends_in_marker, bool(opening_lifetime))
+            if marked or ends_in_marker
+            else None,
             explicit_mode=explicit_mode,
         )
 
@@ -95,7 +97,7 @@ class Outliner:
         return list(starmap(spans.digest, windows))
 
 
-def _markers(layouts: bytes, ends_in_marker: bool) -> Markers:
+def _markers(layouts: bytes, ends_in_marker: bool, on_instructions: bool) -> Markers:
     """`ends_in_marker`: the request itself has a marker, which the provider puts on its last block."""
     counts, firsts, lasts = (layouts[at :: exact.LAYOUT_SIZE] for at in range(exact.LAYOUT_SIZE))
     blocks = {sum(counts)} if ends_in_marker else set()
@@ -106,7 +108,7 @@ def _markers(layouts: bytes, ends_in_marker: bool) -> Markers:
         last, lasts = lasts[-1], lasts[:-1]
         before = sum(counts[: len(lasts)])
         blocks |= {before + firsts[len(lasts)], before + last}
-    return Markers(covered, tuple(sorted(blocks)))
+    return Markers(covered, tuple(sorted(blocks)), on_instructions)
 
 
 def _read_instructions(raw: Raw) -> tuple[str, int, int]:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from agenthint_proxy.cache.counting import BYTES_PER_TOKEN
 from agenthint_proxy.cache.difference import SHORTEST_OPENING, differences_in_opening
 from agenthint_proxy.cache.ended_call import EndedCall
-from agenthint_proxy.cache.explanation import Cause, Explanation, MissEvidence
+from agenthint_proxy.cache.explanation import Cause, Explanation, MissEvidence, Where
 from agenthint_proxy.cache.misses import no_marker
 from agenthint_proxy.config.keys import KIB
 from agenthint_proxy.facts.outline import HASH_SIZE, Outline, Sentences
@@ -60,7 +60,14 @@ class Openings:
         is_unmarked = call.provider.caches_on_request(new) and not new.lifetime_s
         if same:
             lost = _lost(call, usage, new.tools.size + new.opening.size, new.tools.size + new.opening.size)
-            return replace(no_marker(call), lost_tokens=lost) if is_unmarked and lost else None
+            if lost and is_unmarked:
+                return replace(no_marker(call), lost_tokens=lost)
+            if lost and _marks_only_its_own_text(call) and same[0].ended <= call.sent:
+                evidence = MissEvidence(like_session=same[0].session_id)
+                return Explanation(
+                    Cause.PREFIX_NOT_SHARED, lost, Where("message", new.leading), evidence=evidence
+                )
+            return None
         if new.markers:  # what a marker writes can be read only once its call is being answered
             recent = [each for each in recent if each.ended <= call.sent]
         own = frozenset(array("q", sentences.hashes))
@@ -69,6 +76,14 @@ class Openings:
                 found = _not_shared(other, call, usage, *common)
                 return replace(found, also=(*found.also, no_marker(call))) if found and is_unmarked else found
         return None
+
+
+def _marks_only_its_own_text(call: EndedCall) -> bool:
+    """Such a provider stores a prompt only as far as a marker, so a beginning without one is never shared."""
+    new, markers = call.outline, call.outline.markers
+    if not (markers and call.provider.caches_on_request(new) and new.opening.size) or markers.on_instructions:
+        return False
+    return markers.messages > new.leading and len(markers.blocks) == 1
 
 
 def _is_the_same(old: Outline, new: Outline) -> bool:

@@ -83,6 +83,8 @@ def _listed(names: tuple[str, ...]) -> str:
 
 def _between_sessions(explanation: Explanation, agent_type: str | None) -> str:
     lead = "sessions begin almost alike, but"
+    if explanation.where and explanation.where.part == "message":
+        return f"{lead} only their own text has a cache marker: put a cache_control on the system prompt too"
     if explanation.where and explanation.where.part == "tools":
         if which := _changed_tools(explanation):
             return f"{lead} their tools differ{which}: give them all the same tools"

@@ -87,6 +87,7 @@ class Markers(Struct, frozen=True, gc=False):
     """How many of its messages the last marker covers; 0 when it is on the tools or the instructions."""
     blocks: tuple[int, ...]
     """For each of the last few markers among the messages, how many blocks it covers."""
+    on_instructions: bool = False
 
 
 class MessageNote(Struct, frozen=True, gc=False):

@@ -68,6 +68,20 @@ async def test_other_first_calls_raise_no_alarm(systems, cached):
     assert {verdict(record) for record in await first_calls(systems, cached)} == {("first_call", 0)}
 
 
+@pytest.mark.parametrize("marks_system", [False, True])
+async def test_a_common_system_prompt_needs_a_marker_of_its_own(marks_system):
+    proxy = Direct()
+    system = [{"type": "text", "text": prose(9600)} | (MARK if marks_system else {})]
+    for n in range(2):
+        agent = Agent(proxy, f"s{n}", api="messages", system=system, **MARK)
+        record = await agent.call(anthropic(3, 0, 2497), 2500)
+    if marks_system:
+        assert verdict(record) == ("first_call", 0)
+    else:
+        assert verdict(record) == ("prefix_not_shared", pytest.approx(2400, rel=0.05))
+        assert "put a cache_control on the system prompt" in advice(record)
+
+
 @pytest.mark.parametrize("cached", [None, 0])
 async def test_a_mocks_made_up_counts_do_not_hide_an_id_between_sessions(cached):
     proxy = Direct()
