@@ -95,11 +95,8 @@ class CacheSize:
         """After a restart or a flush, calls miss well within the depth of recent hits, each of them once."""
         recent = list(islice(reversed(self._samples), RECENT_SAMPLES))
         reached = max([depth for depth, is_hit in recent if is_hit], default=0)
-        if (
-            self._emptied_tokens <= 0
-            and lost.depth is not None
-            and lost.depth < WELL_WITHIN * reached > 2 * tokens
-        ):
+        is_well_within = lost.depth is not None and max(lost.depth, 2 * tokens) < WELL_WITHIN * reached
+        if is_well_within and self._emptied_tokens <= 0:
             self._emptied_tokens = 2 * reached
             for _ in range(len(recent)):
                 self._samples.pop()

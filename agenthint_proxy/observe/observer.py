@@ -153,18 +153,14 @@ class Observer:
         added, observation = {}, None
         try:
             declared = read_declarations(headers, path_session)
-            attempt = self.tracker.begin_unplaced(cause, declared.attended and self.config.attended)
+            declared.attended &= self.config.attended
+            attempt = self.tracker.begin_unplaced(cause, declared.attended)
             attempt.record.agent_type = self.config.agent_type or declared.agent_type
             observation = self._follow(api, headers, attempt, ReplyForm())
             if self.config.enabled:
-                added = self.composer.batch_header(declared.attended and self.config.attended)
-            if (
-                self.config.enabled
-                and HEADER not in headers
-                and self._scope(declared, headers)
-                and declared.session_id
-            ):
-                added |= self.composer.session_header(declared.session_id)
+                added = self.composer.batch_header(declared.attended)
+                if HEADER not in headers and self._scope(declared, headers) and declared.session_id:
+                    added |= self.composer.session_header(declared.session_id)
         except Exception as error:
             self.log.fault("hint_building", error)
         return added, observation

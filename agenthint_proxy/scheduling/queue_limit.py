@@ -12,10 +12,8 @@ ABOUT_MS = 60_000, 300_000  # since a person's last call: at first, and once the
 FEW = 2  # batch calls: one to work on, and one to follow it
 QUEUED_SHARE = 1 / 8  # a server that runs many calls at once also starts several at once
 STEP_TOKENS = 512  # about so many prompt tokens take as long as one of output
-SLOW_START, SLOW_REPLY = (
-    2.5,
-    1.6,
-)  # times that on a calm server: a first token, and a reply that is not streamed
+SLOW_START = 2.5  # times a first token's wait on a calm server
+SLOW_REPLY = 1.6  # the same for a reply that is not streamed
 RISE, FALL = 1.04, 0.9
 SILENT = 10  # a calm first token that takes this many steps of output was not waiting in a queue
 REMEMBERED_WAITS = 16
