@@ -24,8 +24,6 @@ Result = TypeVar("Result")
 
 def run(main: Coroutine[Any, Any, Result], log: Log) -> Result:
     _tune_allocator()
-    gc.unfreeze()
-    gc.collect()  # what the imports have left, which a short command need not look for
     gc.freeze()  # what exists by now is nearly all code, and would only lengthen every full collection
     gc.set_threshold(YOUNG_OBJECTS)
     sys.setswitchinterval(GIL_TURN_S)

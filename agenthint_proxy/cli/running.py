@@ -1,8 +1,7 @@
 """The list of this user's running proxies, by which `status`, `event` and `report` find them.
 
-Each `serve` and `run` writes an entry and keeps it locked. The system lets go of the lock however the
-process ends, so a dead proxy's port, which anyone may have taken since, is never followed.
-Hooks read the list on every tool call, so this uses no `filelock`, which imports asyncio.
+Each `serve` and `run` writes an entry and holds it while it lives. So a dead proxy's port, which anyone may
+have taken since, is never followed.
 """
 
 import contextlib
@@ -17,9 +16,7 @@ import click
 
 from agenthint_proxy.cli.wording import inert
 from agenthint_proxy.config.environment import default_state_dir
-
-if sys.platform != "win32":
-    import fcntl
+from agenthint_proxy.store.held_files import holding, is_held
 
 
 class Entry(NamedTuple):
@@ -59,12 +56,7 @@ def listed(
             path = _folder() / f"{os.urandom(8).hex()}.json"
             for folder in (path.parent.parent, path.parent):
                 folder.mkdir(0o700, parents=True, exist_ok=True)
-            stack.callback(_remove, path)
-            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-            stack.callback(os.close, descriptor)
-            if sys.platform != "win32":
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
-            os.write(descriptor, json.dumps(entry._asdict()).encode())
+            stack.enter_context(holding(path, json.dumps(entry._asdict())))
             proxies()  # clears away what killed proxies have left
         yield
 
@@ -73,38 +65,18 @@ def proxies() -> list[Entry]:
     found, network = [], _network()
     with contextlib.suppress(OSError):
         for path in _folder().glob("*.json"):
-            # One that is still empty is left alone: its proxy is about to lock it.
             with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
                 if not _is_ours(path):
                     continue
                 members = json.loads(path.read_bytes())
                 entry = Entry(*(members[name] for name in Entry._fields if name in members))
-                if not _is_held(path):
-                    _remove(path)
-                elif entry.network == network:
+                if is_held(path) and entry.network == network:
                     found.append(entry)
     return sorted(found)
 
 
 def _is_ours(path: Path) -> bool:
     return path.is_file() and (sys.platform == "win32" or path.lstat().st_uid == os.getuid())
-
-
-def _is_held(path: Path) -> bool:
-    try:
-        if sys.platform == "win32":
-            path.unlink()  # there, an open file cannot be removed
-        else:
-            with path.open() as file:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except (BlockingIOError, PermissionError):
-        return True
-    return False
-
-
-def _remove(path: Path) -> None:
-    with contextlib.suppress(OSError):
-        path.unlink()
 
 
 def _describe(entry: Entry) -> str:
