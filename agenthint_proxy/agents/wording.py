@@ -103,16 +103,23 @@ class RequestWording:
         said = [text for kind, text in self._prompt.source.opening() if kind != SYSTEM][:MAX_TEXTS]
         return "\n".join([*map(str.lower, self._systems), *map(_edges, said)])
 
-    def _is_agents_own_order(self) -> bool:
+    @lazy
+    def declares_side_call(self) -> bool:
         known = self._agent.side_wording if self._agent else ()
-        systems = self._systems if known and not (self._prompt.tools and self._has_history) else []
-        return self._asked.startswith(known) or any(each in text[:HEAD] for text in systems for each in known)
+        if not self._asked or self._asked.startswith(known):
+            return bool(self._asked)
+        if self._prompt.tools and self._has_history:
+            return False
+        heads = [text[:HEAD] for text in self._systems]
+        stands_alone = not (self._has_history or self._prompt.tools)
+        is_known = any(each in head for each in known for head in heads)
+        return is_known or (stands_alone and any(map(_opens_by_ordering_a_title, heads)))
 
     @lazy
     def housekeeping(self) -> Housekeeping:
         if not self._asked:
             return Housekeeping.NO
-        if self._is_agents_own_order():
+        if self.declares_side_call:
             return Housekeeping.CERTAIN
         words = self._asked_edges if self._has_history and self._prompt.tools else self._words
         if not any(map(words.__contains__, _JOB_WORDS)):  # far quicker than the patterns, and usually enough
@@ -122,8 +129,7 @@ class RequestWording:
         if is_long and _is_order(self._asked_edges):
             return Housekeeping.LIKELY if _is_in_an_agents_voice(self._asked_edges) else Housekeeping.ORDERED
         if stands_alone and _TITLE_ORDER.search(words):
-            is_its_only_job = any(map(_opens_by_ordering_a_title, self._systems))
-            return Housekeeping.CERTAIN if is_its_only_job else Housekeeping.LIKELY
+            return Housekeeping.LIKELY
         if not _names_a_job(words):
             return Housekeeping.NO
         if is_long and _ANY_SUMMARY_ORDER.search(self._asked_edges[:HEAD]):
@@ -182,7 +188,7 @@ def _names_a_job(text: str) -> bool:
 
 
 def _opens_by_ordering_a_title(system: str) -> bool:
-    sentence = _OPENS_WITH_MAKING.match(system[:HEAD].lower())
+    sentence = "title" in (text := system.lower()) and _OPENS_WITH_MAKING.match(text)
     return bool(sentence and _TITLE_ORDER.search(sentence[0]))
 
 

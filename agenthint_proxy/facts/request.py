@@ -153,6 +153,10 @@ class Wording(Protocol):
     """What a request's words suggest. Each answer is worked out when it is first asked for."""
 
     @property
+    def declares_side_call(self) -> bool:
+        """The program says so itself, in its system prompt or in its known words."""
+
+    @property
     def housekeeping(self) -> Housekeeping: ...
 
     @property

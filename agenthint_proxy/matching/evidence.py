@@ -123,6 +123,11 @@ class Evidence:
         return sorted(map(self.alignment, sessions), key=attrgetter("shared", "continues"), reverse=True)
 
     @lazy
+    def is_unrelated(self) -> bool:
+        """It has no reply of the model's, and quotes no session. Few rules can say anything of it."""
+        return not (self.replied or self.prompt.partial or self.quotes)
+
+    @lazy
     def quotes(self) -> list[Quote]:
         """The sessions whose words or ids the request's text holds, the most quoted first."""
         sessions = self.find_all([*self.phrases.ids, *self.phrases.anywhere])[:MAX_QUOTED]

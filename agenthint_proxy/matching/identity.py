@@ -1,7 +1,7 @@
 """Whose call it is. The first rule in `RULES` that has an answer decides."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from agenthint_proxy.facts.history import (
     DIGEST_SIZE,
@@ -301,13 +301,18 @@ RULES: dict[str, Callable[[Evidence], Match | None]] = {
     "forked_history": forked_history,
     "extended_prompt": extended_prompt,
 }
-NEED_NO_HISTORY = ("same_request", "previous_response_id", "forked_history")
-NEED_NO_MESSAGES = ("same_request", "extended_prompt")
+
+
+def _rules_for(evidence: Evidence) -> Iterable[str]:
+    if evidence.prompt.flat:
+        return "same_request", "extended_prompt"
+    if evidence.prompt.partial:
+        return "same_request", "previous_response_id", "forked_history"
+    return ("same_request", "request_returned") if evidence.is_unrelated else RULES
 
 
 def recognise(evidence: Evidence) -> tuple[str, Match]:
-    prompt = evidence.prompt
-    for name in NEED_NO_MESSAGES if prompt.flat else NEED_NO_HISTORY if prompt.partial else RULES:
+    for name in _rules_for(evidence):
         if match := RULES[name](evidence):
             return name, match
     return "new_history", Match(Step.FIRST)

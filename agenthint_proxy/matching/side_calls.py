@@ -198,11 +198,12 @@ def _asks_beside(evidence: Evidence, owner: Session, tools_withdrawn: bool) -> b
 
 def side_wording(evidence: Evidence, match: Match) -> Subjects:
     """The program's own words say so, or a session's history or id comes with an order for housekeeping."""
-    housekeeping = evidence.wording.housekeeping
-    if housekeeping is Housekeeping.CERTAIN:
+    if evidence.wording.declares_side_call:
         return _subjects(evidence, match)
-    owner = _owner_in_doubt(evidence, match) if housekeeping >= Housekeeping.ORDERED else None
-    if owner is None or (match.step is Step.REWRITE and (evidence.replied or evidence.prompt.tools)):
+    owner = _owner_in_doubt(evidence, match)
+    if owner is None or (housekeeping := evidence.wording.housekeeping) < Housekeeping.ORDERED:
+        return None
+    if match.step is Step.REWRITE and (evidence.replied or evidence.prompt.tools):
         return None
     return [owner] if housekeeping is Housekeeping.LIKELY or _is_in_mid_turn(evidence, owner) else None
 
@@ -226,11 +227,13 @@ RULES: dict[str, Callable[[Evidence, Match], Subjects]] = {
     "other_instructions": other_instructions,
     "side_wording": side_wording,
 }
+NEED_NO_SESSION = ("declared_side", "cache_warming", "side_wording")
 
 
 def recognise(evidence: Evidence, match: Match) -> SideCall | None:
-    for name, rule in RULES.items():
-        if (subjects := rule(evidence, match)) is not None:
+    has_no_ties = not (match.session or match.parent) and evidence.is_unrelated
+    for name in NEED_NO_SESSION if has_no_ties else RULES:
+        if (subjects := RULES[name](evidence, match)) is not None:
             return _side_call(evidence, name, subjects)
     return None
 

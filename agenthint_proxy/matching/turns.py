@@ -3,7 +3,16 @@
 import re
 from collections.abc import Callable
 
-from agenthint_proxy.facts.history import DIGEST_SIZE, HUMAN, MEDIA, RESULT, digests_in, ends_of, history_of
+from agenthint_proxy.facts.history import (
+    DIGEST_SIZE,
+    HUMAN,
+    MEDIA,
+    RESULT,
+    digests_in,
+    ends_of,
+    history_of,
+    kinds_of,
+)
 from agenthint_proxy.facts.lazy import lazy
 from agenthint_proxy.facts.phrases import own_phrases
 from agenthint_proxy.matching.alignment import common_pieces, latest_call, returned_reply
@@ -29,11 +38,9 @@ class NewInput:
         self.evidence, self.match, self.lineage = evidence, match, lineage
         call = match.session.call if match.session and match.step is not Step.FIRST else None
         self.last: Exchange | None = call.before if call and match.ends_detour else call
-        self.digests = digests_in(evidence.history[evidence.replied :])
-
-    @property
-    def has_tool_result(self) -> bool:
-        return any(digest[:1] == RESULT for digest in self.digests)
+        # A flat prompt does not show who wrote what.
+        added = b"" if evidence.prompt.flat else evidence.history[evidence.replied :]
+        self.digests, self.kinds = digests_in(added), kinds_of(added)
 
     @lazy
     def texts(self) -> dict[bytes, str]:
@@ -61,6 +68,8 @@ class NewInput:
     @lazy
     def messages(self) -> list[str]:
         """The new texts in the user's role. One that lies too far back to have been read is empty."""
+        if HUMAN not in self.kinds:
+            return []
         return [self.texts.get(digest, "") for digest in self.unseen if digest[:1] == HUMAN]
 
 
@@ -78,11 +87,10 @@ def declared_turn(new: NewInput) -> bool | None:
     return declared.from_person
 
 
-def rollout(new: NewInput) -> bool | None:
-    """A flat prompt does not show who wrote what. Only its first call is taken to have been asked for."""
-    if new.evidence.prompt.flat is None:
-        return None
-    return new.last is None and not new.lineage.parent_id
+def first_request(new: NewInput) -> bool | None:
+    """Whatever opens a conversation was asked for, unless another session's words show more."""
+    is_unrelated = new.last is None and new.evidence.is_unrelated and not new.match.parent
+    return True if is_unrelated else None
 
 
 def question_restated(new: NewInput) -> bool | None:
@@ -101,11 +109,11 @@ def no_new_text(new: NewInput) -> bool | None:
     if new.messages:
         return None
     had_handed_back, prompt = new.last is None or new.last.ended_turn, new.evidence.prompt
-    if not had_handed_back or not new.digests:
+    if not had_handed_back or not new.kinds:
         return False
-    if new.digests[-1][:1] == RESULT and prompt.last_text.endswith("?") and "\n" not in prompt.last_text:
+    if new.kinds.endswith(RESULT) and prompt.last_text.endswith("?") and "\n" not in prompt.last_text:
         return new.last is None or new.last.position == 1  # a person's question may begin as output does
-    return all(digest[:1] == MEDIA for digest in new.digests)
+    return not new.kinds.strip(MEDIA)
 
 
 def written_by_agent(new: NewInput) -> bool | None:
@@ -116,7 +124,7 @@ def written_by_agent(new: NewInput) -> bool | None:
     for text in reversed(new.messages):
         if summary and not evidence.phrases.of((HUMAN, text)).isdisjoint(summary):
             break  # what stands before the summary introduces it
-        if not evidence.wording.is_agents_note(text, new.has_tool_result):
+        if not evidence.wording.is_agents_note(text, RESULT in new.kinds):
             return None
     return False
 
@@ -124,10 +132,10 @@ def written_by_agent(new: NewInput) -> bool | None:
 def repeated_instructions(new: NewInput) -> bool | None:
     """Between its steps, the agent says again a long text of its own, numbers aside."""
     evidence, text = new.evidence, new.messages[-1]
-    if len(text) < LONG_INSTRUCTIONS or (evidence.prompt.tools and not new.has_tool_result):
+    if len(text) < LONG_INSTRUCTIONS or (evidence.prompt.tools and RESULT not in new.kinds):
         return None
     earlier = [said for kind, said in evidence.prompt.latest[:-1] if kind == HUMAN]
-    earlier += [evidence.first_text(HUMAN)] if new.has_tool_result else []
+    earlier += [evidence.first_text(HUMAN)] if RESULT in new.kinds else []
     part = _NUMBER.sub("", ends_of(text, ENDING))
     is_repeated = any(part in _NUMBER.sub("", ends_of(each, ENDING)) for each in earlier)
     return False if is_repeated and text != evidence.first_text(HUMAN) else None
@@ -153,7 +161,7 @@ def command_output(new: NewInput) -> bool | None:
 RULES: dict[str, Callable[[NewInput], bool | None]] = {
     "sub_agent": sub_agent,
     "declared_turn": declared_turn,
-    "rollout": rollout,
+    "first_request": first_request,
     "question_restated": question_restated,
     "no_new_text": no_new_text,
     "written_by_agent": written_by_agent,

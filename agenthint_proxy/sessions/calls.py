@@ -97,7 +97,6 @@ def _advance(change: Change, decision: MainCall, request: Request, signature: in
         turn_id=declared.turn_id,
         window=declared.window,
         end_hook_is_final=declared.end_hook_is_final,
-        reads_like_an_order=request.wording.reads_like_an_order,
         priority=_DECLARED_PRIORITIES.get(
             session.turn, Priority.OPENING if opens_turn else Priority.CONTINUING
         ),
@@ -111,7 +110,7 @@ def _advance(change: Change, decision: MainCall, request: Request, signature: in
         call = replace(
             _linked(change, last, call, opens_turn),
             before=before,
-            reads_like_an_order=call.reads_like_an_order
+            reads_like_an_order=request.wording.reads_like_an_order
             or (before is not None and not prompt.ends_in_user_text and last.reads_like_an_order),
             fresh=last.fresh and last.outcome is Outcome.FAILED and not prompt.replied,
             same_prefix=not prefix_lost and signature == last.signature,

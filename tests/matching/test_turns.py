@@ -103,6 +103,8 @@ async def test_markup_is_the_agents_when_it_is_the_whole_message(world, text, af
 
 
 async def test_whatever_opens_a_conversation_was_asked_for(world):
+    """`first_request`: that of every agent."""
+    assert (await world.talk().ask("Exit code: 137\nKilled")).level == 3
     assert (await world.talk().ask("Parse error on line 3, why?")).level == 3
     assert (await world.talk(history=[User(TASK), Said("ls")]).ask("Parse error: no action")).level == 2
 
