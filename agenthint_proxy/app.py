@@ -21,8 +21,8 @@ from agenthint_proxy.observe.tracker import Tracker
 from agenthint_proxy.relay.forward_proxy import ForwardProxy
 from agenthint_proxy.relay.listener import Listener
 from agenthint_proxy.relay.relays import Relays
+from agenthint_proxy.store.call_log import CallLog
 from agenthint_proxy.store.choice import open_store
-from agenthint_proxy.telemetry.call_log import CallLog
 from agenthint_proxy.telemetry.calls import CallRecord, document
 from agenthint_proxy.telemetry.counters import Counters
 from agenthint_proxy.telemetry.logs import Log

@@ -26,7 +26,7 @@ from agenthint_proxy.facts.labels import name_to_add_up_by
 from agenthint_proxy.facts.request import UNNAMED_UPSTREAM
 from agenthint_proxy.net.forking import drop_copies
 from agenthint_proxy.net.refusal import Refusal
-from agenthint_proxy.telemetry.call_storage import PAGE, Unavailable
+from agenthint_proxy.store.call_storage import PAGE, Unavailable
 from agenthint_proxy.telemetry.calls import document
 from agenthint_proxy.telemetry.logs import Log
 

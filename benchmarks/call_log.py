@@ -20,11 +20,11 @@ from agenthint_proxy.facts.clock import Clock
 from agenthint_proxy.facts.reply import Outcome, Usage
 from agenthint_proxy.hint import encoding
 from agenthint_proxy.sessions.session import new_session
-from agenthint_proxy.store import calls
 from agenthint_proxy.store.call_format import store_calls
-from agenthint_proxy.store.database import FILE_NAME, Database
-from agenthint_proxy.store.thread import StoreThread
-from agenthint_proxy.telemetry.call_log import CallLog
+from agenthint_proxy.store.call_log import CallLog
+from agenthint_proxy.store.sqlite import calls
+from agenthint_proxy.store.sqlite.database import FILE_NAME, Database
+from agenthint_proxy.store.sqlite.thread import StoreThread
 from agenthint_proxy.telemetry.calls import MAIN, CallRecord
 from agenthint_proxy.telemetry.logs import Log
 from agenthint_proxy.telemetry.recent_calls import RecentCalls

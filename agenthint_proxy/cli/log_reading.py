@@ -21,12 +21,13 @@ from agenthint_proxy.cli.options import (
     state_url_option,
 )
 from agenthint_proxy.config.environment import CONTROL_URL
+from agenthint_proxy.facts.durations import duration_ms
 from agenthint_proxy.facts.ids import session_id_from
-from agenthint_proxy.store.calls import SqliteCalls
+from agenthint_proxy.store.call_log import WRITE_DELAY_S
+from agenthint_proxy.store.call_storage import CallStorage, Selection, Unavailable, pages
 from agenthint_proxy.store.choice import require_valkey_client
-from agenthint_proxy.store.database import FILE_NAME
-from agenthint_proxy.telemetry.call_log import WRITE_DELAY_S
-from agenthint_proxy.telemetry.call_storage import CallStorage, Selection, Unavailable, duration_ms, pages
+from agenthint_proxy.store.sqlite.calls import SqliteCalls
+from agenthint_proxy.store.sqlite.database import FILE_NAME
 from agenthint_proxy.telemetry.calls import document
 from agenthint_proxy.telemetry.report import Document, report_from
 

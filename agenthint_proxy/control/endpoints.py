@@ -17,10 +17,11 @@ from agenthint_proxy.control.events import declare, declare_blindly, read_event
 from agenthint_proxy.control.hooks import Hooks
 from agenthint_proxy.control.status import SESSIONS_SHOWN, Search, Status, with_remedies
 from agenthint_proxy.control.tenants import Sender
+from agenthint_proxy.facts.durations import duration_ms
 from agenthint_proxy.facts.ids import session_id_from
 from agenthint_proxy.facts.labels import NAME, name_to_add_up_by
 from agenthint_proxy.net.refusal import Refusal
-from agenthint_proxy.telemetry.call_storage import PAGE, BadCursor, Filter, Unavailable, duration_ms
+from agenthint_proxy.store.call_storage import PAGE, BadCursor, Filter, Unavailable
 
 PREFIX = "/agenthint"
 MAX_SESSIONS_SHOWN = 1000

@@ -15,12 +15,13 @@ from agenthint_proxy.prediction.statistics import LATENCY, POOLED
 from agenthint_proxy.relay.relays import Relays
 from agenthint_proxy.sessions.lifecycle import State
 from agenthint_proxy.sessions.session import Session
+from agenthint_proxy.store.call_log import CallLog
+from agenthint_proxy.store.call_storage import Filter
 from agenthint_proxy.store.local import Listing
-from agenthint_proxy.telemetry.call_log import CallLog
-from agenthint_proxy.telemetry.call_storage import NOT_MISSES, Filter
 from agenthint_proxy.telemetry.calls import SIDE, CallRecord, document, share
 from agenthint_proxy.telemetry.counters import Counters
 from agenthint_proxy.telemetry.logs import Log
+from agenthint_proxy.telemetry.totals import NOT_MISSES
 
 SESSIONS_SHOWN = 100
 

@@ -8,8 +8,8 @@ from agenthint_proxy.config.keys import MIB
 from agenthint_proxy.facts.recent import Recent
 from agenthint_proxy.facts.reply import Outcome
 from agenthint_proxy.facts.request import Prompt
-from agenthint_proxy.telemetry.call_storage import place_of
 from agenthint_proxy.telemetry.calls import SIDE, CallRecord
+from agenthint_proxy.telemetry.totals import place_of
 
 HELD_BYTES, FIRST_BYTES, LARGEST_REQUEST = 32 * MIB, 8 * MIB, 8 * MIB
 MAX_CHANGES = 16

@@ -32,7 +32,7 @@ from agenthint_proxy.observe.reply_reading import ReplyReading, Resources
 from agenthint_proxy.observe.tracker import Attempt, Tracker
 from agenthint_proxy.scheduling.shape import Shape
 from agenthint_proxy.scheduling.ticket import Ticket
-from agenthint_proxy.telemetry.call_log import write_line
+from agenthint_proxy.telemetry.calls import write_line
 from agenthint_proxy.telemetry.counters import Counters
 from agenthint_proxy.telemetry.logs import Log
 

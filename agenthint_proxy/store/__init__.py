@@ -1,1 +1,1 @@
-"""Keeps sessions and statistics across restarts, in SQLite, off the call's path."""
+"""Keeps sessions, statistics and the call log: in `sqlite/` for one proxy, and in `valkey/` for replicas."""

@@ -18,8 +18,8 @@ from msgspec.structs import replace
 from agenthint_proxy.cache.explanation import Explanation
 from agenthint_proxy.cache.prices import tier_of
 from agenthint_proxy.facts.reply import Outcome, Usage
-from agenthint_proxy.telemetry.call_storage import FAILURES, NOT_MISSES, places_of
 from agenthint_proxy.telemetry.calls import CallRecord
+from agenthint_proxy.telemetry.totals import FAILURES, NOT_MISSES, places_of
 
 if sys.version_info >= (3, 14):
     from compression import zstd

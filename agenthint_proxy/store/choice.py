@@ -11,11 +11,11 @@ from agenthint_proxy.config.loading import ConfigError, Settings
 from agenthint_proxy.facts.clock import Clock
 from agenthint_proxy.facts.tenants import Tenants
 from agenthint_proxy.sessions.registry import Registry
-from agenthint_proxy.store.database import FILE_NAME
+from agenthint_proxy.store.call_storage import CallStorage
 from agenthint_proxy.store.local import LocalSessions
-from agenthint_proxy.store.secret import tenant_secret
-from agenthint_proxy.store.writer import StoreWriter
-from agenthint_proxy.telemetry.call_storage import CallStorage
+from agenthint_proxy.store.sqlite.database import FILE_NAME
+from agenthint_proxy.store.sqlite.secret import tenant_secret
+from agenthint_proxy.store.sqlite.writer import StoreWriter
 from agenthint_proxy.telemetry.logs import Log
 
 

@@ -7,8 +7,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from agenthint_proxy.cache.explanation import Explanation
+from agenthint_proxy.facts.ids import header_value
 from agenthint_proxy.facts.reply import Outcome, Usage
 from agenthint_proxy.hint import encoding
+from agenthint_proxy.telemetry.logs import Log
 
 MAIN, RETRY, SIDE = "main", "retry", "side"
 UNPLACED = "unplaced"  # its request was not read, and its evidence says why
@@ -125,3 +127,19 @@ def document(call: CallRecord) -> dict[str, Any]:
         "cache": call.cache and call.cache.document(),
         "hint": call.hint and encoding.decode(call.hint),
     }
+
+
+def write_line(log: Log, call: CallRecord) -> None:
+    """Tell the operator's log of a call that has ended."""
+    if log.verbose and call.kind != UNPLACED:
+        log(
+            "debug",
+            "call",
+            session=call.session_id and header_value(call.session_id),
+            upstream=call.upstream,
+            call_index=call.call_index,
+            epoch=call.epoch,
+            kind=call.kind,
+            evidence=call.evidence,
+            outcome=call.outcome.value,
+        )

@@ -7,7 +7,7 @@ from agenthint_proxy.cache.explanation import Cause
 from agenthint_proxy.cache.prefill import seconds_per_token
 from agenthint_proxy.cache.prices import LookUp, PriceKey, Prices
 from agenthint_proxy.cache.remedies import an_hour_would_do
-from agenthint_proxy.telemetry.call_storage import Group, Totals
+from agenthint_proxy.telemetry.totals import Group, Totals
 
 PRICE_PERIOD_MS = 1_800_000  # some prices change with the time of day
 

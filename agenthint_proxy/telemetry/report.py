@@ -10,8 +10,8 @@ from agenthint_proxy.cache.explanation import BREAKS, Cause, Explanation
 from agenthint_proxy.cache.prices import LookUp, look_up
 from agenthint_proxy.cache.remedies import how_to_get_usage, remedy
 from agenthint_proxy.facts.amounts import dollars
-from agenthint_proxy.telemetry.call_storage import NOT_MISSES, Group, Totals, place_of
 from agenthint_proxy.telemetry.costs import Costs, total
+from agenthint_proxy.telemetry.totals import NOT_MISSES, Group, Totals, place_of
 
 ENTRIES_SHOWN = 20
 

@@ -16,9 +16,10 @@ from hypothesis import strategies as st
 
 from agenthint_proxy.cache.explanation import Cause, Where
 from agenthint_proxy.cli import running
+from agenthint_proxy.facts.durations import duration_ms
 from agenthint_proxy.facts.reply import Usage
-from agenthint_proxy.telemetry.call_storage import bucket_starts, duration_ms
 from agenthint_proxy.telemetry.export import as_text
+from agenthint_proxy.telemetry.totals import bucket_starts
 from tests.support import wire
 from tests.support.call_logs import record, write_log
 from tests.support.wire import Said

@@ -8,9 +8,9 @@ import sqlite3
 import pytest
 from aiohttp import web
 
-from agenthint_proxy.store import database
+from agenthint_proxy.store.call_log import CallLog
+from agenthint_proxy.store.sqlite import database
 from agenthint_proxy.telemetry import recent_calls
-from agenthint_proxy.telemetry.call_log import CallLog
 from benchmarks.processes import free_port
 from tests.support import wire
 from tests.support.call_logs import storage_in

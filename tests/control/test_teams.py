@@ -9,7 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import agenthint_proxy
 from agenthint_proxy.config.loading import ConfigError, validate
-from agenthint_proxy.store import totals
+from agenthint_proxy.store import call_queries
 from agenthint_proxy.telemetry import counters
 from tests.control.test_operating import exposition
 from tests.support.wire import Said
@@ -64,7 +64,7 @@ async def test_the_report_adds_up_by_a_label_however_many_values_it_has(start, m
     by_team = {"ads": (2, 16), ODD: (1, 7), None: (1, 13)}
     assert await rows("team", "--url", world.url) == by_team
     assert await rows("upstream", "--url", world.url) == {"default": (4, 36)}
-    monkeypatch.setattr(totals, "VALUES_KEPT_APART", 1)
+    monkeypatch.setattr(call_queries, "VALUES_KEPT_APART", 1)
     assert [(row["value"], row["calls"]) for row in (await world.get("/report?by=team"))["by"]] == [
         ("ads", 2),
         (None, 1),

@@ -5,8 +5,8 @@ import contextlib
 
 import pytest
 
+from agenthint_proxy.store.call_storage import Selection
 from agenthint_proxy.store.valkey.calls import RECORDS, SUMMARIES, ValkeyCalls
-from agenthint_proxy.telemetry.call_storage import Selection
 from tests.store.released import amended_calls, totals_of, worked
 from tests.support.call_logs import record
 from tests.support.wire import Said

@@ -10,7 +10,7 @@ from pathlib import Path
 import aiohttp
 import pytest
 
-from agenthint_proxy.store import database, writer
+from agenthint_proxy.store.sqlite import database, writer
 from tests.support.wire import Result, Said, Tool, User, calls
 from tests.support.world import run_command, until
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from agenthint_proxy.store import database
 from agenthint_proxy.store.earlier import calls as earlier_calls
-from agenthint_proxy.store.schema import VERSION
+from agenthint_proxy.store.sqlite import database
+from agenthint_proxy.store.sqlite.schema import VERSION
 from tests.store.released import assert_shows_all_of, first_half, totals_of
 from tests.store.test_recovery import query, store_health
 from tests.support.wire import Said, User

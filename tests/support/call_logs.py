@@ -6,9 +6,9 @@ import time
 
 from agenthint_proxy.cache.explanation import Cause, Explanation
 from agenthint_proxy.facts.reply import Outcome, Usage
-from agenthint_proxy.store import calls
 from agenthint_proxy.store.call_format import store_calls
-from agenthint_proxy.store.database import Database
+from agenthint_proxy.store.sqlite import calls
+from agenthint_proxy.store.sqlite.database import Database
 from agenthint_proxy.telemetry.calls import CallRecord
 
 _numbers = itertools.count(1)

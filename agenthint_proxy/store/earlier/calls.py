@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 
 from agenthint_proxy.sessions.session import Priority
-from agenthint_proxy.store import call_table
 from agenthint_proxy.store.call_format import DAMAGE, decompress, hint_from, store_call
+from agenthint_proxy.store.sqlite import call_table
 from agenthint_proxy.telemetry.calls import MAIN, SIDE, CallRecord
 
 Waits = tuple[float | None, float | None]

@@ -21,20 +21,13 @@ from agenthint_proxy.store.call_format import (
     store_calls,
     store_in_turns,
 )
+from agenthint_proxy.store.call_queries import ask_of, session_ids_in, totals_in
+from agenthint_proxy.store.call_storage import Filter, Page, Selection, Unavailable, number_in, pages
 from agenthint_proxy.store.earlier import valkey_calls as earlier_log
-from agenthint_proxy.store.totals import ask_of, session_ids_in, totals_in
 from agenthint_proxy.store.valkey.link import ANSWER_S, PREFIX, SCRIPTS, Argument, Link, connect, explain
 from agenthint_proxy.store.valkey.names import name_of
-from agenthint_proxy.telemetry.call_storage import (
-    Filter,
-    Page,
-    Selection,
-    Totals,
-    Unavailable,
-    number_in,
-    pages,
-)
 from agenthint_proxy.telemetry.calls import CallRecord
+from agenthint_proxy.telemetry.totals import Totals
 
 RECORDS, SUMMARIES = f"{PREFIX}log:records", f"{PREFIX}log:summaries"
 OWNER_SIZE, DIGITS = 8, 16  # `append_calls.lua` has them too

@@ -15,7 +15,7 @@ import libvalkey
 from valkey import exceptions
 from valkey.asyncio import Connection, ConnectionPool
 
-from agenthint_proxy.telemetry.call_storage import Unavailable
+from agenthint_proxy.store.call_storage import Unavailable
 
 PREFIX = "agenthint:1:"
 """Begins every key. The number is the format's; `scripts/common.lua` has it too."""

@@ -20,12 +20,12 @@ from agenthint_proxy.sessions.change import Change
 from agenthint_proxy.sessions.lifecycle import State
 from agenthint_proxy.sessions.session import Session
 from agenthint_proxy.sessions.timers import what_is_due
+from agenthint_proxy.store.call_storage import Unavailable
 from agenthint_proxy.store.valkey import peers, statistics
 from agenthint_proxy.store.valkey.calls import ValkeyCalls
 from agenthint_proxy.store.valkey.link import ANSWER_S, PREFIX, SCRIPTS, Link, connect, explain
 from agenthint_proxy.store.valkey.shared import SharedSessions
 from agenthint_proxy.store.valkey.table import GRACE_MS, Table, lifetime_ms
-from agenthint_proxy.telemetry.call_storage import Unavailable
 from agenthint_proxy.telemetry.logs import Log
 
 HEARTBEAT_S, ALIVE_MS = 0.5, 10_000

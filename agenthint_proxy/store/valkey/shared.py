@@ -17,11 +17,11 @@ from agenthint_proxy.sessions.lifecycle import State
 from agenthint_proxy.sessions.registry import Registry
 from agenthint_proxy.sessions.session import Session
 from agenthint_proxy.sessions.timers import Fate, what_is_due
+from agenthint_proxy.store.call_storage import Unavailable
 from agenthint_proxy.store.local import Decide, Listing, LocalSessions, Result, Wanted
 from agenthint_proxy.store.valkey.candidates import Assumed, Fetched, Lagging
 from agenthint_proxy.store.valkey.names import name_of
 from agenthint_proxy.store.valkey.table import Table
-from agenthint_proxy.telemetry.call_storage import Unavailable
 
 MAX_CONFLICTS = 16
 LIVE_STATES = [state for state in State if state is not State.FINALIZE]

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agenthint_proxy.sessions.session import Session
-from agenthint_proxy.store import call_table
 from agenthint_proxy.store.call_format import StoredCall
 from agenthint_proxy.store.earlier.calls import convert_calls, has_calls_to_convert
-from agenthint_proxy.store.schema import VERSION, upgrade
 from agenthint_proxy.store.session_format import dump_session
+from agenthint_proxy.store.sqlite import call_table
+from agenthint_proxy.store.sqlite.schema import VERSION, upgrade
 
 FILE_NAME = "state.sqlite3"
 BUSY_TIMEOUT_S = 2
@@ -34,7 +34,7 @@ class SessionRow(NamedTuple):
     call_index: int
     data: bytes
     called_through: str | None
-    """The proxy that has its call open or failed; see `proxies.py`."""
+    """The proxy that has its call open or failed; see `presence.py`."""
 
     @classmethod
     def of(cls, session: Session, unix_offset: float = 0, proxy: str | None = None) -> "SessionRow":

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import astuple
 
 from agenthint_proxy.store.call_format import StoredCall, Summary
-from agenthint_proxy.telemetry.call_storage import Selection
+from agenthint_proxy.store.call_storage import Selection
 
 ROWS_AT_ONCE = 128
 

@@ -18,8 +18,9 @@ from agenthint_proxy.prediction.statistics import MAX_SCOPES, Observations, Scop
 from agenthint_proxy.sessions.registry import Registry
 from agenthint_proxy.sessions.session import Session
 from agenthint_proxy.store import session_format, statistics_format
-from agenthint_proxy.store.calls import SqliteCalls
-from agenthint_proxy.store.database import (
+from agenthint_proxy.store.call_storage import Unavailable
+from agenthint_proxy.store.sqlite.calls import SqliteCalls
+from agenthint_proxy.store.sqlite.database import (
     FILE_NAME,
     Database,
     ForeignFile,
@@ -27,9 +28,8 @@ from agenthint_proxy.store.database import (
     SessionRow,
     describe_failure,
 )
-from agenthint_proxy.store.proxies import Presence
-from agenthint_proxy.store.thread import StoreThread
-from agenthint_proxy.telemetry.call_storage import Unavailable
+from agenthint_proxy.store.sqlite.presence import Presence
+from agenthint_proxy.store.sqlite.thread import StoreThread
 from agenthint_proxy.telemetry.logs import Log, describe
 
 SAVE_DELAY_S = 0.05

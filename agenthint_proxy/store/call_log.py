@@ -9,9 +9,8 @@ from typing import Any, TypeVar, cast
 
 from agenthint_proxy.cache.prices import LookUp, look_up
 from agenthint_proxy.facts.clock import Clock
-from agenthint_proxy.facts.ids import header_value
-from agenthint_proxy.telemetry.call_storage import CallStorage, Filter, Page, Selection, Unavailable
-from agenthint_proxy.telemetry.calls import UNPLACED, CallRecord
+from agenthint_proxy.store.call_storage import CallStorage, Filter, Page, Selection, Unavailable
+from agenthint_proxy.telemetry.calls import CallRecord
 from agenthint_proxy.telemetry.logs import Log, describe
 from agenthint_proxy.telemetry.recent_calls import RecentCalls
 from agenthint_proxy.telemetry.report import report_from
@@ -27,22 +26,6 @@ LONGEST_REUSE_S = 10
 REPORTS_KEPT = 8
 
 Result = TypeVar("Result")
-
-
-def write_line(log: Log, call: CallRecord) -> None:
-    """Tell the operator's log of a call that has ended."""
-    if log.verbose and call.kind != UNPLACED:
-        log(
-            "debug",
-            "call",
-            session=call.session_id and header_value(call.session_id),
-            upstream=call.upstream,
-            call_index=call.call_index,
-            epoch=call.epoch,
-            kind=call.kind,
-            evidence=call.evidence,
-            outcome=call.outcome.value,
-        )
 
 
 class CallLog:

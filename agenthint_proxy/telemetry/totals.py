@@ -1,52 +1,15 @@
-"""What the call log needs of the place where it is kept. All times are Unix milliseconds."""
+"""What a report is made from: the calls of a log, added up in groups and over time."""
 
-import re
-from collections.abc import AsyncIterator, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from agenthint_proxy.cache.explanation import Cause, Explanation, MissEvidence
 from agenthint_proxy.cache.prefill import Timing
 from agenthint_proxy.cache.remedies import an_hour_would_do
 from agenthint_proxy.facts.reply import Outcome
-from agenthint_proxy.telemetry.calls import CallRecord
 
-PAGE = 1000
 FAILURES = (Outcome.FAILED, Outcome.INCOMPLETE)
 NOT_MISSES = (Cause.FIRST_CALL, Cause.NONE)
 OFFSETS_ALIKE = 1024
-_UNITS_MS = {"s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
-
-
-class Unavailable(Exception):
-    """The storage cannot be used just now. The message says why, in words that may be shown."""
-
-
-class BadCursor(ValueError):
-    pass
-
-
-class Selection(NamedTuple):
-    session_id: str | None = None
-    since_ms: float | None = None
-    """Calls that started then or later."""
-    proxy: str | None = None
-
-
-class Filter(NamedTuple):
-    """The calls by which sessions are looked for. One call must fit all that is given."""
-
-    upstream: str | None = None
-    failed: bool | None = None
-    cause: str | None = None
-    label: str | None = None
-    value: str | None = None
-    """That of the label."""
-
-
-class Page(NamedTuple):
-    calls: list[CallRecord]
-    """Oldest first. Empty only at the end."""
-    next: str
 
 
 class Costliest(NamedTuple):
@@ -115,39 +78,6 @@ class Totals(NamedTuple):
     """Where it was asked for, the groups of each value of a label or of one of `TRAITS`."""
 
 
-class CallStorage(Protocol):
-    """Every method may raise Unavailable. A damaged call is left out, and costs no other."""
-
-    async def write(self, calls: Sequence[CallRecord]) -> int:
-        """Append all or none. Says how many were appended."""
-
-    async def page(self, selection: Selection, after: str | None, limit: int) -> Page:
-        """In the order of appending, which is the same for every reader. Raises BadCursor."""
-
-    async def latest(self, session_id: str, limit: int) -> list[CallRecord]:
-        """A session's last calls, oldest first."""
-
-    async def totals(self, selection: Selection, by: str | None = None) -> Totals: ...
-
-    async def session_ids(self, wanted: Filter) -> list[str]:
-        """Those that have such a call, by their last one, and the latest first."""
-
-
-async def pages(
-    storage: CallStorage, selection: Selection, after: str | None = None
-) -> AsyncIterator[list[CallRecord]]:
-    while (page := await storage.page(selection, after, PAGE)).calls:
-        yield page.calls
-        after = page.next
-
-
-def number_in(cursor: str | None) -> int:
-    """That of the last call before it. Raises BadCursor."""
-    if cursor and not re.fullmatch("[0-9]{1,16}", cursor):
-        raise BadCursor
-    return int(cursor or 0)
-
-
 def place_of(explanation: Explanation) -> str | None:
     """Misses of one cause that agree in this have the same remedy."""
     where, evidence = explanation.where, explanation.evidence or MissEvidence()
@@ -178,11 +108,3 @@ def bucket_starts(first_ms: float, last_ms: float, at_most: int = 60) -> range:
             break
         width = int(width * factor)
     return range(int(first_ms // width) * width, int(last_ms) + 1, width)
-
-
-def duration_ms(text: str) -> float:
-    """Raises ValueError, with what to write instead."""
-    part = r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?([smhdw])(?:in)? ?"
-    if not re.fullmatch(f"(?:{part}){{1,5}}", text := text.strip().lower()):
-        raise ValueError("must be a number and a unit, such as 90s, 30m, 2h or 7d")
-    return sum(float(number) * _UNITS_MS[unit] for number, unit in re.findall(part, text))

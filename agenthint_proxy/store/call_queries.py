@@ -12,16 +12,9 @@ from agenthint_proxy.cache.explanation import Cause
 from agenthint_proxy.cache.prefill import Timing
 from agenthint_proxy.facts.labels import OTHER, TRAITS
 from agenthint_proxy.store.call_format import Summary, load_miss
-from agenthint_proxy.store.call_table import condition_for, insert
-from agenthint_proxy.telemetry.call_storage import (
-    Bucket,
-    Costliest,
-    Filter,
-    Group,
-    Selection,
-    Totals,
-    bucket_starts,
-)
+from agenthint_proxy.store.call_storage import Filter, Selection
+from agenthint_proxy.store.sqlite.call_table import condition_for, insert
+from agenthint_proxy.telemetry.totals import Bucket, Costliest, Group, Totals, bucket_starts
 
 TIMED_CALLS, VALUES_KEPT_APART = 2000, 1000
 

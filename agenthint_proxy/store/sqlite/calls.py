@@ -12,12 +12,13 @@ from pathlib import Path
 from typing import TypeVar
 
 from agenthint_proxy.store.call_format import load_call, store_in_turns
-from agenthint_proxy.store.call_table import condition_for
-from agenthint_proxy.store.database import Database, DatabaseReader, ForeignFile, describe_failure
-from agenthint_proxy.store.thread import StoreThread
-from agenthint_proxy.store.totals import session_ids_in, totals_in
-from agenthint_proxy.telemetry.call_storage import Filter, Page, Selection, Totals, Unavailable, number_in
+from agenthint_proxy.store.call_queries import session_ids_in, totals_in
+from agenthint_proxy.store.call_storage import Filter, Page, Selection, Unavailable, number_in
+from agenthint_proxy.store.sqlite.call_table import condition_for
+from agenthint_proxy.store.sqlite.database import Database, DatabaseReader, ForeignFile, describe_failure
+from agenthint_proxy.store.sqlite.thread import StoreThread
 from agenthint_proxy.telemetry.calls import CallRecord
+from agenthint_proxy.telemetry.totals import Totals
 
 CONVERSION_CHECK_S = 0.02
 

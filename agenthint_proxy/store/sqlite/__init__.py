@@ -1,0 +1,1 @@
+"""The state folder of one proxy, with its SQLite file."""
