@@ -33,6 +33,7 @@ CANARY = "canary7f3a"
         ("hint_building", "hint.encoding.encode"),
         ("cache_explaining", "apis.exact.content"),
         ("cache_explaining", "apis.outlines.Outliner.outline"),
+        ("cache_explaining", "cache.inspector.Inspector.details"),
         ("cache_explaining", "cache.openings.Openings.explain"),
         ("store", "store.database.dump_session"),
         ("store", "store.database.Database.save"),

@@ -14,9 +14,9 @@ from agenthint_proxy.apis.decoding import Decoder
 from agenthint_proxy.apis.request_text import RequestText
 from agenthint_proxy.apis.sizes import is_quick
 from agenthint_proxy.config.keys import LARGE_BYTES
+from agenthint_proxy.facts.details import MessageNote, Sentences
 from agenthint_proxy.facts.history import HUMAN, MEDIA, RESULT, SYSTEM, TEXT
 from agenthint_proxy.facts.ids import tool_name_from
-from agenthint_proxy.facts.outline import MessageNote, Sentences
 from agenthint_proxy.facts.reply import ToolCall
 
 CALL_WITHIN = 16  # messages before its result

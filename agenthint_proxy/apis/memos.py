@@ -26,7 +26,7 @@ from agenthint_proxy.apis.request_text import ALWAYS_PARSED, RequestText
 from agenthint_proxy.apis.sizes import check_text_size, is_quick
 from agenthint_proxy.config.keys import LARGE_BYTES, MIB
 from agenthint_proxy.facts.history import Piece
-from agenthint_proxy.facts.outline import Opening, Tools
+from agenthint_proxy.facts.outline import SystemText, Tools
 from agenthint_proxy.facts.recent import Recent
 from agenthint_proxy.facts.request import Prompt
 
@@ -145,7 +145,7 @@ class _RememberingOutliner(Outliner):
         self._tools: Recent[tuple[Tools, int]] = Recent(
             OUTLINES_BYTES, lambda known: len(known[0].digests) + len(known[0].names), OUTLINE_OVERHEAD_BYTES
         )
-        self._openings: Recent[tuple[Opening, int]] = Recent(
+        self._openings: Recent[tuple[SystemText, int]] = Recent(
             OUTLINES_BYTES, lambda known: len(known[0].spans), OUTLINE_OVERHEAD_BYTES
         )
 
@@ -157,7 +157,7 @@ class _RememberingOutliner(Outliner):
         key = xxh3_64_intdigest(raw)
         return self._tools.get(key) or self._tools.put(key, super().tools(raw))
 
-    def opening(self, text: RequestText, leading: int) -> tuple[Opening, int]:
+    def opening(self, text: RequestText, leading: int) -> tuple[SystemText, int]:
         key = xxh3_64_intdigest(text.envelope.instructions, text.digested.leading_hash if leading else 0)
         return self._openings.get(key) or self._openings.put(key, super().opening(text, leading))
 

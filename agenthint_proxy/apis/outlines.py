@@ -14,7 +14,7 @@ from agenthint_proxy.apis.decoding import Decoder, first_byte, is_present
 from agenthint_proxy.apis.request_text import RequestText
 from agenthint_proxy.config.keys import KIB, MIB
 from agenthint_proxy.facts.ids import model_name_from, tool_name_from
-from agenthint_proxy.facts.outline import HASH_SIZE, Markers, Opening, Outline, Tools
+from agenthint_proxy.facts.outline import HASH_SIZE, Markers, Outline, SystemText, Tools
 
 MAX_NAMED_TOOLS, MAX_NAMED_BYTES = 2048, MIB
 MAX_MODEL_BYTES = KIB
@@ -54,7 +54,7 @@ class Outliner:
             messages=read.exact,
             parameters=parameters.digests(envelope.parameters),
             lifetime_s=exact.shortest([marked, asked]),
-            held=xxh3_64_intdigest(previous.encode()) if previous else 0,
+            previous_response=xxh3_64_intdigest(previous.encode()) if previous else 0,
             in_conversation=bool(envelope.conversation),
             size=len(text.body),
             markers=_markers(read.layouts, ends_in_marker, bool(opening_lifetime))
@@ -74,7 +74,7 @@ class Outliner:
         """With the lifetime that their markers ask for."""
         return _read_tools(raw)
 
-    def opening(self, request: RequestText, leading: int) -> tuple[Opening, int]:
+    def opening(self, request: RequestText, leading: int) -> tuple[SystemText, int]:
         """Of the instructions and that many messages. With the lifetime that the former ask for."""
         instructions, messages = (
             request.envelope.instructions,
@@ -89,7 +89,7 @@ class Outliner:
                 tools = self.tools(message.tools)[0]
         text = "".join(texts)
         digests = b"".join(self.span_digests(spans.windows(text)))
-        return Opening(
+        return SystemText(
             digest, digests, tools, len(text), len(instructions) + sum(map(len, messages))
         ), lifetime
 

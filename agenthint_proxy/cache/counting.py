@@ -6,15 +6,24 @@ leave them apart. Gateways use either way on any API, so only the traffic can te
 
 from msgspec import Struct
 
-from agenthint_proxy.cache.granularity import TEMPLATE_TOKENS, USUAL_BLOCK
+from agenthint_proxy.cache.ended_call import EndedCall
+from agenthint_proxy.cache.granularity import ROUNDING, TEMPLATE_TOKENS
 from agenthint_proxy.cache.provider import Provider
-from agenthint_proxy.facts.outline import Readings
-from agenthint_proxy.facts.reply import Usage
+from agenthint_proxy.facts.history import CALL, UNIQUE_CALL, kinds_of
+from agenthint_proxy.facts.outline import Outline, Readings, SentPrompt
+from agenthint_proxy.facts.reply import Reply, Usage
 
 BYTES_PER_TOKEN = 4
-ROUNDING = USUAL_BLOCK + TEMPLATE_TOKENS
 CLOSER = 3  # the other reading must fit so many times better
 MOST_DROPPED = 1 / 3  # of a prompt that only grew, as when a template leaves out old reasoning
+
+
+class Counts(Struct, gc=False):
+    usage: Usage
+    """Of the request's own prompt. It is empty when the provider's counts do not tell."""
+    readings: Readings | None = None
+    earlier: int | None = None
+    """The tokens of the session's earlier prompt."""
 
 
 class Growth(Struct, gc=False):
@@ -38,15 +47,67 @@ class Growth(Struct, gc=False):
         return self.only_added and (usage.input or 0) < (1 - MOST_DROPPED) * self.earlier[usage.cache_apart]
 
 
+def count(
+    call: EndedCall, earlier: SentPrompt | None = None, has_changed: bool = False, is_compacted: bool = False
+) -> Counts:
+    """It also corrects the reply's usage, and the provider learns from it."""
+    usage, provider, growth = call.reply.usage, call.provider, None
+    if usage.first_step or _ran_hosted_tools(call.reply):
+        settle(usage, provider)
+        first_step, usage.first_step = usage.first_step, None
+        usage = first_step if first_step and (first_step.input or 0) <= (usage.input or 0) else Usage()
+    if earlier and earlier.upstream == call.upstream and earlier.outline.model == call.outline.model:
+        provider.reports_cached |= earlier.reported_cached  # before a restart, or at another replica
+        if not is_compacted and (has_changed or not _is_as_expected(earlier, call, usage)):
+            growth = _growth(earlier, call.outline, has_changed)
+    readings = settle(usage, provider, call.outline.size, growth)
+    counts = Counts(usage, readings, earlier.tokens if earlier else None)
+    if usage.cached:
+        provider.learn(usage.cached, call.outline, None if has_changed else counts.earlier)
+    if growth and usage.input is not None:
+        if growth.is_too_large(usage):
+            return Counts(Usage())
+        counts.earlier = None if growth.is_too_small(usage) else growth.earlier[usage.cache_apart]
+    return counts
+
+
+def _ran_hosted_tools(reply: Reply) -> bool:
+    kinds = kinds_of(reply.digests)
+    return kinds.count(CALL) + kinds.count(UNIQUE_CALL) > len(reply.tool_calls)
+
+
+def _is_as_expected(earlier: SentPrompt, call: EndedCall, usage: Usage) -> bool:
+    """As nearly always, the counts fit as they came, so no other reading need be tried."""
+    if usage.surplus or call.provider.cache_apart not in (None, usage.cache_apart):
+        return False
+    tokens, expected = earlier.tokens or 0, (call.outline.size - earlier.outline.size) / BYTES_PER_TOKEN
+    was_served = usage.cached is None or usage.cached >= tokens - ROUNDING
+    return was_served and 0 <= (usage.input or 0) - tokens <= 2 * expected
+
+
+def _growth(earlier: SentPrompt, new: Outline, has_changed: bool) -> Growth | None:
+    """None when the requests' sizes say nothing of their tokens."""
+    old = earlier.outline
+    if not (earlier.tokens and old.size and old.is_whole and new.is_whole):
+        return None
+    is_all_seen = earlier.tokens <= old.size
+    if has_changed and not is_all_seen:
+        return None
+    readings = earlier.readings or (earlier.tokens, earlier.tokens)
+    return Growth(readings, new.size - old.size, not has_changed, is_all_seen)
+
+
 def settle(usage: Usage, provider: Provider, size: int = 0, growth: Growth | None = None) -> Readings | None:
-    """Correct `usage` in place. `size` is the request's in bytes. Returns the possible readings."""
+    """Correct `usage` in place. `size` is the request's in bytes. Returns the readings, if they differ."""
     if usage.input is None:
         return None
     if usage.cached is not None:
         provider.reports_cached = True
     elif provider.reports_cached:  # vLLM leaves out a count of zero
         usage.cached = 0
-    in_cache, surplus = (usage.cached or 0) + (usage.cache_written or 0), usage.surplus
+    elif not (usage.cache_written or usage.surplus):
+        return None
+    in_cache, surplus = usage.read_or_written, usage.surplus
     on_messages = provider.api == "messages"
     given = usage.input - in_cache if usage.cache_apart else usage.input
     added = given + (surplus if surplus > in_cache else in_cache)
@@ -66,7 +127,7 @@ def settle(usage: Usage, provider: Provider, size: int = 0, growth: Growth | Non
         usage.cache_written = min(usage.cache_written, usage.input - (usage.cached or 0))
     if usage.written_for_an_hour:
         usage.written_for_an_hour = min(usage.written_for_an_hour, usage.cache_written or 0)
-    return readings
+    return readings if readings[0] != added else None
 
 
 def _is_a_sliver(given: int, added: int, size: int) -> bool:

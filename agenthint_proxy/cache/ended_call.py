@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from agenthint_proxy.cache.provider import Provider
 from agenthint_proxy.cache.traffic import Traffic
+from agenthint_proxy.facts.details import Details
 from agenthint_proxy.facts.outline import Outline
 from agenthint_proxy.facts.reply import Reply
 
@@ -11,6 +12,7 @@ from agenthint_proxy.facts.reply import Reply
 class EndedCall(Struct, gc=False):
     session_id: str
     outline: Outline
+    details: Details
     upstream: str
     provider: Provider
     traffic: Traffic

@@ -1,16 +1,19 @@
 """Why a provider missed a prompt that only grew. The evidence in the traffic comes before the blame."""
 
-from agenthint_proxy.cache.counting import ROUNDING
 from agenthint_proxy.cache.ended_call import EndedCall
 from agenthint_proxy.cache.explanation import Cause, Explanation, MissEvidence, Where
-from agenthint_proxy.facts.outline import HASH_SIZE, Markers, SentPrompt
+from agenthint_proxy.cache.granularity import ROUNDING
+from agenthint_proxy.facts.outline import Markers, SentPrompt
 
 MARKER_REACH = 20  # Anthropic looks at so many blocks, from a marker backwards
 
 
 def causes_of_miss(earlier: SentPrompt, call: EndedCall, cached: int) -> list[Explanation]:
     """Those that the requests themselves show, whether or not the prompt has changed as well."""
-    unmarked, expired = _marking(earlier, call, cached), _expiry(earlier, call, cached)
+    # What the earlier request's markers covered was served.
+    was_served = 0 < earlier.in_cache <= cached + ROUNDING
+    expired = None if was_served else _expiry(earlier, call)
+    unmarked = _marking(earlier, call, was_served or not earlier.in_cache or bool(expired))
     # A marker that keeps a little behind the end does not account for a loss of what it did cover.
     if expired and unmarked and unmarked.where and not _is_stuck(earlier, call):
         return [expired, unmarked]
@@ -24,7 +27,8 @@ def no_marker(call: EndedCall) -> Explanation:
     )
 
 
-def _marking(earlier: SentPrompt, call: EndedCall, cached: int) -> Explanation | None:
+def _marking(earlier: SentPrompt, call: EndedCall, is_rest_explained: bool) -> Explanation | None:
+    """`is_rest_explained`: nothing that the earlier markers covered was lost without a reason."""
     old, new = earlier.outline, call.outline
     if not call.provider.caches_on_request(new):
         return None
@@ -32,10 +36,8 @@ def _marking(earlier: SentPrompt, call: EndedCall, cached: int) -> Explanation |
         return no_marker(call)
     if not (old.markers and new.markers and old.is_whole and new.is_whole):
         return None
-    if old.markers.messages < len(old.messages) // HASH_SIZE:
-        was_served = cached + ROUNDING >= (earlier.in_cache or 1)
-        if was_served or _is_stuck(earlier, call) or _expiry(earlier, call, cached):
-            return _misplaced(old.markers, old.leading)
+    if old.markers.messages < old.message_count and (is_rest_explained or _is_stuck(earlier, call)):
+        return _misplaced(old.markers, old.leading)
     if old.markers.blocks and not new.explicit_mode and new.messages.startswith(old.messages):
         last = old.markers.blocks[-1]
         if not (later := [block for block in new.markers.blocks if block >= last]):
@@ -56,10 +58,9 @@ def _misplaced(markers: Markers, leading: int) -> Explanation:
     return Explanation(Cause.MARKER_MISPLACED, where=where)
 
 
-def _expiry(earlier: SentPrompt, call: EndedCall, cached: int) -> Explanation | None:
+def _expiry(earlier: SentPrompt, call: EndedCall) -> Explanation | None:
     lifetime_s, idle_s = call.provider.lifetime_s(earlier.outline), (call.sent - earlier.cached_at) / 1000
-    is_still_there = earlier.in_cache and cached + ROUNDING >= earlier.in_cache
-    if not 0 < lifetime_s < idle_s or is_still_there:
+    if not 0 < lifetime_s < idle_s:
         return None
     return Explanation(Cause.EXPIRED, evidence=MissEvidence(idle_s=round(idle_s), lifetime_s=lifetime_s))
 
@@ -70,7 +71,7 @@ def left_to_the_provider(earlier: SentPrompt, call: EndedCall, cached: int, toke
     may_be_template = call.opens_turn and 2 * cached > tokens
     is_hosted = provider.usual_lifetime_s or provider.caches_on_request(call.outline)
     if not (is_hosted or may_be_template):
-        traffic.learn(call.session_id, min(earlier.tokens or 0, tokens), cached, is_miss=True)
+        traffic.learn_from_miss(call.session_id, min(earlier.tokens or 0, tokens), cached)
     others, their_tokens = traffic.since(call.session_id) or (0, 0)
     size, needed = traffic.cache_tokens, their_tokens + tokens
     # A slot of llama.cpp holds one conversation, so any other can take its place.

@@ -15,7 +15,7 @@ _CLAUDE = re.compile(r"claude", re.IGNORECASE)
 _OF_OPENAI = re.compile(r"(?:openai/)?(?:gpt-[4-9]|o[1-9]\b)")
 
 
-class Provider(Struct, gc=False):
+class Provider(Struct, gc=False, eq=False):
     """One model behind one API of an upstream, as one tenant has met it."""
 
     api: str

@@ -5,6 +5,7 @@ from itertools import islice
 from operator import indexOf
 
 from agenthint_proxy.cache.size import REMEMBERED_SAMPLES, CacheSize, Run
+from agenthint_proxy.facts.reply import Usage
 
 REMEMBERED = 1024  # sessions and side calls, and at most twice as many
 
@@ -15,9 +16,7 @@ class Traffic:
     def __init__(self) -> None:
         self.given_size: Callable[[], int | None] = lambda: None
         """The cache's size, as the configuration or a schedule knows it."""
-        self.hits_wanted = 0
-        """Hits are worth learning from only for a while after a miss."""
-        self._learned = CacheSize()
+        self._learned, self._hits_wanted = CacheSize(), 0
         self._tokens: dict[Hashable, int] = {}  # the one that was answered last comes last
         self._shared: dict[Hashable, int] = {}
 
@@ -25,14 +24,16 @@ class Traffic:
     def cache_tokens(self) -> int | None:
         return self.given_size() or self._learned.known.tokens
 
-    def add(self, owner: Hashable, tokens: int, shared: int | None) -> None:
+    def add(self, owner: Hashable, usage: Usage, is_first: bool) -> None:
         """A session's prompt replaces its earlier one. What its first found cached takes no room."""
+        if not usage.input:
+            return
         if self._tokens.pop(owner, None) is None and len(self._tokens) >= 2 * REMEMBERED:
             self._tokens = dict(islice(self._tokens.items(), REMEMBERED, None))
             self._shared = {each: size for each, size in self._shared.items() if each in self._tokens}
-        if shared:
-            self._shared[owner] = shared
-        self._tokens[owner] = tokens - self._shared.get(owner, 0)
+        if is_first and usage.cached:
+            self._shared[owner] = usage.cached
+        self._tokens[owner] = usage.input + (usage.output or 0) - self._shared.get(owner, 0)
 
     def since(self, owner: Hashable) -> tuple[int, int] | None:
         """How many others have been answered after the owner's last call, and their tokens."""
@@ -41,10 +42,18 @@ class Traffic:
         others = indexOf(reversed(self._tokens), owner)
         return others, max(0, sum(islice(reversed(self._tokens.values()), others)))
 
-    def learn(self, owner: Hashable, reusable: int, cached: int, is_miss: bool) -> None:
-        """From a prompt that only grew."""
-        self.hits_wanted = REMEMBERED_SAMPLES if is_miss else self.hits_wanted - 1
+    def learn_from_miss(self, owner: Hashable, reusable: int, cached: int) -> None:
+        self._hits_wanted = REMEMBERED_SAMPLES
+        # Others keep a shared beginning cached, so that says nothing of the room.
+        shared = cached if 2 * cached < reusable else 0
+        self._learn(owner, reusable - shared, cached - shared)
+
+    def learn_from_hit(self, owner: Hashable, reusable: int, cached: int) -> None:
+        """That is worth its time only for a while after a miss."""
+        if self._hits_wanted:
+            self._hits_wanted -= 1
+            self._learn(owner, reusable, cached)
+
+    def _learn(self, owner: Hashable, reusable: int, cached: int) -> None:
         if not self.given_size() and (between := self.since(owner)):
-            # Others keep a shared beginning cached, so that says nothing of the room.
-            shared = cached if is_miss and 2 * cached < reusable else 0
-            self._learned.learn([Run(0, reusable - shared, between[1])], cached - shared)
+            self._learned.learn([Run(0, reusable, between[1])], cached)

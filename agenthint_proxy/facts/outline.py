@@ -4,9 +4,9 @@ Outlines are stored, so these members and what goes into each digest are a part 
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from itertools import count, pairwise
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from agenthint_proxy.facts.flat_text import Prefix
 
@@ -24,7 +24,7 @@ def count_leading(messages: bytes) -> int:
     return len(kinds) - len(kinds.lstrip(INSTRUCTS))
 
 
-class Span(NamedTuple):
+class Span(Struct, gc=False):
     """The digests of one stretch of the system text."""
 
     exact: bytes
@@ -37,20 +37,14 @@ class Span(NamedTuple):
 SPAN_SIZE, NO_STAMP = 8, bytes(2)
 
 
-def span_bounds() -> Iterator[tuple[int, int]]:
-    """Every text is cut at the same places. A span is 250 characters, or at most a 64th of what precedes."""
-    start, size = 0, SHORTEST_SPAN
-    while True:
-        yield start, start + size
-        start += size
-        if start >= 2 * size * SPANS_PER_DOUBLING:
-            size *= 2
-
-
 def span_start(number: int) -> int:
-    """The first of the `span_bounds` with this number."""
+    """Every text is cut at the same places. A span is 250 characters, or at most a 64th of what precedes."""
     doublings = max(0, number // SPANS_PER_DOUBLING - 1)
     return (number - doublings * SPANS_PER_DOUBLING) * SHORTEST_SPAN << doublings
+
+
+def span_bounds() -> Iterator[tuple[int, int]]:
+    return pairwise(map(span_start, count()))
 
 
 class Tools(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -62,8 +56,8 @@ class Tools(Struct, frozen=True, gc=False, omit_defaults=True):
     """In bytes of the request."""
 
 
-class Opening(Struct, frozen=True, gc=False, omit_defaults=True):
-    """The system text: the top-level instructions, and then the system messages that open the list."""
+class SystemText(Struct, frozen=True, gc=False, omit_defaults=True):
+    """The top-level instructions, and then the system messages that open the list."""
 
     instructions: int = 0
     """A digest of the former alone."""
@@ -73,6 +67,10 @@ class Opening(Struct, frozen=True, gc=False, omit_defaults=True):
     characters: int = 0
     size: int = 0
     """In bytes of the request."""
+
+    @property
+    def bytes_per_character(self) -> float:
+        return self.size / (self.characters or 1)
 
     def span(self, number: int) -> Span:
         """Past the text's end, its digests are empty."""
@@ -90,58 +88,40 @@ class Markers(Struct, frozen=True, gc=False):
     on_instructions: bool = False
 
 
-class MessageNote(Struct, frozen=True, gc=False):
-    index: int
-    end: int
-    """How many bytes of the prompt stand before its end."""
-    role: str | None = None
-    tool: str | None = None
-
-
-class Sentences(NamedTuple):
-    """Two arrays. The hashes are valid only within this process."""
-
-    hashes: bytes
-    lengths: bytes
-
-
-class Details(Struct, frozen=True, gc=False):
-    """What a prompt's text shows beside its session's last prompt. They last only until the call ends."""
-
-    edits: tuple[MessageNote, ...] = ()
-    changed_reply: MessageNote | None = None
-    sentences: Sentences | None = None
-    """Of the system text of a session's first call."""
-
-
 class Outline(Struct, frozen=True, gc=False, omit_defaults=True):
     model: int
     tools: Tools = Tools()
-    opening: Opening = Opening()
+    system: SystemText = field(default=SystemText(), name="opening")
     messages: bytes = b""
     """A digest for each in the request's own list."""
     parameters: str = ""
     """`name=digest` for each that bears on the cache, joined by spaces."""
     lifetime_s: int = 0
     """How long it asks to be cached; 0 when it does not ask."""
-    held: int = 0
+    previous_response: int = field(default=0, name="held")
     """A digest of the response that it continues; 0 when it carries its whole history."""
     in_conversation: bool = False
     """The provider holds the history, and adds these messages to it."""
     flat: Prefix | None = None
     """Stands for all of a prompt that is not made of messages."""
-    extends_flat: bool = False
-    """That prompt begins with the session's last one, which only its text could show."""
     size: int = 0
     """The request's, in bytes; 0 when it is not known."""
     markers: Markers | None = None
     explicit_mode: bool = False
     """It turns off OpenAI's own breakpoint, so only its markers have anything cached."""
-    details: Details | None = None
 
     @property
     def is_whole(self) -> bool:
-        return not (self.held or self.in_conversation)
+        return not (self.previous_response or self.in_conversation)
+
+    @property
+    def opening_size(self) -> int:
+        """The bytes of its *opening*, which is its tools and its system text."""
+        return self.tools.size + self.system.size
+
+    @property
+    def message_count(self) -> int:
+        return len(self.messages) // HASH_SIZE
 
     @property
     def leading(self) -> int:

@@ -7,7 +7,7 @@ from agenthint_proxy.agents.base import Headers
 from agenthint_proxy.facts.ids import header_value
 from agenthint_proxy.facts.reply import Outcome, Reply
 from agenthint_proxy.observe.correlation import request_id_in
-from agenthint_proxy.observe.explaining import CacheExplaining
+from agenthint_proxy.observe.explaining import Explainer
 from agenthint_proxy.observe.replicas import Commits
 from agenthint_proxy.observe.reply_reading import News, ReplyReading
 from agenthint_proxy.observe.tracker import Attempt, Tracker
@@ -32,7 +32,7 @@ class Shared(NamedTuple):
     """What all observations have in common."""
 
     tracker: Tracker
-    explaining: CacheExplaining
+    explaining: Explainer
     log: Log
 
 

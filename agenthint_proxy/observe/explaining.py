@@ -1,21 +1,22 @@
 """Corrects the counts of each call that ends, and says why it has hit or missed the provider's cache."""
 
-import copy
 from collections.abc import Callable
-from typing import Self
 
 from xxhash import xxh3_64_intdigest
 
 from agenthint_proxy.agents.base import Headers
+from agenthint_proxy.apis.errors import Unreadable
 from agenthint_proxy.cache.counting import settle
 from agenthint_proxy.cache.ended_call import EndedCall
 from agenthint_proxy.cache.explainer import explain, explain_first
+from agenthint_proxy.cache.inspector import Inspector
 from agenthint_proxy.cache.openings import Openings
 from agenthint_proxy.cache.provider import LLAMA_CPP, Provider
 from agenthint_proxy.cache.traffic import Traffic
 from agenthint_proxy.facts.outline import SentPrompt
 from agenthint_proxy.facts.recent import Recent
 from agenthint_proxy.facts.reply import Reply
+from agenthint_proxy.facts.request import Prompt
 from agenthint_proxy.observe.tracker import Attempt
 from agenthint_proxy.telemetry.logs import Log
 
@@ -24,18 +25,24 @@ REMEMBERED_PROVIDERS, REMEMBERED_SERVERS = 1024, 32
 _HOST_HEADERS = ("x-litellm-model-id", "x-litellm-model-api-base", "x-portkey-last-used-option-index")
 
 
-class CacheExplaining:
+class Explainer:
+    """Of one server. No method raises."""
+
     def __init__(self, log: Log) -> None:
         self._providers: Recent[Provider] = Recent(REMEMBERED_PROVIDERS)
-        self._servers: Recent[Traffic] = Recent(REMEMBERED_SERVERS)
-        self._traffic, self._openings, self._log = Traffic(), Openings(), log
+        self._inspector, self._openings, self._log = Inspector(), Openings(), log
+        self.traffic = Traffic()
 
-    def for_server(self, server: str, given_size: Callable[[], int | None]) -> Self:
-        """Upstreams that lead to one server share its cache. What has been learned outlasts a reload."""
-        explaining = copy.copy(self)
-        explaining._traffic = traffic = self._servers.get(server) or self._servers.put(server, Traffic())  # noqa: SLF001
-        traffic.given_size = given_size
-        return explaining
+    def begin(self, attempt: Attempt, prompt: Prompt) -> None:
+        """Note in the attempt what `explain` will need of its prompt."""
+        if attempt.call:
+            attempt.outline = prompt.outline
+            try:
+                attempt.details = self._inspector.details(prompt, attempt.call.last_prompt)
+            except Unreadable:
+                pass  # the outline alone will do
+            except Exception as error:
+                self._log.fault("cache_explaining", error)
 
     def explain(self, attempt: Attempt, reply: Reply, headers: Headers, now: float) -> SentPrompt | None:
         """Fill in the record's `cache`. Returns what the session's next prompt is to be compared with."""
@@ -46,36 +53,46 @@ class CacheExplaining:
             return None
 
     def _explain(self, attempt: Attempt, reply: Reply, headers: Headers, now: float) -> SentPrompt | None:
-        record, session, usage, sent = attempt.record, attempt.session, reply.usage, None
+        record, session, usage = attempt.record, attempt.session, reply.usage
         key = session.tenant if session else 0, record.upstream, record.api, record.model
         provider = self._providers.get(key) or self._providers.put(key, Provider.of(record.api, record.model))
         if usage.prefill_ms is not None or headers.get("Server") == LLAMA_CPP:
             provider.note_llama_cpp()
         usage.self_hosted = provider.server is not None
-        owner: object = record.number
-        earlier = None
-        if session and attempt.call and attempt.outline:
-            owner, earlier = session.id, attempt.call.last_prompt
-            call = EndedCall(
-                session.id,
-                attempt.outline,
-                record.upstream,
-                provider,
-                self._traffic,
-                record.sent,
-                now,
-                reply,
-                _host(reply, headers),
-                attempt.call.position == 1,
-            )
-            record.cache, sent = (
-                explain(earlier, call) if earlier else explain_first(call, self._openings, key)
-            )
-        else:
+        if not (session and attempt.call and attempt.outline):
             settle(usage, provider)
-        if usage.input:
-            self._traffic.add(owner, usage.input + (usage.output or 0), None if earlier else usage.cached)
+            self.traffic.add(record.number, usage, is_first=True)
+            return None
+        earlier = attempt.call.last_prompt
+        call = EndedCall(
+            session.id,
+            attempt.outline,
+            attempt.details,
+            record.upstream,
+            provider,
+            self.traffic,
+            record.sent,
+            now,
+            reply,
+            _host(reply, headers),
+            attempt.call.position == 1,
+        )
+        record.cache, sent = explain(earlier, call) if earlier else explain_first(call, self._openings)
+        self.traffic.add(session.id, usage, is_first=not earlier)
         return sent
+
+
+class Explainers:
+    """Upstreams that lead to one server share its cache. What has been learned outlasts a reload."""
+
+    def __init__(self, log: Log) -> None:
+        self._by_server: Recent[Explainer] = Recent(REMEMBERED_SERVERS)
+        self._log = log
+
+    def of(self, server: str, given_size: Callable[[], int | None]) -> Explainer:
+        explainer = self._by_server.get(server) or self._by_server.put(server, Explainer(self._log))
+        explainer.traffic.given_size = given_size
+        return explainer
 
 
 def _host(reply: Reply, headers: Headers) -> int:

@@ -25,7 +25,7 @@ from agenthint_proxy.hint.encoding import HEADER
 from agenthint_proxy.observe import tickets
 from agenthint_proxy.observe.call import CallObservation, Shared
 from agenthint_proxy.observe.correlation import trace_id_in
-from agenthint_proxy.observe.explaining import CacheExplaining
+from agenthint_proxy.observe.explaining import Explainers
 from agenthint_proxy.observe.gates import Gate, Gates
 from agenthint_proxy.observe.memory_budget import MemoryBudget
 from agenthint_proxy.observe.reply_reading import ReplyReading, Resources
@@ -44,7 +44,8 @@ class Observer:
         self.tracker, self.counters, self.log = tracker, counters, log
         self.limits: Limits = config.limits
         self.budget, self.worker = MemoryBudget(config.limits.max_held_bytes), Worker()
-        self._shared = Shared(tracker, CacheExplaining(log), log)
+        self._explainers = Explainers(log)
+        self._shared = Shared(tracker, self._explainers.of("", self._cache_tokens), log)
         # Replies have a worker of their own, so that no stream waits while a large request is read.
         self._resources = Resources(config.limits, self.budget, Worker(), log)
         tracker.first_token_listeners.append(counters.count_first_token)
@@ -63,7 +64,7 @@ class Observer:
         observer.upstream, observer.config, observer.limits = name, config, config.limits
         observer.composer = Composer(config, self.tracker.statistics, self.tracker.clock)
         observer._server = server  # noqa: SLF001
-        explaining = self._shared.explaining.for_server(server, observer._cache_tokens)  # noqa: SLF001
+        explaining = self._explainers.of(server, observer._cache_tokens)  # noqa: SLF001
         observer._shared = self._shared._replace(explaining=explaining)  # noqa: SLF001
         return observer
 
@@ -133,6 +134,7 @@ class Observer:
         if attempt is None:
             return self.skip_unread(api, headers, path_session, "restoring")
         added, observation = {}, self._follow(api, headers, attempt, prompt.reply_form)
+        self._shared.explaining.begin(attempt, prompt)
         observation.asks_for_stream = prompt.asks_for_stream
         if ticket:
             tickets.add_session(ticket, attempt)

@@ -8,9 +8,9 @@ from functools import partial
 
 from msgspec import Struct
 
-from agenthint_proxy.cache.difference import outline_after
 from agenthint_proxy.config.keys import Config
 from agenthint_proxy.facts.clock import Clock
+from agenthint_proxy.facts.details import NO_DETAILS, Details
 from agenthint_proxy.facts.event import Event
 from agenthint_proxy.facts.ids import tool_name_from
 from agenthint_proxy.facts.outline import Outline, SentPrompt
@@ -60,6 +60,7 @@ class Attempt(Struct):
     call: Call | None = None
     side_call: SideCall | None = None
     outline: Outline | None = None
+    details: Details = NO_DETAILS
     quoted_phrases: frozenset[int] = frozenset()
 
 
@@ -146,7 +147,6 @@ class Tracker:
         record, call, attended = attempt.record, attempt.call, request.declared.attended
         record.model, record.attended = request.prompt.model, attended
         record.priority = int(max(priority_of(call, attended), Priority.BACKGROUND))
-        attempt.outline = outline_after(call.last_prompt, request.prompt) if call else None
         self.recent_calls.add(session, record)
         if self.on_placing:
             self.on_placing(record, request.prompt)

@@ -61,6 +61,6 @@ def test_a_request_has_the_digests_that_were_stored(api):
     prompt = prompt_of(api, *SAID, *TOOL_USE[api], system="Be brief.", instructions="Be kind.", **members)
     outline = prompt.outline
     loose = prompt.history, prompt.system, prompt.tools, prompt.source.signature()
-    opening = outline.opening.instructions, outline.opening.spans, outline.tools.digests
+    opening = outline.system.instructions, outline.system.spans, outline.tools.digests
     stored = loose, opening, outline.model, outline.messages, outline.parameters
     assert hashlib.sha256(repr(stored).encode()).hexdigest()[:16] == EXPECTED[api]

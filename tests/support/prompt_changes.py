@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 
 from agenthint_proxy.apis import APIS
 from agenthint_proxy.apis.prompts import PromptReader
-from agenthint_proxy.cache.difference import outline_after
 from agenthint_proxy.cache.ended_call import EndedCall
 from agenthint_proxy.cache.explainer import explain, explain_first
 from agenthint_proxy.cache.explanation import Cause
+from agenthint_proxy.cache.inspector import Inspector
 from agenthint_proxy.cache.openings import Openings
 from agenthint_proxy.cache.provider import Provider
 from agenthint_proxy.cache.traffic import Traffic
@@ -473,23 +473,18 @@ class Judge:
         self._readers = {api.name: PromptReader(api, 100_000) for api in APIS}
 
     def explain(self, pair):
-        provider, now, traffic, openings = (
-            Provider.of(pair.api, None),
-            pair.gap_s * 1000,
-            Traffic(),
-            Openings(),
-        )
+        provider, traffic, openings = Provider.of(pair.api, None), Traffic(), Openings()
         provider.cache_apart = False
 
         def ended(earlier, body, layout, upstream, at, cached):
             prompt = self._readers[pair.api].read(json.dumps(body, **layout).encode())
             tokens = prompt.outline.size // 4 if pair.is_new_session else self.TOKENS + 100 * bool(at)
             reply = Reply(Outcome.COMPLETE, usage=Usage(tokens, cached=cached and min(cached, tokens - 100)))
-            return EndedCall("s", outline_after(earlier, prompt), upstream, provider, traffic, at, at, reply)
+            details = Inspector().details(prompt, earlier)
+            return EndedCall("s", prompt.outline, details, upstream, provider, traffic, at, at, reply)
 
-        _, earlier = explain_first(ended(None, pair.old, {}, "default", 0, None), openings, None)
+        _, earlier = explain_first(ended(None, pair.old, {}, "default", 0, None), openings)
+        later = pair.new, pair.layout, pair.upstream, pair.gap_s * 1000, pair.cached
         if pair.is_new_session:
-            return explain_first(
-                ended(None, pair.new, pair.layout, pair.upstream, now, pair.cached), openings, None
-            )[0]
-        return explain(earlier, ended(earlier, pair.new, pair.layout, pair.upstream, now, pair.cached))[0]
+            return explain_first(ended(None, *later), openings)[0]
+        return explain(earlier, ended(earlier, *later))[0]
