@@ -16,6 +16,7 @@ from agenthint_proxy.apis.sizes import MAX_TEXT_BYTES
 from agenthint_proxy.apis.sse import EventSplitter
 from agenthint_proxy.config.keys import KIB, MIB
 from agenthint_proxy.facts.history import RESPONSE, TEXT, history_of
+from agenthint_proxy.facts.ids import tool_call_id_from, tool_name_from
 from agenthint_proxy.facts.reply import Outcome, Reply, ToolCall
 from agenthint_proxy.facts.request import ReplyForm
 
@@ -25,6 +26,10 @@ QUICK_REPLY_BYTES = MIB  # and a reply that keeps so much is put together in a s
 
 _PLAIN_FORM = ReplyForm()
 _OBJECT_OR_NOTHING = re.compile(rb"(?:\xef\xbb\xbf)?\s{0,256}(?:\{|\Z)|\xef\xbb?\Z")
+
+
+def _safe_to_keep(call: ToolCall) -> ToolCall:
+    return ToolCall(tool_call_id_from(call.call_id), tool_name_from(call.name), call.arguments)
 
 
 class ReplyReader:
@@ -149,7 +154,7 @@ class ReplyReader:
             Outcome.COMPLETE,
             digests := history_of(output.pieces),
             "\n".join([text for kind, text in output.pieces if kind == TEXT]),
-            output.tool_calls,
+            list(map(_safe_to_keep, output.tool_calls)),
             self.response,
             output.usage,
             output.ending,

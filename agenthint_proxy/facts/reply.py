@@ -47,6 +47,11 @@ class Outcome(enum.StrEnum):
     ABANDONED = "abandoned"
 
 
+DELIVERED = frozenset((Outcome.COMPLETE, Outcome.UNREAD))
+"""The provider has answered, whether or not the proxy could follow."""
+UNDELIVERED = frozenset((Outcome.INCOMPLETE, Outcome.FAILED, Outcome.ABANDONED))
+
+
 class Ending(enum.Enum):
     """What a reply without tool calls leaves the agent to do."""
 
@@ -60,6 +65,7 @@ class Reply(Struct):
     digests: bytes = b""
     text: str = ""
     tool_calls: list[ToolCall] = []
+    """Their ids and names are safe to keep, and their arguments are not."""
     response: bytes = b""
     usage: Usage = field(default_factory=Usage)
     ending: Ending = Ending.HANDS_BACK

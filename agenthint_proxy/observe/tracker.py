@@ -12,7 +12,6 @@ from agenthint_proxy.config.keys import Config
 from agenthint_proxy.facts.clock import Clock
 from agenthint_proxy.facts.details import NO_DETAILS, Details
 from agenthint_proxy.facts.event import Event
-from agenthint_proxy.facts.ids import tool_name_from
 from agenthint_proxy.facts.outline import Outline, SentPrompt
 from agenthint_proxy.facts.reply import Reply
 from agenthint_proxy.facts.request import Prompt, Request
@@ -193,7 +192,7 @@ class Tracker:
         """Returns what must be awaited before another replica is sure to know of the reply."""
         record, owner, side_call = attempt.record, attempt.session, attempt.side_call
         record.outcome, record.ended, record.usage = reply.outcome, now, reply.usage
-        record.tools = tuple([tool_name_from(tool.name) for tool in reply.tool_calls[:TOOLS_RECORDED]])
+        record.tools = tuple([tool.name for tool in reply.tool_calls[:TOOLS_RECORDED]])
 
         def change_of(session: Session) -> Change:
             if side_call:

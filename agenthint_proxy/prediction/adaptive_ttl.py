@@ -14,7 +14,7 @@ HOLD_PER_HIT_S = 540
 SHARED_WEIGHT = 200  # other sessions count as this many of the session's own gaps
 POOLED_WEIGHT = 100  # and all gaps as this many of the same sort
 PRIOR_GAPS_S = (90, 200, 550)  # gives 600 s until real gaps say otherwise
-MEMORY = 20_000  # gaps; past it, older ones count half
+REMEMBERED_GAPS = 20_000  # past it, older ones count half
 
 Scores = tuple[float, ...]
 _ZERO: Scores = (0.0,) * len(CANDIDATES_S)
@@ -39,7 +39,7 @@ class Tally(Struct):
 
     def add(self, gap_s: float) -> None:
         self.scores, self.gaps = scored(self.scores, gap_s) or _ZERO, self.gaps + 1
-        if self.gaps > MEMORY:
+        if self.gaps > REMEMBERED_GAPS:
             self.scores, self.gaps = tuple(score / 2 for score in self.scores), self.gaps / 2
 
 

@@ -6,7 +6,7 @@ all positions and stands in until a position has samples of its own.
 
 import copy
 import math
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Sequence
 from decimal import ROUND_HALF_UP, Decimal
 from functools import lru_cache
@@ -27,7 +27,8 @@ LATENCY, OUTPUT, INTERVAL, ACTION, TURN_CALLS, TURN_TIME = (
 )  # fmt: skip
 TOOL_ACTION = "tool:"  # followed by the tool's name; other actions are a state's name
 
-Key = tuple[str, int]
+Series = tuple[str, int]
+"""What is measured, and at which position in a turn."""
 
 
 class Sample(Struct, frozen=True, gc=False, array_like=True):
@@ -36,10 +37,6 @@ class Sample(Struct, frozen=True, gc=False, array_like=True):
     position: int
     value: float | str
     of_tool: bool = False
-
-    def buckets(self) -> tuple[Key, ...]:
-        pooled = (self.measure, POOLED)
-        return (pooled, (self.measure, self.position)) if 0 < self.position <= MAX_POSITION else (pooled,)
 
 
 class Scope(NamedTuple):
@@ -63,23 +60,22 @@ class Window(deque[Any]):
     has_slid = False
 
 
-def _rank(tenths: int, samples: Sequence[float], unseen: int) -> float:
+def _p90(samples: Sequence[float], unseen: int) -> float:
     """Nearest rank, counting `unseen` samples that are still to come.
 
     The 18th of 20 samples is above the next one only 86% of the time; the 19th, 90%. A window that
     has slid therefore counts the sample to come. Until then the ranks are pi-agenthint's.
     """
-    rank = (tenths * (len(samples) + unseen) + 9) // 10
+    rank = (9 * (len(samples) + unseen) + 9) // 10
     return sorted(samples)[min(rank, len(samples)) - 1]
 
 
 POLICIES: dict[str, Callable[[Sequence[float], int], float]] = {
     "mean": lambda samples, _: math.fsum(samples) / len(samples),
-    "p50": lambda samples, _: _rank(5, samples, 0),
-    "p90": lambda samples, unseen: _rank(9, samples, unseen),
+    "p50": lambda samples, _: sorted(samples)[(len(samples) - 1) // 2],
+    "p90": _p90,
     "max": lambda samples, _: max(samples),
 }
-_EMPTY = Window()
 
 
 @lru_cache(maxsize=1024)
@@ -108,8 +104,8 @@ class Statistics:
     def __init__(self, window: int, policy: str, min_samples: int) -> None:
         self.window, self.policy, self.min_samples = window, policy, min_samples
         self._collapse = POLICIES[policy]
-        self.series: dict[Key, Window] = {}
-        self.tools: dict[Key, Window] = {}
+        self.series: dict[Series, Window] = {}
+        self.tools: dict[Series, Window] = {}
         self.ttl = AdaptiveTtl()
 
     def apply(self, observed: Observations) -> None:
@@ -120,55 +116,55 @@ class Statistics:
 
     def learn(self, sample: Sample) -> None:
         windows = self.tools if sample.of_tool else self.series
-        for key in sample.buckets():
+        for position in (POOLED, sample.position) if 0 < sample.position <= MAX_POSITION else (POOLED,):
+            key = sample.measure, position
             # Putting it back keeps the keys in order of use.
             windows[key] = window = windows.pop(key, None) or Window(maxlen=self.window)
-            window.has_slid |= len(window) == self.window
+            window.has_slid = len(window) == self.window
             window.append(sample.value)
         while len(self.tools) > MAX_TOOL_KEYS:
             del self.tools[next(iter(self.tools))]
 
-    def _samples(self, windows: dict[Key, Window], name: str, position: int) -> Window:
-        samples = windows.get((name, position), _EMPTY)
-        return samples if len(samples) >= self.min_samples else windows.get((name, POOLED), _EMPTY)
+    def _enough(self, windows: dict[Series, Window], name: str, position: int) -> Window | None:
+        for key in (name, position), (name, POOLED):
+            if key in windows and len(windows[key]) >= self.min_samples:
+                return windows[key]
+        return None
 
-    def _estimate(self, samples: Window) -> int | None:
-        if len(samples) < self.min_samples:
-            return None
-        return math.ceil(self._collapse(samples, samples.has_slid))
+    def _estimate(self, windows: dict[Series, Window], name: str, position: int) -> int | None:
+        samples = self._enough(windows, name, position)
+        return math.ceil(self._collapse(samples, samples.has_slid)) if samples else None
 
     def _turn_total(self, measure: str, so_far: float) -> int | None:
         """Only turns that got this far say how much further this one will go."""
-        totals = self.series.get((measure, POOLED), _EMPTY)
+        if not (totals := self.series.get((measure, POOLED))):
+            return None
         longer = [total for total in totals if total >= so_far]
         if len(longer) < max(self.min_samples, min(len(totals), LONGER_TURNS)):
             return None
         return math.ceil(self._collapse(longer, totals.has_slid))
 
     def estimates(self, position: int, turn_elapsed_ms: float) -> Estimates:
-        series = self.series
-        latency = self._estimate(self._samples(series, LATENCY, position))
+        latency = self._estimate(self.series, LATENCY, position)
         calls, time = self._turn_total(TURN_CALLS, position), self._turn_total(TURN_TIME, turn_elapsed_ms)
         return Estimates(
             latency,
-            self._estimate(self._samples(series, OUTPUT, position)),
-            self._estimate(self._samples(series, INTERVAL, position)),
+            self._estimate(self.series, OUTPUT, position),
+            self._estimate(self.series, INTERVAL, position),
             None if calls is None else calls - position,
             None if time is None or latency is None else max(0, math.ceil(time - turn_elapsed_ms) - latency),
             self._next_action(position),
         )
 
     def _next_action(self, position: int) -> NextAction | None:
-        actions = self._samples(self.series, ACTION, position)
-        if len(actions) < self.min_samples:
+        if not (actions := self._enough(self.series, ACTION, position)):
             return None
-        counts = Counter(actions)
-        likeliest = max(counts, key=counts.__getitem__)
-        prob = probability(counts[likeliest], len(actions))
+        likeliest = max(dict.fromkeys(actions), key=actions.count)
+        prob = probability(actions.count(likeliest), len(actions))
         if not likeliest.startswith(TOOL_ACTION):
             return NextAction(likeliest, prob)
         tool = likeliest.removeprefix(TOOL_ACTION)
-        duration = self._estimate(self._samples(self.tools, tool, position))
+        duration = self._estimate(self.tools, tool, position)
         return None if duration is None else NextAction("tool", prob, tool, math.ceil(duration / 1000))
 
 

@@ -3,10 +3,9 @@
 from msgspec.structs import replace
 
 from agenthint_proxy.facts.history import HUMAN, TEXT, digests_in
-from agenthint_proxy.facts.ids import tool_call_id_from, tool_name_from
 from agenthint_proxy.facts.outline import SentPrompt
 from agenthint_proxy.facts.phrases import opening_hash
-from agenthint_proxy.facts.reply import Ending, Outcome, Reply, ToolCall
+from agenthint_proxy.facts.reply import DELIVERED, Ending, Outcome, Reply, ToolCall
 from agenthint_proxy.facts.request import Prompt, Request
 from agenthint_proxy.prediction.statistics import TOOL_ACTION
 from agenthint_proxy.sessions import reasoning, samples
@@ -159,8 +158,7 @@ def _remembered(session: Session, prompt: Prompt, prefix_lost: bool) -> Fingerpr
         prefix_lost or session.call_index >= fingerprints.summarised_at + SUMMARY_PATIENCE
     ):
         fingerprints = replace(fingerprints, summaries=())
-    returned, last = prompt.last_reply, session.call
-    if last and returned not in last.replies:
+    if session.call and (returned := prompt.last_reply) not in session.call.replies:
         # Some agents rewrite the ids of tool calls. From now on, their spelling is the one that comes back.
         known = fingerprints.reply_digests
         respelled = [digest for digest in digests_in(returned) if digest[:1] != TEXT and digest not in known]
@@ -207,7 +205,7 @@ def finish(
         reply_length=reply_length,
         reply_without_ids=reply.without_ids,
         response=reply.response,
-        last_prompt=sent if reply.outcome in (Outcome.COMPLETE, Outcome.UNREAD) else call.last_prompt,
+        last_prompt=sent if reply.outcome in DELIVERED else call.last_prompt,
     )
     # A reply that goes on in the background has an id too, and the next call will name it.
     fingerprints = session.fingerprints.with_response_id(reply.response)
@@ -224,20 +222,19 @@ def finish(
 
 def _await_what_follows(change: Change, call: Call, reply: Reply, now: float) -> None:
     """Tool calls open a tool wait, whatever the finish reason. Most other replies end the turn."""
-    status = change.session.status
-    tools = [(tool_call_id_from(tool.call_id), tool_name_from(tool.name)) for tool in reply.tool_calls]
-    # Some agents start a tool, or even finish it, before the reply has ended.
-    known = {*status.ended_tools, *[tool.call_id for tool in status.tools]} - {""}
-    for call_id, name in tools:
-        if call_id not in known:
-            status = status.with_tool(call_id, name, now)
+    status = begun = (
+        change.session.status
+    )  # some agents start a tool, or finish it, before the reply has ended
+    for tool in reply.tool_calls:
+        if tool.call_id not in begun.ended_tools and not begun.tool(tool.call_id):
+            status = status.with_tool(tool.call_id, tool.name, now)
 
     if reply.ending is Ending.ASKS_APPROVAL:
         change.set(status=status.asking(Reason.APPROVAL, now))
         samples.of_next_actions(change, State.PAUSE.value)
-    elif tools or status.tools or reply.ending is Ending.GOES_ON:
+    elif reply.tool_calls or status.tools or reply.ending is Ending.GOES_ON:
         change.set(status=status.working(now))
-        samples.of_next_actions(change, *[TOOL_ACTION + name for _, name in tools])
+        samples.of_next_actions(change, *[TOOL_ACTION + tool.name for tool in reply.tool_calls])
     else:
         change.set(status=status.after(Signal.WAIT, now))
         if call.tools:

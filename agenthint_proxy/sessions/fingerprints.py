@@ -1,13 +1,12 @@
 """What is kept of a conversation's words, so that it is known when they come back. Only hashes."""
 
-from itertools import groupby
+from itertools import filterfalse, groupby
 from typing import Self
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from agenthint_proxy.facts.history import DIGEST_SIZE, HUMAN, RESULT, TEXT, Piece
-from agenthint_proxy.facts.ids import tool_call_id_from
 from agenthint_proxy.facts.phrases import (
     OPENING_LENGTH,
     SAMPLED_LENGTH,
@@ -25,13 +24,13 @@ MAX_REPLY_DIGESTS = 4096 * DIGEST_SIZE
 MAX_RESPONSE_IDS = 256
 PHRASES_PER_QUESTION, PHRASES_PER_REPLY, PHRASES_PER_TOOL_CALL = 2, 6, 4
 FIRST_PHRASES, LAST_PHRASES = 2, 6  # a transcript may be cut at either end
-MAX_TOOL_CALLS = 16
+KEPT_TOOL_CALLS = 16
 EARLIER_ARGUMENT_PHRASES = 8  # a sub-agent in the background may start after its parent has gone on
 MAX_SUMMARIES = 4
 
 
 def _added(kept: Phrases, new: Phrases) -> Phrases:
-    phrases = (*kept, *[phrase for phrase in new if phrase not in kept])
+    phrases = (*kept, *filterfalse(kept.__contains__, new))
     return phrases[:FIRST_PHRASES] + phrases[FIRST_PHRASES:][-LAST_PHRASES:]
 
 
@@ -98,17 +97,17 @@ class Fingerprints(Struct, frozen=True, gc=False, omit_defaults=True):
     def with_reply(self, reply: Reply) -> Self:
         if reply.flat:
             return replace(self, points=with_replies(self.points, reply.flat))
-        kept = self.with_digests(b"".join([reply.digests, reply.references, *reply.other_choices]))
-        exchanges = _added(self.exchanges, first_phrase(reply.text))
+        digests = b"".join([self.reply_digests, reply.digests, reply.references, *reply.other_choices])
+        exchanges = _added(self.exchanges, first_phrase(reply.text)) if reply.text else self.exchanges
+        kept = replace(self, reply_digests=digests[-MAX_REPLY_DIGESTS:], exchanges=exchanges)
         if not reply.tool_calls:
-            return replace(kept, exchanges=exchanges, last_reply=own_phrases(reply.text, PHRASES_PER_REPLY))
-        ids = [tool_call_id_from(call.call_id) for call in reply.tool_calls[:MAX_TOOL_CALLS] if call.call_id]
-        kept = replace(kept, exchanges=exchanges, tool_call_ids=tuple(map(phrase_hash, ids)))
-        return kept.with_arguments(reply.tool_calls)
+            return replace(kept, last_reply=own_phrases(reply.text, PHRASES_PER_REPLY))
+        ids = [phrase_hash(call.call_id) for call in reply.tool_calls[:KEPT_TOOL_CALLS] if call.call_id]
+        return replace(kept.with_arguments(reply.tool_calls), tool_call_ids=tuple(ids))
 
     def with_arguments(self, calls: list[ToolCall]) -> Self:
-        new = [phrase for call in calls[:MAX_TOOL_CALLS] for phrase in _task_phrases(call.arguments)]
-        earlier = [phrase for phrase in self.arguments if phrase not in new][-EARLIER_ARGUMENT_PHRASES:]
+        new = [phrase for call in calls[:KEPT_TOOL_CALLS] for phrase in _task_phrases(call.arguments)]
+        earlier = [*filterfalse(new.__contains__, self.arguments)][-EARLIER_ARGUMENT_PHRASES:]
         return replace(self, arguments=(*earlier, *new))
 
     def without_echoes(self, quoted: frozenset[int]) -> Self:

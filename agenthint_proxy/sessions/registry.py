@@ -68,7 +68,7 @@ class Registry:
     def adopt(self, change: Change, version: int) -> Session:
         """The same, for a change whose version has been checked already."""
         new = replace(change.session, version=version)
-        if new.id not in self._sessions:
+        if new.id not in self._sessions and len(self._sessions) >= self.max_sessions:
             self._make_room(new.last_seen)
         self.put(new)
         if change.is_from_agent:
@@ -124,7 +124,7 @@ class Registry:
             mirror(old, new)
 
     def _schedule(self, session: Session) -> None:
-        due = next_timer(session, self.delays).due
+        due, _ = next_timer(session, self.delays)
         if not self.keeps_copies and due < self._scheduled.get(session.id, math.inf):
             self._scheduled[session.id] = due
             heapq.heappush(self._timers, (due, session.id))

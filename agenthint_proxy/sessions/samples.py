@@ -34,7 +34,8 @@ def of_next_actions(change: Change, *actions: str) -> None:
     """The agent went on after its latest call, whatever the reply suggested."""
     if call := _completed_call(change):
         change.samples += [Sample(ACTION, call.position, action) for action in actions[:MAX_ACTIONS]]
-        change.set_call(ended_turn=False, end_in_doubt=False)
+        if call.ended_turn:
+            change.set_call(ended_turn=False, end_in_doubt=False)
 
 
 def of_turn_end(change: Change, now: float, tools_ran: bool = False) -> None:

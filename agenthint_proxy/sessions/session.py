@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from agenthint_proxy.facts.ids import random_id
 from agenthint_proxy.facts.outline import SentPrompt
-from agenthint_proxy.facts.reply import Outcome
+from agenthint_proxy.facts.reply import UNDELIVERED, Outcome
 from agenthint_proxy.facts.tenants import Tenant, scoped_id
 from agenthint_proxy.prediction.statistics import Scope
 from agenthint_proxy.sessions.fingerprints import Fingerprints
@@ -95,7 +95,7 @@ class Call(Exchange, frozen=True, gc=False, omit_defaults=True):
 
     @property
     def failed(self) -> bool:
-        return self.outcome in (Outcome.FAILED, Outcome.INCOMPLETE, Outcome.ABANDONED)
+        return self.outcome in UNDELIVERED
 
 
 def priority_of(call: Call | None, attended: bool) -> Priority:

@@ -22,12 +22,6 @@ class Delays(NamedTuple):
     forget: float
 
 
-class Timer(NamedTuple):
-    due: float
-    signal: Signal | None
-    """None when the session is to be forgotten."""
-
-
 class Fate(enum.Enum):
     STAYS = enum.auto()
     FORGOTTEN = enum.auto()
@@ -43,21 +37,23 @@ def what_is_due(session: Session, delays: Delays, now: float, has_no_room: bool 
     return signalled(session, signal, due) if signal else Fate.FORGOTTEN
 
 
-def next_timer(session: Session, delays: Delays) -> Timer:
+def next_timer(session: Session, delays: Delays) -> tuple[float, Signal | None]:
+    """When it is due, and its signal. With none, the session is to be forgotten."""
     status, quiet_since = session.status, session.last_seen
-    if status.state is State.FINALIZE:
-        return Timer(math.inf if session.open_requests else quiet_since + delays.forget, None)
-    timer = Timer(math.inf, None)
-    if status.state is State.PAUSE:
-        timer = Timer(status.wait_began + delays.suspend, Signal.OVERDUE)
-    if session.open_requests:
-        return timer
-    if status.state is State.RUNNING:
-        timer = Timer(quiet_since + delays.pause, Signal.WAIT)
-    elif status.state is State.TOOL and not any(tool.declared for tool in status.tools):
-        timer = Timer(quiet_since + delays.tool_pause, Signal.WAIT)
-    end = quiet_since + min(delays.finalize, delays.forget)
-    return timer if timer.due < end else Timer(end, Signal.END)
+    state, end = status.state, quiet_since + min(delays.finalize, delays.forget)
+    if state is State.PAUSE:
+        due, signal = status.wait_began + delays.suspend, Signal.OVERDUE
+    elif session.open_requests:
+        return math.inf, None
+    elif state is State.FINALIZE:
+        return quiet_since + delays.forget, None
+    elif state is State.RUNNING:
+        due, signal = quiet_since + delays.pause, Signal.WAIT
+    elif state is State.TOOL and not any(tool.declared for tool in status.tools):
+        due, signal = quiet_since + delays.tool_pause, Signal.WAIT
+    else:
+        return end, Signal.END
+    return (due, signal) if due < end or session.open_requests else (end, Signal.END)
 
 
 def signalled(session: Session, signal: Signal, at: float) -> Change:

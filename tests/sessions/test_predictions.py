@@ -5,7 +5,7 @@ import random
 import pytest
 
 from agenthint_proxy.prediction import simple_ttl, statistics
-from agenthint_proxy.prediction.adaptive_ttl import MEMORY, AdaptiveTtl, scored
+from agenthint_proxy.prediction.adaptive_ttl import REMEMBERED_GAPS, AdaptiveTtl, scored
 from agenthint_proxy.prediction.statistics import (
     POLICIES,
     Estimates,
@@ -212,7 +212,7 @@ async def test_quick_tool_gaps_do_not_shorten_the_adaptive_ttl_and_long_pauses_l
 
 def test_the_adaptive_ttl_gives_up_on_gaps_that_are_not_worth_holding_for():
     retention, own = AdaptiveTtl(), None
-    for _ in range(MEMORY + 10):
+    for _ in range(REMEMBERED_GAPS + 10):
         retention.learn(5000, 5000)
         own = scored(own, 5000)
-    assert (retention.ttl_s(own, 5000), retention.pooled.gaps < MEMORY) == (60, True)
+    assert (retention.ttl_s(own, 5000), retention.pooled.gaps < REMEMBERED_GAPS) == (60, True)

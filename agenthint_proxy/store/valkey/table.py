@@ -105,7 +105,7 @@ class Table:
     ) -> "asyncio.Future[int]":
         """The new version's number, or 0. `opened` is the change in this replica's open requests."""
         name, offset, now = name_of(session.id), self._offset, self.clock()
-        due = next_timer(session, self.delays).due
+        due, _ = next_timer(session, self.delays)
         if session.open_requests:  # their replica may die
             due = min(due, now + RECHECK_MS)
         numbers = (
