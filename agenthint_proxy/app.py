@@ -6,12 +6,13 @@ import socket
 from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
 
+from agenthint_proxy.config.errors import ConfigError
 from agenthint_proxy.config.keys import Config
-from agenthint_proxy.config.loading import ConfigError, Settings
+from agenthint_proxy.config.loading import Settings
 from agenthint_proxy.config.reloading import reloaded
 from agenthint_proxy.config.warnings import warnings_about
 from agenthint_proxy.control.dispatch import Dispatcher
-from agenthint_proxy.control.status import Status
+from agenthint_proxy.control.status import ProxyStatus
 from agenthint_proxy.facts.clock import Clock
 from agenthint_proxy.hint.composer import Composer
 from agenthint_proxy.net.forwarding import Forwarding
@@ -44,7 +45,7 @@ class Proxy:
         self.tracker = tracker = Tracker(config, clock)
         composer = Composer(config, tracker.statistics, clock)
         observer = Observer(config, tracker, composer, self.counters, log)
-        self.relays, self._gates = Relays(config, observer, forwarding), observer.gates
+        self.relays = Relays(config, observer, forwarding)
         self.forward_proxy = ForwardProxy(forwarding, self.relays) if forwarding else None
 
         self._reporter = Reporter(config, clock, log)
@@ -63,7 +64,7 @@ class Proxy:
         )
         self.calls = CallLog(self._store.calls, tracker.recent_calls, clock, log)
 
-        self.status = Status(
+        self.status = ProxyStatus(
             settings,
             self.relays,
             tracker,
@@ -102,7 +103,7 @@ class Proxy:
             stack.push_async_callback(self._stop_listening)
             self.url = self._listener.url
             await self._vet(self.config)
-            self._gates.ask_for_sizes()
+            self.relays.gates.ask_for_sizes()
             yield
 
     async def reload(self, load: Callable[[], Settings]) -> None:
@@ -124,13 +125,12 @@ class Proxy:
         if waiting:
             self.log("warning", "these keys have changed, but need a restart", keys=", ".join(waiting))
         self.log("info", "the configuration is reloaded", source=settings.source)
-        self._gates.ask_for_sizes()
+        self.relays.gates.ask_for_sizes()
         await self.relays.close_retired()
 
     async def drain(self) -> None:
         """Turn `readyz` to 503, and serve on until a load balancer that watches it has had time to notice."""
-        self.control.readiness.is_draining = True
-        self._gates.close()
+        self._begin_stopping()
         if self.control.readiness.is_watched:
             await asyncio.sleep(self.config.limits.drain_delay_ms / 1000)
         await self._stop_listening(LINGER_S)
@@ -150,9 +150,12 @@ class Proxy:
         for warning in warnings_about(config):
             self.log("warning", warning)
 
-    async def _stop_listening(self, linger_s: float = 0) -> None:
+    def _begin_stopping(self) -> None:
         self.control.readiness.is_draining = True
-        self._gates.close()
+        self.relays.gates.close()
+
+    async def _stop_listening(self, linger_s: float = 0) -> None:
+        self._begin_stopping()
         grace_s = self.config.limits.shutdown_grace_ms / 1000
         await self._listener.close(lambda: self.relays.open_requests, grace_s, linger_s)
 

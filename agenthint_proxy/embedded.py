@@ -19,8 +19,10 @@ from urllib.parse import quote, urlsplit
 import orjson
 
 from agenthint_proxy.app import Proxy
+from agenthint_proxy.config.errors import ConfigError
 from agenthint_proxy.config.keywords import from_keywords
-from agenthint_proxy.config.loading import ConfigError, Settings
+from agenthint_proxy.config.loading import Settings
+from agenthint_proxy.facts.document import Document
 from agenthint_proxy.facts.ids import session_id_from
 from agenthint_proxy.facts.labels import name_to_add_up_by
 from agenthint_proxy.facts.request import UNNAMED_UPSTREAM
@@ -31,8 +33,6 @@ from agenthint_proxy.telemetry.calls import document
 from agenthint_proxy.telemetry.logs import Log
 
 __all__ = ["ConfigError", "RunningProxy", "start"]
-
-Document = dict[str, Any]
 
 
 def start(

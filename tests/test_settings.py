@@ -5,6 +5,7 @@ import jsonschema
 import pytest
 
 from agenthint_proxy.config import loading
+from agenthint_proxy.config.errors import ConfigError
 from agenthint_proxy.config.keys import Config
 
 ROOT = Path(__file__).parent.parent
@@ -79,7 +80,7 @@ def test_partial_files_and_files_saved_on_windows_load(config_file, content):
     ],
 )
 def test_a_bad_file_is_refused_with_its_cause(config_file, content, message):
-    with pytest.raises(loading.ConfigError) as refusal:
+    with pytest.raises(ConfigError) as refusal:
         loading.load(config_file(content))
     assert message in str(refusal.value)
     assert "secret" not in str(refusal.value)

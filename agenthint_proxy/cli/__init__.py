@@ -6,10 +6,12 @@ import importlib
 import os
 import sys
 from collections.abc import Iterator
+from typing import Any
 
 import click
 
 from agenthint_proxy import __version__
+from agenthint_proxy.config.errors import ConfigError
 
 COMMANDS = {
     "serve": "Run the proxy.",
@@ -57,10 +59,15 @@ class _Commands(click.Group):
         if cmd_name not in COMMANDS:
             return None
         with quick_imports():
-            command: click.Command = importlib.import_module(
-                f"{__name__}.{cmd_name.replace('-', '_')}"
-            ).command
+            module = importlib.import_module(f"{__name__}.{cmd_name.replace('-', '_')}")
+        command: click.Command = module.command
         return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except ConfigError as error:
+            raise Problem(str(error)) from None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):

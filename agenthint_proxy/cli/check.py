@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from agenthint_proxy.app import Proxy
-from agenthint_proxy.cli.options import exit_on_config_error, load_settings, proxy_options
+from agenthint_proxy.cli.options import load_settings, proxy_options
 from agenthint_proxy.config.loading import Settings
 from agenthint_proxy.config.warnings import warnings_about
 from agenthint_proxy.telemetry.logs import Log
@@ -22,8 +22,7 @@ def command(**options: Any) -> None:
     It opens no port and no store, and asks no upstream.
     """
     settings = load_settings(**options)
-    with exit_on_config_error():
-        upstreams = asyncio.run(_upstreams(settings))
+    upstreams = asyncio.run(_upstreams(settings))
     for warning in warnings_about(settings.config):
         click.echo(f"Warning: {warning}", err=True)
     click.echo("The configuration is valid.")

@@ -4,7 +4,6 @@ import random
 import statistics
 import tempfile
 from functools import partial
-from typing import Any
 
 import aiohttp
 import click
@@ -12,23 +11,23 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress
 
 from agenthint_proxy.app import Proxy
 from agenthint_proxy.cli import process, signals, tables
-from agenthint_proxy.cli.options import exit_on_config_error
 from agenthint_proxy.cli.wording import counted
-from agenthint_proxy.config.environment import CONTROL_TOKEN, control_token
+from agenthint_proxy.config.environment import CONTROL_TOKEN, stripped
 from agenthint_proxy.config.keys import Config
 from agenthint_proxy.config.loading import Settings
-from agenthint_proxy.demo.agent import Agent, Answer, long_story, short_story
+from agenthint_proxy.demo.agent import Answer, DemoAgent, long_story, short_story
 from agenthint_proxy.demo.crowd import Crowd
 from agenthint_proxy.demo.engine import Hardware
 from agenthint_proxy.demo.server import Server
+from agenthint_proxy.facts.document import Document
 from agenthint_proxy.hint import encoding
 from agenthint_proxy.telemetry.logs import Log
 
 HARDWARE = Hardware(cache_tokens=32_000)
 SLOW_HARDWARE = Hardware(cache_tokens=48_000, step_ms=30, ms_per_prompt_token=0.1)  # for the eye to follow
-AGENTS, MAX_AGENTS, LIVELY_SESSIONS = 32, 128, 3
+USUAL_AGENTS, MAX_AGENTS, LIVELY_SESSIONS = 32, 128, 3
 BETWEEN_CROWDS_S = 15
-DIRECT, SCHEDULED = "direct", "with --schedule"
+SIDES = ("direct", "with --schedule")
 
 
 @click.command(epilog="\b\nExample:\n  agenthint-proxy demo --keep")
@@ -36,7 +35,7 @@ DIRECT, SCHEDULED = "direct", "with --schedule"
 @click.option(
     "--agents",
     type=click.IntRange(0, MAX_AGENTS),
-    default=AGENTS,
+    default=USUAL_AGENTS,
     show_default=True,
     help="How many batch agents crowd the server. 0 leaves that part out.",
 )
@@ -47,12 +46,11 @@ def command(keep: bool, agents: int, port: int) -> None:
     It prints their hints, explains a cache miss, and measures what scheduling gains.
     """
     log = Log()
-    process.raise_file_limit()
-    with tempfile.TemporaryDirectory() as state_dir, exit_on_config_error():
+    with tempfile.TemporaryDirectory() as state_dir:
         process.run(_demo(keep, agents, {"port": port, "stateDir": state_dir}, log), log)
 
 
-async def _demo(keep: bool, agents: int, keys: dict[str, Any], log: Log) -> None:
+async def _demo(keep: bool, agents: int, keys: Document, log: Log) -> None:
     stop = signals.stop_event()
     signals.on_hangup(stop.set)  # a demo should not outlive its terminal
     server = Server(SLOW_HARDWARE if keep else HARDWARE)
@@ -61,7 +59,7 @@ async def _demo(keep: bool, agents: int, keys: dict[str, Any], log: Log) -> None
         keys |= {"upstream": upstream, "upstreams": {"batch": batch}, "schedule": True}
         proxy = Proxy(Settings(Config.model_validate(keys)), log)
         async with proxy.serving(), aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
-            story = short_story(Agent(http, proxy.url))
+            story = short_story(DemoAgent(http, proxy.url))
             _show_hints([(step, answer, server.last_hint or "") async for step, answer in story])
             _show_misses(await proxy.status.calls.report(None, None))
             async with asyncio.TaskGroup() as group:
@@ -74,14 +72,14 @@ async def _demo(keep: bool, agents: int, keys: dict[str, Any], log: Log) -> None
 
 async def _keep_busy(http: aiohttp.ClientSession, url: str, agents: int) -> None:
     click.echo(f"\nOpen {url}/agenthint/ui, or run: agenthint-proxy status --watch --url {url}")
-    if control_token():
+    if stripped(CONTROL_TOKEN):
         click.echo(f"The page asks for a password: give ${CONTROL_TOKEN}, with any name.")
     click.echo("Ctrl-C ends the demo.")
     async with asyncio.TaskGroup() as group:
         for seed in range(LIVELY_SESSIONS):
-            group.create_task(long_story(Agent(http, url), random.Random(seed)))
+            group.create_task(long_story(DemoAgent(http, url), random.Random(seed)))
         for seed in itertools.count():
-            await Crowd(agents, seed).work(partial(Agent, http, f"{url}/u/batch"))
+            await Crowd(agents, seed).work(partial(DemoAgent, http, f"{url}/u/batch"))
             await asyncio.sleep(BETWEEN_CROWDS_S)
 
 
@@ -96,12 +94,12 @@ async def _race(http: aiohttp.ClientSession, url: str, agents: int) -> None:
         )
         twin, direct, scheduled = Server(HARDWARE), Crowd(agents), Crowd(agents)
         async with twin.serving() as twins_url:
-            alone = partial(Agent, http, twins_url.removesuffix("/v1"))
+            alone = partial(DemoAgent, http, twins_url.removesuffix("/v1"))
             await alone().call(tokens=1)  # the other server has had the system prompt already
             await asyncio.gather(
                 direct.work_beside(alone(), alone),
-                scheduled.work_beside(Agent(http, url), partial(Agent, http, f"{url}/u/batch")),
-                _show_progress({DIRECT: direct, SCHEDULED: scheduled}),
+                scheduled.work_beside(DemoAgent(http, url), partial(DemoAgent, http, f"{url}/u/batch")),
+                _show_progress(direct, scheduled),
             )
         _show_comparison(direct, scheduled)
     click.echo("\nTo see it live:   agenthint-proxy demo --keep")
@@ -109,11 +107,14 @@ async def _race(http: aiohttp.ClientSession, url: str, agents: int) -> None:
     click.echo("With your server: agenthint-proxy serve --upstream URL --schedule")
 
 
-async def _show_progress(crowds: dict[str, Crowd]) -> None:
+async def _show_progress(*crowds: Crowd) -> None:
     console = tables.console()
     columns = "{task.description}", BarColumn(), MofNCompleteColumn(), "agents done"
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
-        bars = {progress.add_task(name, total=crowd.agents): crowd for name, crowd in crowds.items()}
+        bars = {
+            progress.add_task(name, total=crowd.agents): crowd
+            for name, crowd in zip(SIDES, crowds, strict=True)
+        }
         while not progress.finished:
             await asyncio.sleep(0.1)
             for bar, crowd in bars.items():
@@ -121,7 +122,7 @@ async def _show_progress(crowds: dict[str, Crowd]) -> None:
 
 
 def _show_comparison(*crowds: Crowd) -> None:
-    table = tables.table("", DIRECT, SCHEDULED, "speed-up")
+    table = tables.table("", *SIDES, "speed-up")
     for name, measure in (
         ("all agents done", lambda crowd: max(crowd.job_times_s)),
         ("an agent's job, on average", lambda crowd: statistics.fmean(crowd.job_times_s)),
@@ -166,7 +167,7 @@ def _show_hints(steps: list[tuple[str, Answer | None, str]]) -> None:
     console.print_json(data=hint, indent=None)
 
 
-def _show_misses(report: dict[str, Any]) -> None:
+def _show_misses(report: Document) -> None:
     click.echo("\nOne call missed the cache needlessly. This is why, as `agenthint-proxy report` tells it:")
     for cause in report["causes"]:
         click.echo(f"  {cause['cause']}: {cause['lost_tokens']:,} tokens lost")

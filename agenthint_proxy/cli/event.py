@@ -3,6 +3,7 @@ import json
 import click
 
 from agenthint_proxy.cli.client import address_options, ask, find_proxy
+from agenthint_proxy.config.errors import ConfigError
 
 
 @click.command(
@@ -33,9 +34,9 @@ def command(url: str | None, port: int | None, quiet: bool, **members: object) -
     try:
         given = {name: value for name, value in members.items() if value is not None}
         answer = ask(find_proxy(url, port, quiet), "/events", given)
-    except click.ClickException:
-        if not quiet:
-            raise
-    else:
-        if not quiet:
-            click.echo(json.dumps(answer))
+    except (click.ClickException, ConfigError):
+        if quiet:
+            return
+        raise
+    if not quiet:
+        click.echo(json.dumps(answer))

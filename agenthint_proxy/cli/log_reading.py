@@ -6,21 +6,17 @@ import os
 import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 from urllib.parse import urlencode
 
 import click
 
 from agenthint_proxy.cli import Problem, running
-from agenthint_proxy.cli.client import ask, proxy_url
-from agenthint_proxy.cli.options import (
-    config_option,
-    exit_on_config_error,
-    load_settings,
-    state_dir_option,
-    state_url_option,
-)
+from agenthint_proxy.cli.client import ask, proxy_origin
+from agenthint_proxy.cli.options import config_option, load_settings, state_dir_option, state_url_option
+from agenthint_proxy.cli.parameters import parsed_by, together
 from agenthint_proxy.config.environment import CONTROL_URL
+from agenthint_proxy.facts.document import Document
 from agenthint_proxy.facts.durations import duration_ms
 from agenthint_proxy.facts.ids import session_id_from
 from agenthint_proxy.store.call_log import WRITE_DELAY_S
@@ -29,43 +25,34 @@ from agenthint_proxy.store.choice import require_valkey_client
 from agenthint_proxy.store.sqlite.calls import SqliteCalls
 from agenthint_proxy.store.sqlite.database import FILE_NAME
 from agenthint_proxy.telemetry.calls import document
-from agenthint_proxy.telemetry.report import Document, report_from
+from agenthint_proxy.telemetry.report import report_from
 
-ANSWER_S = 60
+LOG_PATIENCE_S = 60
 
 Result = TypeVar("Result")
-Read = Callable[[CallStorage], Awaitable[Result]]
 
 
-def _session(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
-    if text == "":  # as from --session "$UNSET"
-        raise click.BadParameter("the id is empty")
-    return text and session_id_from(text)
+def _session(text: str) -> str:
+    if not text:  # as from --session "$UNSET"
+        raise ValueError("the id is empty")
+    return session_id_from(text)
 
 
-def _since(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
-    try:
-        if text is not None:
-            duration_ms(text)
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
+def _age(text: str) -> str:
+    duration_ms(text)  # only checked, as a proxy is asked in the same words
     return text
 
 
-_OPTIONS = (
-    click.option("--session", metavar="ID", callback=_session, help="Only this session's calls."),
-    click.option("--since", metavar="AGE", callback=_since, help="Only calls this recent: 30m, 2h, 7d."),
+log_options = together(
+    click.option("--session", metavar="ID", callback=parsed_by(_session), help="Only this session's calls."),
+    click.option(
+        "--since", metavar="AGE", callback=parsed_by(_age), help="Only calls this recent: 30m, 2h, 7d."
+    ),
     click.option("--url", metavar="URL", help="Ask the proxy at this address."),
     state_dir_option,
     state_url_option,
     config_option,
 )
-
-
-def log_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
 
 
 class _Place(NamedTuple):
@@ -81,7 +68,7 @@ def _place(url: str | None, config: str | None, state_dir: str | None, state_url
     if len(list(filter(None, (url, state_dir, state_url)))) > 1:
         raise click.UsageError("give only one of --url, --state-dir and --state-url")
     if url:
-        return _Place(proxy_url(url, None))
+        return _Place(proxy_origin(url, None))
     settings = load_settings(config, state_dir=state_dir, state_url=state_url)
     if settings.config.state_url and not state_dir:
         return _Place(state_url=settings.config.state_url)
@@ -113,7 +100,9 @@ def read_report(
         return _ask(place.origin, "report", session=session, since=since, by=by)
     if is_gate:  # which must not pass because a running proxy has yet to write the last calls
         time.sleep(WRITE_DELAY_S)
-    return report_from(_read(place, lambda storage: storage.totals(_selection(session, since), by), is_gate))
+        if not place.state_url and not os.path.exists(place.folder):
+            raise Problem(f"there is no folder {place.folder}; give the proxy's own --state-dir or --config")
+    return report_from(asyncio.run(_read(place, lambda log: log.totals(_selection(session, since), by))))
 
 
 def read_calls(
@@ -127,7 +116,7 @@ def read_calls(
 
     place = _place(**options)
     if not place.origin:
-        return _read(place, read, needs_folder=False)
+        return asyncio.run(_read(place, read))
     page = _ask(place.origin, "calls", session=session, since=since)
     while page["calls"]:
         take(page["calls"])
@@ -142,7 +131,7 @@ def _selection(session: str | None, since: str | None) -> Selection:
 def _ask(origin: str, endpoint: str, **query: str | None) -> Document:
     path = f"/{endpoint}?{urlencode({name: value for name, value in query.items() if value})}"
     try:
-        answer: Document = ask(origin, path, timeout_s=ANSWER_S)
+        answer: Document = ask(origin, path, timeout_s=LOG_PATIENCE_S)
     except click.ClickException as error:
         raise Problem(error.message) from None  # exit code 1 is a gate's
     if "calls" not in answer or (endpoint == "report" and "main_calls" not in answer):
@@ -150,38 +139,22 @@ def _ask(origin: str, endpoint: str, **query: str | None) -> Document:
     return answer
 
 
-def _read(place: _Place, read: Read[Result], needs_folder: bool) -> Result:
+async def _read(place: _Place, read: Callable[[CallStorage], Awaitable[Result]]) -> Result:
     if place.state_url:
-        return _from_valkey(read, place.state_url)
-    return _from_folder(read, place.folder, needs_folder)
-
-
-def _from_valkey(read: Read[Result], url: str) -> Result:
-    with exit_on_config_error():
         require_valkey_client()
-    from agenthint_proxy.store.valkey.calls import ValkeyCalls
+        from agenthint_proxy.store.valkey.calls import ValkeyCalls
 
-    async def run() -> Result:
-        async with contextlib.aclosing(ValkeyCalls(url)) as storage:
-            return await read(storage)
-
-    try:
-        return asyncio.run(run())
-    except Unavailable as error:
-        raise Problem(f"the call log cannot be read from {error}") from None
-
-
-def _from_folder(read: Read[Result], folder: Path, needs_folder: bool) -> Result:
-    async def run() -> Result:
-        with contextlib.closing(SqliteCalls(folder)) as storage:
-            return await read(storage)
-
-    if needs_folder and not os.path.exists(folder):
-        raise Problem(f"there is no folder {folder}; give the proxy's own --state-dir or --config")
+        try:
+            async with contextlib.aclosing(ValkeyCalls(place.state_url)) as shared:
+                return await read(shared)
+        except Unavailable as error:
+            raise Problem(f"the call log cannot be read from {error}") from None
+    folder = place.folder
     if os.path.isfile(folder):
         raise Problem(f"{folder} is a file; the state folder is the one that holds {FILE_NAME}")
     try:
-        result = asyncio.run(run())
+        with contextlib.closing(SqliteCalls(folder)) as local:
+            result = await read(local)
     except Unavailable as error:
         raise Problem(f"the store in {folder} cannot be read: {error}") from None
     if not os.path.exists(folder / FILE_NAME):

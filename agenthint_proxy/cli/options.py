@@ -1,13 +1,12 @@
 """The options that `serve`, `check` and `run` share."""
 
-import contextlib
 import re
-from collections.abc import Callable, Iterator
-from typing import Any
 
 import click
+from pydantic.alias_generators import to_camel
 
 from agenthint_proxy.cli import Problem
+from agenthint_proxy.cli.parameters import together
 from agenthint_proxy.config import loading
 from agenthint_proxy.config.routers import PRESETS
 
@@ -32,7 +31,7 @@ state_dir_option = click.option(
 state_url_option = click.option(
     "--state-url", metavar="URL", help="A Valkey or Redis that replicas share. [$AGENTHINT_STATE_URL]"
 )
-_PROXY_OPTIONS = (
+proxy_options = together(
     click.option(
         "--upstream",
         metavar="[NAME=]URL",
@@ -62,26 +61,11 @@ _PROXY_OPTIONS = (
 )
 
 
-def proxy_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    for option in reversed(_PROXY_OPTIONS):
-        command = option(command)
-    return command
-
-
-@contextlib.contextmanager
-def exit_on_config_error() -> Iterator[None]:
-    try:
-        yield
-    except loading.ConfigError as error:
-        raise Problem(str(error)) from None
-
-
 def _upstream_keys(values: tuple[str, ...]) -> dict[str, object]:
     urls: dict[str | None, str] = {}
     for value in values:
-        name, url = (
-            named.groups() if (named := re.fullmatch(r"(?s)([^:/?=]*)=(.*)", value)) else (None, value)
-        )
+        named = re.fullmatch(r"(?s)([^:/?=]*)=(.*)", value)
+        name, url = named.groups() if named else (None, value)
         if name in urls:
             what = "without a name" if name is None else f"with the name {name!r}"
             raise Problem(f"--upstream is given twice {what}; give each its own, as in --upstream NAME=URL")
@@ -90,13 +74,7 @@ def _upstream_keys(values: tuple[str, ...]) -> dict[str, object]:
     return {"upstream": unnamed, "upstreams": {name: {"url": url} for name, url in urls.items()}}
 
 
-def load_settings(config: str | None, **options: Any) -> loading.Settings:
-    with exit_on_config_error():
-        return read_settings(config, **options)
-
-
-def read_settings(config: str | None, upstream: tuple[str, ...] = (), **flags: object) -> loading.Settings:
+def load_settings(config: str | None, upstream: tuple[str, ...] = (), **flags: object) -> loading.Settings:
     """Raises ConfigError."""
     flags |= _upstream_keys(upstream)
-    keys = {"state_dir": "stateDir", "state_url": "stateUrl", "log_level": "logLevel"}
-    return loading.load(config, {keys.get(name, name): value for name, value in flags.items()})
+    return loading.load(config, {to_camel(name): value for name, value in flags.items()})

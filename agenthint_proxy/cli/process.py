@@ -23,6 +23,8 @@ Result = TypeVar("Result")
 
 
 def run(main: Coroutine[Any, Any, Result], log: Log) -> Result:
+    """`log` gets the event loop's errors, and is closed at the end."""
+    raise_file_limit()
     _tune_allocator()
     gc.freeze()  # what exists by now is nearly all code, and would only lengthen every full collection
     gc.set_threshold(YOUNG_OBJECTS)
@@ -31,7 +33,7 @@ def run(main: Coroutine[Any, Any, Result], log: Log) -> Result:
         from uvloop import new_event_loop
     except ImportError:
         from asyncio import new_event_loop  # type: ignore[assignment]
-    with asyncio.Runner(loop_factory=new_event_loop) as runner:
+    with contextlib.closing(log), asyncio.Runner(loop_factory=new_event_loop) as runner:
         log.take_errors_of(runner.get_loop())
         return runner.run(main)
 

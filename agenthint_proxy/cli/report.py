@@ -6,16 +6,10 @@ from typing import Any
 import click
 
 from agenthint_proxy.cli.log_reading import log_options, read_report
+from agenthint_proxy.cli.parameters import parsed_by
 from agenthint_proxy.cli.report_text import by_lines, report_lines
 from agenthint_proxy.cli.waste_limits import WasteLimits, waste_options
 from agenthint_proxy.facts.labels import TRAITS, name_to_add_up_by
-
-
-def _name(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
-    try:
-        return None if text is None else name_to_add_up_by(text)
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
 
 
 @click.command(
@@ -28,7 +22,10 @@ Examples:
 )
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option(
-    "--by", metavar="NAME", callback=_name, help="Also add up by a label, agent_type, model or upstream."
+    "--by",
+    metavar="NAME",
+    callback=parsed_by(name_to_add_up_by),
+    help="Also add up by a label, agent_type, model or upstream.",
 )
 @waste_options
 @log_options

@@ -10,9 +10,9 @@ import click
 from agenthint_proxy.cache.explanation import BREAKS
 from agenthint_proxy.cli.wording import counted, inert
 from agenthint_proxy.facts.amounts import dollars, time_span
-from agenthint_proxy.telemetry.report import Document
+from agenthint_proxy.facts.document import Document
 
-ENTRIES_SHOWN = 5
+ENTRIES_PRINTED = 5
 MAX_WIDTH = 100
 
 
@@ -25,7 +25,7 @@ def report_lines(report: Document) -> Iterator[str]:
         yield from _wrapped(f"{bill[0].upper()}{bill[1:]}.")
     if assumed := report["priced_by_name"]:
         yield from _wrapped(
-            f"Prices for the upstream {', '.join(assumed[:ENTRIES_SHOWN])} go by the models' names. "
+            f"Prices for the upstream {', '.join(assumed[:ENTRIES_PRINTED])} go by the models' names. "
             "They do not hold if it is a server of your own under such a name."
         )
     yield from cause_lines(report)
@@ -87,13 +87,13 @@ def _tokens(report: Document) -> str:
 def _cause(cause: Document, report: Document) -> Iterator[str]:
     yield f"{click.style(cause['cause'], bold=True)}: {_cost(cause, report)}"
     places, groups = cause["places"], cause["groups"]
-    for place in places[:ENTRIES_SHOWN]:
+    for place in places[:ENTRIES_PRINTED]:
         cost = f"{_cost(place, report)}; " if len(places) > 1 else ""
         yield from _wrapped(f"{place['remedy']} ({cost}{_call(place)})", 2)
-    for group in groups[:ENTRIES_SHOWN]:
+    for group in groups[:ENTRIES_PRINTED]:
         who = f"{group['agent_type']} on {group['model'] or 'an unnamed model'}"
         yield from _wrapped(f"- {who}: {_cost(group, report)}" if len(groups) > 1 else f"- {who}", 2)
-    if others := cause["calls"] - sum(group["calls"] for group in groups[:ENTRIES_SHOWN]):
+    if others := cause["calls"] - sum(group["calls"] for group in groups[:ENTRIES_PRINTED]):
         yield f"  - other agents and models: {counted(others, 'call')}"
 
 

@@ -13,13 +13,14 @@ import click
 
 from agenthint_proxy.cli import Problem, quick_imports, running
 from agenthint_proxy.cli.child import Child, say
-from agenthint_proxy.cli.options import exit_on_config_error, load_settings, proxy_options
+from agenthint_proxy.cli.options import load_settings, proxy_options
 from agenthint_proxy.cli.waste_limits import WasteLimits, waste_options
 from agenthint_proxy.cli.wording import inert
-from agenthint_proxy.launch.address import ANTHROPIC, OPENAI, SDKS, GivenUpstream, ProxyAddress
+from agenthint_proxy.config.environment import url_of
+from agenthint_proxy.launch.address import ANTHROPIC, OPENAI, SDKS, ProxyAddress, upstreams_in
 from agenthint_proxy.launch.base import CannotConnect, Command
 from agenthint_proxy.launch.plan import plan
-from agenthint_proxy.net.binding import bind, url_of
+from agenthint_proxy.net.binding import bind
 
 API_CHOICES = {"openai": (OPENAI,), "anthropic": (ANTHROPIC,), "both": SDKS}
 
@@ -63,8 +64,7 @@ def command(
     settings = load_settings(**options)
     config, name = settings.config, Path(words[0]).name
     asked = Command(words[0], words[1:], os.environ, model, API_CHOICES.get(api or "", ()), hooks, model_host)
-    upstreams = tuple(GivenUpstream(each, own.upstream or "") for each, own in config.by_upstream().items())
-    with exit_on_config_error(), contextlib.ExitStack() as stack:
+    with contextlib.ExitStack() as stack:
         listening = stack.enter_context(bind(config.host, config.port))
         url = url_of(*listening.getsockname()[:2])
         stack.enter_context(running.listed("run", url, settings.state_dir, name, bool(config.state_url)))
@@ -72,7 +72,7 @@ def command(
         try:
             folder = Path(tempfile.mkdtemp(prefix="agenthint-run-"))
             tidying.callback(shutil.rmtree, folder, ignore_errors=True)
-            planned = plan(asked, ProxyAddress(url, upstreams), folder)
+            planned = plan(asked, ProxyAddress(url, upstreams_in(config)), folder)
         except CannotConnect as reason:
             raise Problem(inert(f"cannot connect {name}: {reason}")) from None
         except OSError as error:
@@ -87,7 +87,8 @@ def command(
         stack.callback(child.stop)  # it must not go on without a proxy that failed to start
 
         with quick_imports():
-            from agenthint_proxy.cli import run_lingering, run_serving
+            from agenthint_proxy.cli import process, run_lingering, run_serving
+            from agenthint_proxy.telemetry.logs import Log
 
         def wait() -> int:
             code = child.wait()
@@ -97,5 +98,7 @@ def command(
             return code
 
         review = run_serving.Review(WasteLimits(max_lost, max_breaks), show_changes)
-        code = run_serving.serve(settings, bool(options["log_level"]), listening, planned, wait, review)
+        # The terminal is the command's, so nothing is logged unless that is asked for.
+        log = Log(config.log_level, sys.stderr if options["log_level"] else None)
+        code = process.run(run_serving.serve(settings, log, listening, planned, wait, review), log)
     sys.exit(code)

@@ -12,11 +12,12 @@ from agenthint_proxy.apis.content import SYSTEM_ROLES
 from agenthint_proxy.cache.explanation import Explanation
 from agenthint_proxy.cache.remedies import remedy
 from agenthint_proxy.cli.wording import counted, inert
+from agenthint_proxy.facts.document import Document
 from agenthint_proxy.observe.changed_requests import CostlyChange
 
 BEFORE, AFTER, LONGEST = 60, 30, 200  # characters around a difference, and of it
 SHOWN_PER_CHANGE = 5
-MAX_SENTENCES = 5000
+SENTENCES_COMPARED = 5000
 
 _SENTENCE_END = re.compile(r"(?<=\n)|(?<=\. )")
 _NOT_TEXT = ("cache_control", "prompt_cache_breakpoint", "type", "role")
@@ -63,11 +64,11 @@ def _texts(change: CostlyChange) -> tuple[str, str]:
     return _flat(_messages(old)[old_index : old_index + 1]), _flat(_messages(new)[index : index + 1])
 
 
-def _parameter(body: dict[str, Any], name: str) -> str:
+def _parameter(body: Document, name: str) -> str:
     return f"{name}: {json.dumps(body[name], ensure_ascii=False) if name in body else '(not sent)'}"
 
 
-def _tools(body: dict[str, Any], found: Explanation) -> str:
+def _tools(body: Document, found: Explanation) -> str:
     tools = [tool.get("function") or tool for tool in body.get("tools") or body.get("functions") or ()]
     names = ", ".join([str(tool.get("name") or tool.get("type")) for tool in tools])
     edited = sorted(
@@ -76,16 +77,16 @@ def _tools(body: dict[str, Any], found: Explanation) -> str:
     return "\n".join([f"tools: {names}", *[json.dumps(tool, ensure_ascii=False) for tool in edited]])
 
 
-def _messages(body: dict[str, Any]) -> list[Any]:
+def _messages(body: Document) -> list[Any]:
     listed = body.get("messages") or body.get("input") or []
     return listed if isinstance(listed, list) else [{"content": listed}]
 
 
-def _leading(body: dict[str, Any]) -> list[Any]:
+def _leading(body: Document) -> list[Any]:
     return list(takewhile(lambda message: message.get("role") in SYSTEM_ROLES, _messages(body)))
 
 
-def _system(body: dict[str, Any]) -> str:
+def _system(body: Document) -> str:
     contents = [message.get("content") for message in _leading(body)]
     return _flat([body.get("system") or body.get("instructions"), *contents], "")
 
@@ -100,7 +101,7 @@ def _flat(value: Any, between: str = "\n") -> str:
 
 
 def _differing(old: str, new: str) -> Iterator[tuple[str, str]]:
-    before, after = (_SENTENCE_END.split(text, MAX_SENTENCES) for text in (old, new))
+    before, after = (_SENTENCE_END.split(text, SENTENCES_COMPARED) for text in (old, new))
     for kind, *bounds in SequenceMatcher(None, before, after).get_opcodes():
         was, now = before[bounds[0] : bounds[1]], after[bounds[2] : bounds[3]]
         if kind == "equal":

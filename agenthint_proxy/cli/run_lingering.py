@@ -71,5 +71,4 @@ async def _linger(settings: Settings, descriptor: int, forwarding: Forwarding, f
 
 
 if __name__ == "__main__":
-    process.raise_file_limit()
     process.run(_linger(*pickle.load(sys.stdin.buffer)), Log())

@@ -3,25 +3,23 @@
 import asyncio
 import contextlib
 import socket
-import sys
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import click
 
 from agenthint_proxy.app import Proxy
-from agenthint_proxy.cli import process
 from agenthint_proxy.cli.child import say
 from agenthint_proxy.cli.report_text import cause_lines, spent_and_lost
 from agenthint_proxy.cli.run_changes import change_lines
 from agenthint_proxy.cli.waste_limits import WasteLimits
 from agenthint_proxy.cli.wording import counted
 from agenthint_proxy.config.loading import Settings
+from agenthint_proxy.facts.document import Document
 from agenthint_proxy.launch.plan import Plan
 from agenthint_proxy.observe.changed_requests import ChangedRequests
 from agenthint_proxy.relay.forward_proxy import NOT_A_MODEL_HOST
 from agenthint_proxy.telemetry.logs import Log
-from agenthint_proxy.telemetry.report import Document
 
 HOSTS_SHOWN = 5
 
@@ -33,22 +31,7 @@ class Review(NamedTuple):
     shows_changes: bool
 
 
-def serve(
-    settings: Settings,
-    is_logged: bool,
-    listening: socket.socket,
-    plan: Plan,
-    wait: Callable[[], int],
-    review: Review,
-) -> int:
-    """Returns the exit code that `wait` gives, or if that is 0 the gates'. Raises ConfigError."""
-    # The terminal is the command's, so nothing is logged unless that is asked for.
-    with contextlib.closing(Log(settings.config.log_level, sys.stderr if is_logged else None)) as log:
-        process.raise_file_limit()  # only now, so that the command keeps the limit it was given
-        return process.run(_serve(settings, log, listening, plan, wait, review), log)
-
-
-async def _serve(
+async def serve(
     settings: Settings,
     log: Log,
     listening: socket.socket,
@@ -56,6 +39,7 @@ async def _serve(
     wait: Callable[[], int],
     review: Review,
 ) -> int:
+    """Returns the exit code that `wait` gives, or if that is 0 the gates'. Raises ConfigError."""
     proxy, changed = Proxy(settings, log, forwarding=plan.forwarding), ChangedRequests()
     if review.shows_changes:
         proxy.tracker.on_placing = changed.placed
@@ -69,10 +53,8 @@ async def _serve(
     verdict = review.limits.judge(report, reasons.append)
     if report and (review.shows_changes or verdict):
         with contextlib.suppress(OSError):
-            for line in (
-                *cause_lines(report, with_breaks=not changed.changes),
-                *change_lines(changed.changes),
-            ):
+            causes = cause_lines(report, with_breaks=not changed.changes)
+            for line in (*causes, *change_lines(changed.changes)):
                 click.echo(line, err=True)
     for line in (*plan.keys.news(), *reasons, *_summary(proxy, status, sessions, report)):
         say(line)

@@ -3,6 +3,7 @@ import contextlib
 import signal
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import click
@@ -11,7 +12,7 @@ from agenthint_proxy import __version__
 from agenthint_proxy.app import Proxy
 from agenthint_proxy.cache.prices import LookUpApart
 from agenthint_proxy.cli import process, running, signals
-from agenthint_proxy.cli.options import exit_on_config_error, load_settings, proxy_options, read_settings
+from agenthint_proxy.cli.options import load_settings, proxy_options
 from agenthint_proxy.config.loading import Settings
 from agenthint_proxy.telemetry.logs import Log
 
@@ -25,11 +26,10 @@ Example:
 @proxy_options
 def command(**options: Any) -> None:
     """Run the proxy until SIGTERM or Ctrl-C. SIGHUP reads the configuration file again."""
-    settings = load_settings(**options)
+    load = partial(load_settings, **options)
+    settings = load()
     log = Log(settings.config.log_level, sys.stderr)
-    process.raise_file_limit()
-    with contextlib.closing(log), exit_on_config_error():
-        process.run(_serve(settings, lambda: read_settings(**options), log), log)
+    process.run(_serve(settings, load, log), log)
 
 
 async def _serve(settings: Settings, read_again: Callable[[], Settings], log: Log) -> None:

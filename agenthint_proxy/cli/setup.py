@@ -1,7 +1,6 @@
 import contextlib
 import dataclasses
 import json
-import os
 import re
 import shlex
 from typing import Any
@@ -10,13 +9,13 @@ import click
 
 from agenthint_proxy.agents import BY_NAME
 from agenthint_proxy.cli import Problem
-from agenthint_proxy.cli.client import address_options, ask, proxy_url
+from agenthint_proxy.cli.client import address_options, ask, proxy_origin
 from agenthint_proxy.cli.options import config_option, load_settings
-from agenthint_proxy.config.environment import TENANT, TENANT_HEADER
+from agenthint_proxy.config.environment import TENANT, TENANT_HEADER, stripped
 from agenthint_proxy.facts.labels import carries_key
 from agenthint_proxy.facts.request import UNNAMED_UPSTREAM
 from agenthint_proxy.launch import BY_PROGRAM, SDK_PROGRAMS, launcher_for
-from agenthint_proxy.launch.address import GivenUpstream, ProxyAddress
+from agenthint_proxy.launch.address import GivenUpstream, ProxyAddress, upstreams_in
 
 NAMES = [*BY_PROGRAM, *SDK_PROGRAMS]
 
@@ -51,20 +50,20 @@ def command(
         return
     named = BY_NAME.get(agent.lower())
     name = (named.program or named.name) if named else ""
-    known = launcher_for(name)
+    launcher = launcher_for(name)
     if name not in NAMES:
         raise Problem(
             f"no recipe for {agent!r}; choose from {', '.join(NAMES)}. Most agents work as `openai`"
         )
     if plugin:
-        if known.plugin is None:
+        if launcher.plugin is None:
             having = (program for program, each in BY_PROGRAM.items() if each.plugin)
             raise Problem(f"only {' and '.join(having)} have a plug-in")
-        click.echo(known.plugin.read_text("utf-8"), nl=False)
+        click.echo(launcher.plugin.read_text("utf-8"), nl=False)
         return
 
-    origin = proxy_url(url, port)
-    recipe = known.recipe(_address(origin, options), model)
+    origin = proxy_origin(url, port)
+    recipe = launcher.recipe(_address(origin, options), model)
     if as_json:
         click.echo(json.dumps(dataclasses.asdict(recipe), indent=2))
         return
@@ -82,15 +81,13 @@ def _address(origin: str, options: dict[str, Any]) -> ProxyAddress:
             upstreams = tuple(GivenUpstream(each["name"], each["url"]) for each in status["upstreams"])
             return ProxyAddress(origin, upstreams, _tenant_headers(status.get("tenant_header")))
     config = load_settings(**options).config
-    upstreams = tuple(GivenUpstream(name, own.upstream or "") for name, own in config.by_upstream().items())
-    return ProxyAddress(
-        origin, upstreams or (GivenUpstream(UNNAMED_UPSTREAM, ""),), _tenant_headers(config.tenant_header)
-    )
+    upstreams = upstreams_in(config) or (GivenUpstream(UNNAMED_UPSTREAM, ""),)
+    return ProxyAddress(origin, upstreams, _tenant_headers(config.tenant_header))
 
 
 def _tenant_headers(name: str | None) -> dict[str, str]:
     """Hooks name the tenant, so model calls must too. Where the tenant is the key, they do already."""
-    tenant = os.environ.get(TENANT, "").strip()
+    tenant = stripped(TENANT)
     if not tenant or (name and carries_key(name)):
         return {}
     if not re.fullmatch(r"[\w .@:/+=-]+", tenant, re.ASCII):  # agents expand $, ! and { in their settings

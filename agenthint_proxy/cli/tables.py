@@ -1,7 +1,7 @@
 """The status as terminal tables. Ids and names come from traffic, so every cell is made inert."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple
 
 from rich import box
 from rich.console import Console, Group
@@ -9,8 +9,10 @@ from rich.table import Table
 from rich.text import Text
 
 from agenthint_proxy.cli.wording import counted, inert
+from agenthint_proxy.facts.amounts import time_span
+from agenthint_proxy.facts.document import Document
 
-SESSIONS_SHOWN = 20
+ROWS_SHOWN = 20
 PIPED_WIDTH = 160
 NO_TROUBLE = ("answering", "unknown")
 STATE_STYLES = {
@@ -28,7 +30,13 @@ SIZE_SOURCES = {
     "learned": "learned from the traffic",
 }
 
-Document = dict[str, Any]
+
+class Fact(NamedTuple):
+    """A line of the overview. One without a value is left out."""
+
+    name: str
+    value: str | None
+    is_trouble: object = False
 
 
 def console() -> Console:
@@ -50,9 +58,7 @@ def table(*headings: str) -> Table:
 def duration(ms: float | None) -> str:
     if ms is None:
         return ""
-    if ms < 1000:
-        return f"{max(0, ms):.0f} ms"
-    return f"{ms / 1000:.1f} s" if ms < 120_000 else f"{ms / 60_000:.0f} min"
+    return f"{max(0, ms):.0f} ms" if ms < 1000 else time_span(ms / 1000)
 
 
 def _share(tokens: Document | None) -> str:
@@ -64,7 +70,7 @@ def _counts(counts: dict[str, int]) -> str:
     return ", ".join(f"{count} {name}" for name, count in counts.items() if count)
 
 
-def _upstream(upstream: Document, now_ms: int) -> tuple[str, str, bool]:
+def _upstream(upstream: Document, now_ms: int) -> Fact:
     text = f"forwarding {upstream['path']} to {upstream['url']}: {upstream['calls']} calls"
     if failure := upstream["last_failure"]:
         ago = duration(now_ms - failure["at_ms"])
@@ -74,23 +80,22 @@ def _upstream(upstream: Document, now_ms: int) -> tuple[str, str, bool]:
         hanging = f", {recent['hanging']} hanging" if recent["hanging"] else ""
         share = f"{recent['answered']} of the last {recent['calls']} calls answered{hanging}"
         text = f"{upstream['condition'].upper()} ({share}), {text}"
-    return f"upstream {upstream['name']}", text, is_ill
+    return Fact(f"upstream {upstream['name']}", text, is_ill)
 
 
-def _replicas(store: Document) -> Iterator[tuple[str, str, bool]]:
+def _replicas(store: Document) -> Iterator[Fact]:
     if others := store.get("other_replicas"):
-        yield (
-            "replica",
-            f"{store['replica']}, one of {len(others) + 1}; all but the sessions is its own",
-            False,
+        yield Fact(
+            "replica", f"{store['replica']}, one of {len(others) + 1}; all but the sessions is its own"
         )
         for other in others:
             for each in other["upstreams"]:
                 if each["condition"] not in NO_TROUBLE:
-                    yield f"upstream {each['name']}", f"{each['condition'].upper()} at {other['name']}", True
+                    where = f"{each['condition'].upper()} at {other['name']}"
+                    yield Fact(f"upstream {each['name']}", where, True)
 
 
-def _schedules(upstreams: list[Document]) -> Iterator[tuple[str, str, bool]]:
+def _schedules(upstreams: list[Document]) -> Iterator[Fact]:
     """Upstreams with one URL share a schedule."""
     by_url = {each["url"]: each["schedule"] for each in upstreams if "schedule" in each}
     for url, schedule in by_url.items():
@@ -100,13 +105,8 @@ def _schedules(upstreams: list[Document]) -> Iterator[tuple[str, str, bool]]:
             use = f"{used / size:.0%} of {size:,} tokens in use ({SIZE_SOURCES[schedule['source']]})"
         held, sessions = counted(schedule["held"], "call"), counted(schedule["sessions"], "session")
         holds = f"{held} held, {sessions} let through, {schedule['overdue']} overdue"
-        yield "schedule", f"{url}: {holds}" if len(by_url) > 1 else holds, False
-        yield "server's cache", use, not size
-
-
-def _releases(upstream: str, health: Document) -> tuple[str, str, bool]:
-    error = f" ({health['last_error']})" if health["failing"] else ""
-    return f"releases at {upstream}", _deliveries(health) + error, health["failing"]
+        yield Fact("schedule", f"{url}: {holds}" if len(by_url) > 1 else holds)
+        yield Fact("server's cache", use, not size)
 
 
 def _deliveries(health: Document) -> str:
@@ -117,64 +117,52 @@ def _state(session: Document) -> str:
     return "held" if session.get("is_held") else str(session["state"])
 
 
-def overview(status: Document) -> Group:
-    reporting, store = status["reporting"], status["store"]
+def _facts(status: Document) -> Iterator[Fact]:
+    reporting, store, strict = status["reporting"], status["store"], status["strict_priority"]
     skips = f" ({_counts(status['skips'])})" if status["skipped"] else ""
     hints = f"{status['injected']} injected, {status['skipped']} skipped{skips}"
+    yield Fact("agenthint-proxy", status["version"])
+    yield from _replicas(store)
+    yield from (_upstream(each, status["now_ms"]) for each in status["upstreams"])
+    yield from _schedules(status["upstreams"])
+    yield Fact("configuration", status["config_error"] or status["config_source"], status["config_error"])
+    yield Fact("hints", hints if status["enabled"] else "off")
+    yield Fact("cached input", _share(status["tokens"]))
+    yield Fact("strict priority", strict, strict.startswith("refused"))
+    yield Fact("reporting", _deliveries(reporting) if reporting["enabled"] else "off", reporting["failed"])
+    yield Fact("last report error", reporting["last_error"], True)
+    for upstream, health in status["releases"].items():
+        error = f" ({health['last_error']})" if health["failing"] else ""
+        yield Fact(f"releases at {upstream}", _deliveries(health) + error, health["failing"])
+    yield Fact("store", store["error"] or store["path"], store["error"])
+    yield Fact("call log", status["call_log"]["error"], True)
+    yield Fact("last relay error", status["last_relay_error"], True)
+    yield Fact("internal faults", _counts(status["faults"]), True)
+    yield Fact("sessions", _counts(status["states"]) or "none yet")
+
+
+def overview(status: Document) -> Group:
     facts = Table.grid(padding=(0, 2))
-    for name, value, is_trouble in (
-        ("agenthint-proxy", status["version"], False),
-        *_replicas(store),
-        *(_upstream(each, status["now_ms"]) for each in status["upstreams"]),
-        *_schedules(status["upstreams"]),
-        ("configuration", status["config_error"] or status["config_source"], status["config_error"]),
-        ("hints", hints if status["enabled"] else "off", False),
-        ("cached input", _share(status["tokens"]), False),
-        ("strict priority", status["strict_priority"], status["strict_priority"].startswith("refused")),
-        ("reporting", _deliveries(reporting) if reporting["enabled"] else "off", reporting["failed"]),
-        ("last report error", reporting["last_error"], True),
-        *(_releases(name, each) for name, each in status["releases"].items()),
-        ("store", store["error"] or store["path"], store["error"]),
-        ("call log", status["call_log"]["error"], True),
-        ("last relay error", status["last_relay_error"], True),
-        ("internal faults", _counts(status["faults"]), True),
-        ("sessions", _counts(status["states"]) or "none yet", False),
-    ):  # fmt: skip
+    for name, value, is_trouble in _facts(status):
         if value:
             facts.add_row(cell(name, "bold"), cell(value, "red" if is_trouble else ""))
     if not status["sessions"]:
         return Group(facts)
 
     sessions = table("session", "agent", "state", "for", "call", "epoch", "parent")
-    for each in status["sessions"][:SESSIONS_SHOWN]:
+    for each in status["sessions"][:ROWS_SHOWN]:
         detail = ", ".join(tool["name"] for tool in each["tools"][:3]) or each["reason"]
-        sessions.add_row(
-            cell(each["session_id"]),
-            cell(each["agent_type"]),
-            cell(_state(each) + (f" ({detail})" if detail else ""), STATE_STYLES[_state(each)]),
-            *map(
-                cell, (duration(status["now_ms"] - each["state_since_ms"]), each["call_index"], each["epoch"])
-            ),
-            cell(each["parent_session_id"]),
-        )
+        state = cell(_state(each) + (f" ({detail})" if detail else ""), STATE_STYLES[_state(each)])
+        since = duration(status["now_ms"] - each["state_since_ms"])
+        rest = map(cell, (since, each["call_index"], each["epoch"], each["parent_session_id"]))
+        sessions.add_row(cell(each["session_id"]), cell(each["agent_type"]), state, *rest)
     return Group(facts, sessions)
 
 
 def session(shown: Document) -> Group:
-    calls = table(
-        "call",
-        "epoch",
-        "kind",
-        "placed by",
-        "outcome",
-        "held",
-        "latency",
-        "predicted",
-        "gap before",
-        "cached",
-        "tools",
-    )
-    for call in shown["calls"][-SESSIONS_SHOWN:]:
+    times_shown = ("held", "latency", "predicted", "gap before")
+    calls = table("call", "epoch", "kind", "placed by", "outcome", *times_shown, "cached", "tools")
+    for call in shown["calls"][-ROWS_SHOWN:]:
         predicted = (call["hint"] or {}).get("prediction", {}).get("latency_ms")
         names = [call[name] for name in ("call_index", "epoch", "kind", "evidence")]
         names.append("held" if call.get("is_held") else call["outcome"])

@@ -1,41 +1,40 @@
 """Limits on what a run may waste, for CI. A gate that has nothing to judge does not pass."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import click
 
+from agenthint_proxy.cli.parameters import parsed_by, together
 from agenthint_proxy.cli.wording import counted
+from agenthint_proxy.facts.document import Document
 
 EXCEEDED, UNMEASURED = 1, 2
 
-Document = dict[str, Any]
 
-
-def _percent(_: click.Context, __: click.Parameter, text: str | None) -> Decimal | None:
-    if text is None:
-        return None
+def _percent(text: str) -> Decimal:
     number = re.fullmatch(r"\s*([0-9]+\.?[0-9]*|\.[0-9]+)\s*%?\s*", text)
     if not number or float(number[1]) > 100:
-        raise click.BadParameter("must be a percentage from 0 to 100, such as 5 or 0.5")
+        raise ValueError("must be a percentage from 0 to 100, such as 5 or 0.5")
     return Decimal(number[1])  # exact, so that a loss right at the limit passes
 
 
-def waste_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    command = click.option(
+waste_options = together(
+    click.option(
+        "--max-lost",
+        metavar="PERCENT",
+        callback=parsed_by(_percent),
+        help="Exit 1 if more of the input tokens were lost, and 2 if that is not known.",
+    ),
+    click.option(
         "--max-breaks",
         metavar="N",
         type=click.IntRange(0),
         help="Exit 1 if more calls changed their prompt needlessly. It needs no token counts.",
-    )(command)
-    return click.option(
-        "--max-lost",
-        metavar="PERCENT",
-        callback=_percent,
-        help="Exit 1 if more of the input tokens were lost, and 2 if that is not known.",
-    )(command)
+    ),
+)
 
 
 class WasteLimits(NamedTuple):
@@ -48,17 +47,18 @@ class WasteLimits(NamedTuple):
 
     def judge(self, report: Document | None, say: Callable[[str], None]) -> int:
         """Says why a gate fails, and returns the exit code."""
-        if report is None:
-            if self.are_set:
-                say("The gate has nothing to judge: the call log cannot be read.")
-            return UNMEASURED if self.are_set else 0
-        failures = [
-            None if self.max_lost is None else _judge_losses(report, self.max_lost),
-            None if self.max_breaks is None else _judge_breaks(report, self.max_breaks),
-        ]
-        for _, reason in filter(None, failures):
+        failures = list(filter(None, self._failures(report)))
+        for _, reason in failures:
             say(reason)
-        return min([code for code, _ in filter(None, failures)], default=0)
+        return min([code for code, _ in failures], default=0)
+
+    def _failures(self, report: Document | None) -> Iterator[tuple[int, str] | None]:
+        if report is None and self.are_set:
+            yield UNMEASURED, "The gate has nothing to judge: the call log cannot be read."
+        if report and self.max_lost is not None:
+            yield _judge_losses(report, self.max_lost)
+        if report and self.max_breaks is not None:
+            yield _judge_breaks(report, self.max_breaks)
 
 
 def _nothing_compared(report: Document) -> str:

@@ -10,13 +10,14 @@ EVENTS_TOKEN, READ_TOKEN = "AGENTHINT_EVENTS_TOKEN", "AGENTHINT_READ_TOKEN"
 TENANT, TENANT_HEADER = "AGENTHINT_TENANT", "X-Agent-Tenant"
 
 
-def control_token() -> str:
-    return os.environ.get(CONTROL_TOKEN, "").strip()
+def stripped(name: str) -> str:
+    """A variable's value. One that was read from a file often ends in a line break."""
+    return os.environ.get(name, "").strip()
 
 
 def token_for(job: str) -> str:
     """What a client sends: the token in the job's own variable, else the control token."""
-    return os.environ.get(job, "").strip() or control_token()
+    return stripped(job) or stripped(CONTROL_TOKEN)
 
 
 def default_state_dir() -> Path:
@@ -25,9 +26,10 @@ def default_state_dir() -> Path:
     return platformdirs.user_state_path("agenthint-proxy", appauthor=False)
 
 
-def reachable(host: str) -> str:
-    """Where to find, from this machine, a server that listens on `host`."""
-    return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+def url_of(host: str, port: int) -> str:
+    """Where to find, from this machine, a server that listens there."""
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 def variable(name: str) -> str:

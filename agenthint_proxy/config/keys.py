@@ -228,7 +228,7 @@ class Config(UpstreamKeys):
     upstreams: dict[Annotated[str, AfterValidator(_upstream_name)], NamedUpstream] = Field(
         {}, max_length=MAX_UPSTREAMS
     )
-    host: Text = "127.0.0.1"
+    host: Annotated[Text, AfterValidator(lambda host: host.strip("[]"))] = "127.0.0.1"
     port: Port = DEFAULT_PORT
     state_dir: Folder | None = None
     state_url: Annotated[str, AfterValidator(_valkey_url)] | None = None

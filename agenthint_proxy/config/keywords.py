@@ -6,7 +6,8 @@ from collections.abc import Mapping
 
 from pydantic.alias_generators import to_camel, to_snake
 
-from agenthint_proxy.config.loading import ConfigError, Settings, from_file, validate
+from agenthint_proxy.config.errors import ConfigError
+from agenthint_proxy.config.loading import Settings, from_file, validate
 from agenthint_proxy.config.merging import merged
 
 

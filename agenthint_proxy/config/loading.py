@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel, ValidationError
 
 from agenthint_proxy.config.environment import default_state_dir, variable
+from agenthint_proxy.config.errors import ConfigError
 from agenthint_proxy.config.keys import MIB, Config, NamedUpstream
 from agenthint_proxy.config.merging import merged
 
@@ -25,10 +26,6 @@ VARIABLES = {
     "logLevel": "AGENTHINT_LOG_LEVEL",
 }
 MAX_FILE_BYTES = MIB
-
-
-class ConfigError(Exception):
-    """Something the user must put right, said in one line."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +61,7 @@ def listening_address(port: int | None) -> tuple[str, int]:
     """
     given = _from_flags_and_variables({"port": port})
     config = validate(given) if given.keys() >= {"host", "port"} else load(flags=given).config
-    return config.host.strip("[]"), config.port
+    return config.host, config.port
 
 
 def _from_flags_and_variables(flags: Mapping[str, object]) -> dict[str, object]:

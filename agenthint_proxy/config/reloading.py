@@ -22,17 +22,17 @@ def reloaded(running: Config, read: Config) -> tuple[Config, list[str]]:
     """What is in force after a reload, and the changed keys that wait for a restart."""
     waiting: list[str] = []
 
-    def merged(old: Keys, new: Keys, prefix: str = "") -> Keys:
+    def in_force(old: Keys, new: Keys, prefix: str = "") -> Keys:
         kept = {}
         for name, field in type(old).model_fields.items():
             key, before, after = f"{prefix}{field.alias}", getattr(old, name), getattr(new, name)
             if before == after or key in _RELOADABLE:
                 continue
             if isinstance(before, Section):
-                kept[name] = merged(before, after, f"{key}.")
+                kept[name] = in_force(before, after, f"{key}.")
             else:
                 kept[name] = before
                 waiting.append(key)
         return new.model_copy(update=kept)
 
-    return merged(running, read), waiting
+    return in_force(running, read), waiting

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from aiohttp import web
 
-from agenthint_proxy.config.environment import CONTROL_TOKEN, EVENTS_TOKEN, READ_TOKEN
+from agenthint_proxy.config.environment import CONTROL_TOKEN, EVENTS_TOKEN, READ_TOKEN, stripped
 from agenthint_proxy.net.proxies import is_loopback
 from agenthint_proxy.net.refusal import Refusal
 
@@ -41,8 +41,8 @@ def _host_is_safe(header: str, allowed: frozenset[str]) -> bool:
 
 class Access:
     def __init__(self, allowed_hosts: list[str]) -> None:
-        given = {name: os.environ.get(name, "").strip() for name in (CONTROL_TOKEN, EVENTS_TOKEN, READ_TOKEN)}
-        self._tokens = {name: os.fsencode(token) for name, token in given.items() if token}
+        names = (CONTROL_TOKEN, EVENTS_TOKEN, READ_TOKEN)
+        self._tokens = {name: os.fsencode(token) for name in names if (token := stripped(name))}
         self.allow(allowed_hosts)
 
     def allow(self, hosts: list[str]) -> None:
@@ -55,21 +55,16 @@ class Access:
     def check_host(self, request: web.BaseRequest) -> None:
         """DNS rebinding needs a name that the attacker's own DNS answers for."""
         if not _host_is_safe(request.headers.get("Host", "localhost"), self._allowed):
-            raise Refusal(
-                403,
-                "host_not_allowed",
-                "the Host header names a domain; add it to allowedHosts if it is yours",
-            )
+            message = "the Host header names a domain; add it to allowedHosts if it is yours"
+            raise Refusal(403, "host_not_allowed", message)
 
     def check_control(self, request: web.BaseRequest, job: str) -> None:
         """`job` is the variable of the token that is enough for this request."""
         origin, host = request.headers.get("Origin"), request.headers.get("Host")
         if origin is not None and origin not in (f"http://{host}", f"https://{host}"):
             raise Refusal(403, "foreign_origin", "requests from another origin are refused")
-        carried, needed = (
-            self._carried(request),
-            [name for name in (job, CONTROL_TOKEN) if name in self._tokens],
-        )
+        carried = self._carried(request)
+        needed = [name for name in (job, CONTROL_TOKEN) if name in self._tokens]
         if carried & set(needed):
             return
         if carried:
@@ -81,9 +76,8 @@ class Access:
                 f"{problem}; set {' or '.join(needed)} to the proxy's, or send it as Authorization: Bearer"
             )
             raise Refusal(401, "token_required", message, CHALLENGE)
-        if not is_loopback(request.remote or "") or any(
-            name in request.headers for name in _FORWARDING_HEADERS
-        ):
+        is_forwarded = any(name in request.headers for name in _FORWARDING_HEADERS)
+        if is_forwarded or not is_loopback(request.remote or ""):
             message = (
                 f"a request from another machine or container, or through another proxy, needs {job}"
                 f" or {CONTROL_TOKEN}; this proxy was started with neither"

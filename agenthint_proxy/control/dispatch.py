@@ -4,14 +4,14 @@ from aiohttp import web
 
 from agenthint_proxy.control.access import Access
 from agenthint_proxy.control.endpoints import Control, is_control
-from agenthint_proxy.control.status import Status
+from agenthint_proxy.control.status import ProxyStatus
 from agenthint_proxy.net.refusal import Refusal
 from agenthint_proxy.relay.aiohttp_internals import close_after_reply
 from agenthint_proxy.relay.forward_proxy import ROUTINE_FOR_TOOLS, ForwardProxy
 
 
 class Dispatcher:
-    def __init__(self, status: Status, forward_proxy: ForwardProxy | None) -> None:
+    def __init__(self, status: ProxyStatus, forward_proxy: ForwardProxy | None) -> None:
         self.access = Access(status.settings.config.allowed_hosts)
         self.control = Control(status, self.access)
         self._status, self._forward_proxy = status, forward_proxy

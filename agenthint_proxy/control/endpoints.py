@@ -15,7 +15,7 @@ from agenthint_proxy.control.access import Access
 from agenthint_proxy.control.bodies import Bodies
 from agenthint_proxy.control.events import declare, declare_blindly, read_event
 from agenthint_proxy.control.hooks import Hooks
-from agenthint_proxy.control.status import SESSIONS_SHOWN, Search, Status, with_remedies
+from agenthint_proxy.control.status import SESSIONS_SHOWN, ProxyStatus, Search, with_remedies
 from agenthint_proxy.control.tenants import Sender
 from agenthint_proxy.facts.durations import duration_ms
 from agenthint_proxy.facts.ids import session_id_from
@@ -23,17 +23,16 @@ from agenthint_proxy.facts.labels import NAME, name_to_add_up_by
 from agenthint_proxy.net.refusal import Refusal
 from agenthint_proxy.store.call_storage import PAGE, BadCursor, Filter, Unavailable
 
-PREFIX = "/agenthint"
+CONTROL_PATH = "/agenthint"
 MAX_SESSIONS_SHOWN = 1000
-_HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
 def is_control(target: str) -> bool:
-    return target.startswith(PREFIX) and target[len(PREFIX) : len(PREFIX) + 1] in ("", "/", "?")
+    return target.startswith(CONTROL_PATH) and target.removeprefix(CONTROL_PATH)[:1] in ("", "/", "?")
 
 
 def _json(content: object) -> web.Response:
-    return web.Response(body=orjson.dumps(content), content_type="application/json", headers=_HEADERS)
+    return web.Response(body=orjson.dumps(content), content_type="application/json", headers=page.AS_IT_IS)
 
 
 def _whole_number(request: web.BaseRequest, name: str, default: int) -> int:
@@ -72,7 +71,7 @@ class Readiness:
 
 
 class Control:
-    def __init__(self, status: Status, access: Access) -> None:
+    def __init__(self, status: ProxyStatus, access: Access) -> None:
         self._status, self._tracker, self._access = status, status.tracker, access
         self.readiness = Readiness()
         self._hooks, self._bodies = Hooks(status.tracker), Bodies(status.limits.upload_idle_ms)
@@ -93,19 +92,18 @@ class Control:
         }
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        path = request.raw_path.partition("?")[0].removeprefix(PREFIX).strip("/")
+        path = request.raw_path.partition("?")[0].removeprefix(CONTROL_PATH).strip("/")
         name, slash, argument = path.partition("/")
+        job = EVENTS_TOKEN if name in ("events", "hooks") else READ_TOKEN
         if path not in ("healthz", "readyz"):
             try:
-                self._access.check_control(
-                    request, EVENTS_TOKEN if name in ("events", "hooks") else READ_TOKEN
-                )
+                self._access.check_control(request, job)
             except Refusal as refusal:
                 if refusal.code.startswith("token_") and page.is_opened_in_browser(request):
                     return page.locked(request)
                 raise
         if name + slash not in self._endpoints:
-            raise Refusal(404, "not_found", f"no such endpoint; GET {PREFIX} gives the status")
+            raise Refusal(404, "not_found", f"no such endpoint; GET {CONTROL_PATH} gives the status")
         method, endpoint = self._endpoints[name + slash]
         if request.method.replace("HEAD", "GET") != method:
             raise Refusal(405, "method_not_allowed", f"this endpoint takes {method}", {"Allow": method})
@@ -118,7 +116,7 @@ class Control:
 
     async def _overview(self, request: web.BaseRequest, _: str) -> web.Response:
         if page.is_opened_in_browser(request):
-            return web.Response(status=302, headers={"Location": f"{PREFIX}/ui", **_HEADERS})
+            return web.Response(status=302, headers={"Location": f"{CONTROL_PATH}/ui", **page.AS_IT_IS})
         limit = min(_whole_number(request, "limit", SESSIONS_SHOWN), MAX_SESSIONS_SHOWN)
         skip = _whole_number(request, "offset", 0)
         search = Search(request.query.get("id", ""), _filter(request), "whole_id_first" in request.query)
@@ -138,10 +136,8 @@ class Control:
 
     async def _session(self, request: web.BaseRequest, session_id: str) -> web.Response:
         # A browser cannot put every id in a path: it resolves "." and "..", however they are escaped.
-        session = await self._tracker.sessions.find(
-            session_id_from(session_id or request.query.get("id", ""))
-        )
-        if session is None:
+        session_id = session_id_from(session_id or request.query.get("id", ""))
+        if (session := await self._tracker.sessions.find(session_id)) is None:
             raise Refusal(404, "unknown_session", "no session has this id")
         return _json(await self._status.session(session))
 
@@ -178,11 +174,8 @@ class Control:
         if name is None or TENANT_HEADER in request.headers:
             return request.headers.get(TENANT_HEADER) or None
         # Where a token of ours is in use, it takes that header.
-        return (
-            None
-            if name.lower() == "authorization" and self._access.guards_events
-            else request.headers.get(name)
-        )
+        is_taken = name.lower() == "authorization" and self._access.guards_events
+        return None if is_taken else request.headers.get(name)
 
     async def _event(self, request: web.BaseRequest, _: str) -> web.Response:
         async with self._bodies.read(request, self._status.limits.max_control_bytes) as body:

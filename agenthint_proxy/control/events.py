@@ -82,13 +82,10 @@ async def declare(event: Event, sender: Sender, tracker: Tracker) -> Session:
             found = await tracker.declare(replace(event, session_id=found[0].id), tenant)
     if len(found) > 1:
         raise Refusal(409, "ambiguous_session", "this could be any of several sessions; give a session_id")
+    if not found and event.session_id:
+        raise Refusal(404, "unknown_session", "no session has this session_id")
     if not found:
-        cause = (
-            "no session has this session_id"
-            if event.session_id
-            else "there is no live session; give a session_id"
-        )
-        raise Refusal(404, "unknown_session", cause)
+        raise Refusal(404, "unknown_session", "there is no live session; give a session_id")
     return found[0]
 
 

@@ -9,26 +9,23 @@ from agenthint_proxy.control.access import CHALLENGE
 from agenthint_proxy.net.refusal import Refusal
 
 _TOLD = "agenthint-token-refused"
-_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
-_HEADERS = {
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+AS_IT_IS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+"""For every answer under /agenthint: a browser neither keeps it nor guesses its type."""
+_PAGE_HEADERS = AS_IT_IS | {
     # Only our own files run, nothing is fetched from outside, and no string can become markup.
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; "
         "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
     ),
-    "Cache-Control": "no-store",
-    "X-Content-Type-Options": "nosniff",
 }
 
 
 @cache
-def _files() -> dict[str, bytes]:
-    folder = Path(__file__).parent / "static"
-    return {file.name: file.read_bytes() for file in folder.iterdir() if _extension(file.name) in _TYPES}
-
-
-def _extension(name: str) -> str:
-    return name.rpartition(".")[2]
+def _files() -> dict[str, tuple[bytes, str]]:
+    """By name, the content and its type."""
+    files = (Path(__file__).parent / "static").iterdir()
+    return {file.name: (file.read_bytes(), _TYPES[file.suffix]) for file in files if file.suffix in _TYPES}
 
 
 def is_opened_in_browser(request: web.BaseRequest) -> bool:
@@ -38,8 +35,8 @@ def is_opened_in_browser(request: web.BaseRequest) -> bool:
 def file(name: str) -> web.Response:
     if name not in _files():
         raise Refusal(404, "not_found", "the page has no such file")
-    content_type = _TYPES[_extension(name)]
-    return web.Response(body=_files()[name], content_type=content_type, charset="utf-8", headers=_HEADERS)
+    body, content_type = _files()[name]
+    return web.Response(body=body, content_type=content_type, charset="utf-8", headers=_PAGE_HEADERS)
 
 
 def locked(request: web.BaseRequest) -> web.Response:

@@ -3,12 +3,13 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from agenthint_proxy import __version__
 from agenthint_proxy.cache.remedies import remedy
 from agenthint_proxy.config.keys import Limits
 from agenthint_proxy.config.loading import Settings
+from agenthint_proxy.facts.document import Document
 from agenthint_proxy.hint import encoding, pi
 from agenthint_proxy.observe.tracker import Tracker
 from agenthint_proxy.prediction.statistics import LATENCY, POOLED
@@ -25,8 +26,6 @@ from agenthint_proxy.telemetry.totals import NOT_MISSES
 
 SESSIONS_SHOWN = 100
 
-Document = dict[str, Any]
-
 
 class Search(NamedTuple):
     """Which sessions to list. The most recent come first."""
@@ -38,7 +37,7 @@ class Search(NamedTuple):
 
 
 @dataclass
-class Status:
+class ProxyStatus:
     settings: Settings
     relays: Relays
     tracker: Tracker
@@ -73,7 +72,7 @@ class Status:
             "router": config.router,
             "tenant_header": config.tenant_header,
             "labels": list(config.label_headers),
-            "now_ms": int(self.tracker.clock() + offset),
+            "now_ms": self._now_ms(),
             "injected": counters.injected,
             "unanswered": counters.unanswered_hints,
             "skipped": counters.skips.total(),
@@ -120,10 +119,10 @@ class Status:
 
     async def session(self, session: Session) -> Document:
         calls = await self.calls.of_session(session.id)
-        sessions, offset = self.tracker.sessions, self.tracker.clock.unix_offset
+        sessions = self.tracker.sessions
         session = await sessions.find(session.id) or session  # it may have moved on meanwhile
         children = await sessions.children(session.id, SESSIONS_SHOWN)
-        now_ms, listed = int(self.tracker.clock() + offset), with_remedies(calls)
+        now_ms, listed = self._now_ms(), with_remedies(calls)
         held = {call.id for call in self._held_calls(session)}
         for call in listed["calls"]:
             if call["id"] in held:  # its record has the hold only once that is over
@@ -145,23 +144,43 @@ class Status:
 
     def schedules(self) -> Document:
         """Each scheduled server, with more than the overview has room for."""
-        clock, statistics = self.tracker.clock, self.relays.gates.statistics()
+        statistics = self.relays.gates.statistics()
         upstreams = {each["url"]: each for each in (relay.describe() for relay in self.relays)}
         servers = [
             {"url": url, **upstreams[url]["schedule"], **each.describe()} for url, each in statistics.items()
         ]
-        return {"now_ms": int(clock() + clock.unix_offset), "servers": servers}
+        return {"now_ms": self._now_ms(), "servers": servers}
+
+    def _now_ms(self) -> int:
+        return int(self.tracker.clock() + self.tracker.clock.unix_offset)
 
     def _held_calls(self, session: Session) -> list[CallRecord]:
         return list(filter(self.relays.gates.is_holding, self.tracker.recent_calls.of(session.id)))
 
     def _summary(self, session: Session) -> Document:
         is_held = any(call.kind != SIDE for call in self._held_calls(session))
-        return _summary(session, self.tracker.clock.unix_offset) | ({"is_held": True} if is_held else {})
+        offset = self.tracker.clock.unix_offset
+        return {
+            "session_id": session.id,
+            "agent_type": session.agent_type,
+            "reason": None,
+            "tools": [],
+            **pi.agent_status(session.status, offset),
+            "call_index": session.call_index,
+            "epoch": session.epoch,
+            "parent_session_id": session.lineage.parent_id,
+            "relation": session.lineage.relation,
+            "fork_point": session.lineage.fork_point,
+            "upstream": session.call and session.call.upstream,
+            "last_outcome": session.call and session.call.outcome,
+            "last_seen_ms": int(session.last_seen + offset),
+            **({"is_held": True} if is_held else {}),
+        }
 
     def _prediction_inputs(self, session: Session) -> Document:
         learned, call = self.tracker.statistics[session.scope], session.call
         position = call.position if call else 1
+        turn_ms = max(0, call.started - call.turn_started) if call else 0
         return {
             "agent_type": session.agent_type,
             "policy": learned.policy,
@@ -169,9 +188,7 @@ class Status:
             "min_samples": learned.min_samples,
             "samples": len(learned.series.get((LATENCY, POOLED), ())),
             "position": position,
-            **pi.prediction(
-                learned.estimates(position, max(0, call.started - call.turn_started) if call else 0)
-            ),
+            **pi.prediction(learned.estimates(position, turn_ms)),
         }
 
 
@@ -183,22 +200,4 @@ def with_remedies(calls: list[CallRecord]) -> Document:
             for call in calls
             if call.cache and call.cache.cause not in NOT_MISSES
         },
-    }
-
-
-def _summary(session: Session, unix_offset: float) -> Document:
-    return {
-        "session_id": session.id,
-        "agent_type": session.agent_type,
-        "reason": None,
-        "tools": [],
-        **pi.agent_status(session.status, unix_offset),
-        "call_index": session.call_index,
-        "epoch": session.epoch,
-        "parent_session_id": session.lineage.parent_id,
-        "relation": session.lineage.relation,
-        "fork_point": session.lineage.fork_point,
-        "upstream": session.call and session.call.upstream,
-        "last_outcome": session.call and session.call.outcome,
-        "last_seen_ms": int(session.last_seen + unix_offset),
     }

@@ -7,13 +7,12 @@ import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import aiohttp
 
 from agenthint_proxy.config.environment import EVENTS_TOKEN, token_for
-
-Message = dict[str, Any]
+from agenthint_proxy.facts.document import Document
 
 ROLE = "You are a careful coding agent. Read the code before you change it.\n" * 15
 PROJECT_NOTES = "Run the tests after each change, and keep to the project's style.\n" * 120
@@ -23,23 +22,23 @@ TASKS = ("Fix the failing test", "Add a --verbose flag", "Explain the cache laye
 
 
 class Answer(NamedTuple):
-    message: Message
+    message: Document
     first_token_s: float
     cached_share: float
 
 
 @dataclass
-class Agent:
+class DemoAgent:
     """It has two common habits that cost cached tokens: `read_clock` and `reload_tools`."""
 
     _http: aiohttp.ClientSession
     _url: str
-    _history: list[Message] = field(default_factory=list)
+    _history: list[Document] = field(default_factory=list)
     _time: datetime = DAY_STARTS
     _tool_names: tuple[str, ...] = TOOL_NAMES
     _session_id: str | None = None
 
-    def fork(self, keeping: int) -> "Agent":
+    def fork(self, keeping: int) -> "DemoAgent":
         return replace(self, _history=self._history[:keeping])
 
     def read_clock(self, seconds_later: int) -> None:
@@ -52,7 +51,7 @@ class Agent:
     def hear(self, text: str) -> None:
         self._history.append({"role": "user", "content": text})
 
-    async def _post(self, body: Message) -> Answer | None:
+    async def _post(self, body: Document) -> Answer | None:
         asked, url = time.monotonic(), f"{self._url}/v1/chat/completions"
         options = {"model": "demo", "stream": True, "stream_options": {"include_usage": True}}
         async with self._http.post(url, json=options | body) as reply:
@@ -94,7 +93,7 @@ class Agent:
         return await self._post({"messages": messages, "script": {"say": summary, "tokens": 9}})
 
 
-async def short_story(agent: Agent) -> AsyncIterator[tuple[str, Answer | None]]:
+async def short_story(agent: DemoAgent) -> AsyncIterator[tuple[str, Answer | None]]:
     """Yields what has just happened, after each request."""
     agent.hear("Fix the failing test")
     yield "a person asks", await agent.call(0.03, tool="bash", tokens=4)
@@ -112,7 +111,7 @@ async def short_story(agent: Agent) -> AsyncIterator[tuple[str, Answer | None]]:
     yield "compacted", await agent.call(say="All tidy.", tokens=3)
 
 
-async def long_story(agent: Agent, chance: random.Random) -> None:
+async def long_story(agent: DemoAgent, chance: random.Random) -> None:
     """Works on one task after another, for ever."""
     while True:
         for _ in range(chance.randint(2, 3)):

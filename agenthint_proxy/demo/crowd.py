@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from agenthint_proxy.demo.agent import TASKS, Agent
+from agenthint_proxy.demo.agent import TASKS, DemoAgent
 
 TOOL_S, THINKING_S = 0.1, 0.3
 
@@ -21,7 +21,7 @@ class Crowd:
     persons_waits_s: list[float] = field(default_factory=list)
     """For the first token of each reply."""
 
-    async def work(self, new_agent: Callable[[], Agent]) -> None:
+    async def work(self, new_agent: Callable[[], DemoAgent]) -> None:
         """All the jobs are handed in at once."""
         clock = asyncio.get_running_loop().time
         began = clock()
@@ -38,7 +38,7 @@ class Crowd:
             for number in range(self.agents):
                 group.create_task(job(number))
 
-    async def work_beside(self, person: Agent, new_agent: Callable[[], Agent]) -> None:
+    async def work_beside(self, person: DemoAgent, new_agent: Callable[[], DemoAgent]) -> None:
         async def talk() -> None:
             chance = random.Random(self.seed)
             while len(self.job_times_s) < self.agents:

@@ -10,19 +10,17 @@ import secrets
 import time
 import zlib
 from collections.abc import AsyncIterator
-from typing import Any
 
 import orjson
 from aiohttp import web
 
 from agenthint_proxy.config.keys import MIB
 from agenthint_proxy.demo.engine import CHARACTERS_PER_TOKEN, Engine, Hardware, Job
+from agenthint_proxy.facts.document import Document
 from agenthint_proxy.hint import encoding
 
 MODEL, VOCABULARY, USUAL_OUTPUT_TOKENS = "demo", 100_000, 16
 CATCH_UP_S = 0.02  # a late wake-up shortens the next steps, so that a busy machine is not a slower model
-
-Document = dict[str, Any]
 
 
 class Server:

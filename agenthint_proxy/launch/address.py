@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from yarl import URL
 
+from agenthint_proxy.config.keys import Config
 from agenthint_proxy.facts.request import UNNAMED_UPSTREAM
 
 
@@ -33,18 +34,10 @@ class Sdk(NamedTuple):
 
 
 OPENAI = Sdk(
-    "openai",
-    ("OPENAI_BASE_URL", "OPENAI_API_BASE"),
-    "OPENAI_API_KEY",
-    "",
-    "https://api.openai.com/v1",
+    "openai", ("OPENAI_BASE_URL", "OPENAI_API_BASE"), "OPENAI_API_KEY", "", "https://api.openai.com/v1"
 )
 ANTHROPIC = Sdk(
-    "anthropic",
-    ("ANTHROPIC_BASE_URL",),
-    "ANTHROPIC_API_KEY",
-    "/v1",
-    "https://api.anthropic.com/v1",
+    "anthropic", ("ANTHROPIC_BASE_URL",), "ANTHROPIC_API_KEY", "/v1", "https://api.anthropic.com/v1"
 )
 SDKS = (OPENAI, ANTHROPIC)
 
@@ -78,9 +71,6 @@ class GivenUpstream:
             return re.sub(r"\W|^(?=\d)", "_", f"{self.name.upper()}_API_KEY")
         return (self.sdk or sdk).key_variable
 
-    def has_own_key(self, sdk: Sdk) -> bool:
-        return self.is_named and self.key_variable() != sdk.key_variable
-
     def serves(self, url: str | None) -> bool:
         """One gateway may front several providers, so the path counts too."""
         with contextlib.suppress(ValueError):
@@ -92,6 +82,10 @@ class GivenUpstream:
     @property
     def path(self) -> str:
         return URL(self.url).raw_path.rstrip("/")
+
+
+def upstreams_in(config: Config) -> tuple[GivenUpstream, ...]:
+    return tuple(GivenUpstream(name, own.upstream or "") for name, own in config.by_upstream().items())
 
 
 @dataclass(frozen=True)
@@ -140,3 +134,8 @@ class ProxyAddress:
             *(each for each in self.upstreams if not each.is_named or each.sdk is None),
         )
         return next(iter(in_order), None)
+
+    def chosen_first(self, sdk: Sdk) -> list[GivenUpstream]:
+        """All of them, for an agent that starts on the first whether or not one is for its API."""
+        chosen = self.choose(sdk)
+        return sorted(self.upstreams, key=lambda each: each != chosen)

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from agenthint_proxy.launch.address import ProxyAddress, Sdk
-from agenthint_proxy.launch.keys import KeyRule
+from agenthint_proxy.launch.address import GivenUpstream, ProxyAddress, Sdk
+from agenthint_proxy.launch.key_rule import KeyRule
 from agenthint_proxy.launch.survey import Survey
 
 
@@ -23,6 +23,10 @@ class Command:
     hooks: bool | None = None
     """None leaves it to the agent's launcher."""
     model_hosts: tuple[str, ...] = ()
+
+    def sdk_for(self, upstream: GivenUpstream) -> Sdk | None:
+        """Whose API it speaks, where --api or the upstream itself shows that."""
+        return self.sdks[0] if len(self.sdks) == 1 else upstream.sdk
 
 
 @dataclass(frozen=True)
@@ -71,8 +75,9 @@ class Launcher:
     settings_files: tuple[str, ...]
     """Where to survey, as patterns. A relative one is tried at home, and in every folder above the command or
     its script. One that starts with `./` is tried only in the working folder."""
-    proxy_variables: tuple[str, ...]
-    """Those to set where the user has not: the fewest and weakest that the agent obeys."""
+    proxy_variables: tuple[str, ...] = ("HTTP_PROXY",)
+    """Those to set where the user has not: the fewest and weakest that the agent obeys. Most agents use
+    HTTP_PROXY for https too, which curl and git do not."""
     settings_beat_variables: bool = False
     """A proxy in its settings wins over ours, so ours cannot lead it round that one."""
     reads_all_proxy: bool = True

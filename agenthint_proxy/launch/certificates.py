@@ -1,17 +1,22 @@
 """A certificate authority for one run. Its key is never written, so it ends with the process."""
 
 import contextlib
+import glob
 import ipaddress
 import secrets
 import ssl
 import tempfile
+from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import certifi
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID
+
+from agenthint_proxy.net.proxies import OTHER_CA_VARIABLES
 
 LIFETIME = timedelta(days=365)
 PEM = serialization.Encoding.PEM
@@ -68,6 +73,31 @@ class Authority:
         ):
             builder = builder.add_extension(extension, isinstance(extension, x509.BasicConstraints))
         return builder.sign(self._key, hashes.SHA256()).public_bytes(PEM)
+
+
+def trust_variables(authority: Authority, own: Mapping[str, str], folder: Path) -> dict[str, str]:
+    """Each bundle is what the command trusted before, with the CA of this run after it."""
+    usual = [ssl.get_default_verify_paths().cafile or "", certifi.where()]
+    if own.get("SSL_CERT_DIR"):  # httpx passes it over once the file is set
+        usual += glob.glob(f"{glob.escape(own['SSL_CERT_DIR'])}/*.[0-9]")
+    # One that is not set is left so, as it would override a CA in the settings of pip or git.
+    bundles = {"SSL_CERT_FILE": usual, "NODE_EXTRA_CA_CERTS": []} | {
+        name: [own[name]]
+        for name in ("SSL_CERT_FILE", "NIX_SSL_CERT_FILE", "DENO_CERT", *OTHER_CA_VARIABLES)
+        if own.get(name)
+    }
+    variables = {}
+    for name, files in bundles.items():
+        bundle = folder / f"{name.lower()}.pem"
+        bundle.write_bytes(b"\n".join([*map(_content, files), authority.pem]))
+        variables[name] = str(bundle)
+    return variables
+
+
+def _content(file: str) -> bytes:
+    with contextlib.suppress(OSError):
+        return Path(file).read_bytes()
+    return b""
 
 
 def _name(text: str) -> x509.Name:

@@ -8,9 +8,9 @@ from agenthint_proxy.agents.claude_code import AGENT
 from agenthint_proxy.launch.address import ANTHROPIC, GivenUpstream, ProxyAddress
 from agenthint_proxy.launch.base import Launch, Launcher, Overlay, Recipe, as_json
 from agenthint_proxy.launch.hook_commands import hook_settings
-from agenthint_proxy.launch.keys import NO_KEY, TOKEN_VARIABLE
+from agenthint_proxy.launch.key_rule import NO_KEY, TOKEN_VARIABLE
 
-BASE_URL = "ANTHROPIC_BASE_URL"
+URL_VARIABLE = "ANTHROPIC_BASE_URL"
 HINT_HEADERS = "CLAUDE_CODE_GATEWAY_HINT_HEADERS"
 PLUGIN_FOLDERS = "CLAUDE_CODE_PLUGIN_DIRS"
 TOOLS_SCRIPT = "CLAUDE_ENV_FILE"
@@ -19,9 +19,9 @@ CLOUDS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_
 
 
 def _recipe(address: ProxyAddress, model: str) -> Recipe:
-    upstream = address.choose(ANTHROPIC) or address.upstreams[0]
+    upstream = address.chosen_first(ANTHROPIC)[0]
     return Recipe(
-        {BASE_URL: address.base_url(upstream, ANTHROPIC), HINT_HEADERS: "1", **address.anthropic_headers},
+        {URL_VARIABLE: address.base_url(upstream, ANTHROPIC), HINT_HEADERS: "1", **address.anthropic_headers},
         {"~/.claude/settings.json": as_json(hook_settings(AGENT, address.url))},
         "The upstream must speak Anthropic's Messages API. The hooks are optional and need curl.",
     )
@@ -61,14 +61,14 @@ def _write_plugin(folder: Path) -> Path:
 
 def _redirect(launch: Launch, upstream: GivenUpstream) -> dict[str, str]:
     own, survey = launch.command.environment, launch.survey
-    variables = {BASE_URL: launch.address.base_url(upstream, ANTHROPIC)}
+    variables = {URL_VARIABLE: launch.address.base_url(upstream, ANTHROPIC)}
     variables |= dict.fromkeys(filter(own.get, CLOUDS), "")
     named = [ANTHROPIC.upstream_of(each.url) for each in survey.mentions if each.prefix == "anthropic_"]
     key = launch.keys.choose(upstream, ANTHROPIC)
     # The relay judges whatever key it sends, so its own ways to get one can stay where they may be of use.
     may_have_its_key = named or survey.has("apiKeyHelper") or upstream.serves(ANTHROPIC.makers_url)
     goes_elsewhere = not all(map(upstream.serves, named)) or survey.has("|".join(CLOUDS))
-    has_own_key = upstream.has_own_key(ANTHROPIC) and own.get(upstream.key_variable())
+    has_own_key = launch.keys.own_key(upstream, ANTHROPIC)
     if may_have_its_key and not (goes_elsewhere or has_own_key or survey.names_a_proxy):
         return variables
     variables[IGNORE_OWN_PROVIDER] = "1"
@@ -91,6 +91,5 @@ LAUNCHER = Launcher(
         "/etc/claude-code/managed-settings.json",
         "/Library/Application Support/ClaudeCode/managed-settings.json",
     ),
-    proxy_variables=("HTTP_PROXY",),  # it uses this for https too, which curl and git do not
     settings_beat_variables=True,
 )

@@ -30,7 +30,7 @@ def _toml(value: object) -> str:
 
 
 def _recipe(address: ProxyAddress, model: str) -> Recipe:
-    chosen = address.choose(OPENAI) or address.upstreams[0]
+    chosen = address.chosen_first(OPENAI)[0]
     lines = [f"model = {_toml(model)}", f"model_provider = {_toml(chosen.provider_id)}"]
     for upstream in address.upstreams:
         provider = _provider(address, upstream, upstream.key_variable())
@@ -55,7 +55,7 @@ def _overlay(launch: Launch) -> Overlay:
     if launch.with_hooks:
         ours |= {f"hooks.{hook}": handlers for hook, handlers in hook_settings(AGENT)["hooks"].items()}
     if address.upstreams:  # a provider that is new to Codex gets no login
-        upstream = address.choose(OPENAI) or address.upstreams[0]
+        upstream = address.chosen_first(OPENAI)[0]
         variable, variables[variable] = launch.keys.for_added_provider(upstream, OPENAI)
         ours[f"model_providers.{upstream.provider_id}"] = _provider(address, upstream, variable)
         ours["model_provider"] = upstream.provider_id

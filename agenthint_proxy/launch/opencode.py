@@ -6,7 +6,7 @@ from typing import Any
 
 from agenthint_proxy.config.environment import CONTROL_URL
 from agenthint_proxy.config.merging import merged
-from agenthint_proxy.launch.added_providers import added_providers
+from agenthint_proxy.launch.added_providers import added_providers, lasting_providers
 from agenthint_proxy.launch.address import ANTHROPIC, OPENAI, ProxyAddress, Sdk
 from agenthint_proxy.launch.arguments import option
 from agenthint_proxy.launch.base import CannotConnect, Launch, Launcher, Overlay, Recipe, as_json
@@ -22,10 +22,7 @@ def _provider(sdk: Sdk, base_url: str, key_variable: str, model: str) -> dict[st
 
 
 def _recipe(address: ProxyAddress, model: str) -> Recipe:
-    providers = {
-        each.provider_id: _provider(each.sdk or OPENAI, address.base_url(each), each.key_variable(), model)
-        for each in address.upstreams
-    }
+    providers = {name: _provider(*new, model) for name, new in lasting_providers(address).items()}
     for provider in providers.values():
         provider["options"] |= address.headers_as("headers")
     config = {"model": f"{next(iter(providers))}/{model}", "provider": providers, "plugin": [PLUGIN.as_uri()]}
@@ -53,11 +50,10 @@ def _overlay(launch: Launch) -> Overlay:
             ours["plugin"] = [*inline.get("plugin", ()), PLUGIN.as_uri()]
         overlay.variables[INLINE_SETTINGS] = json.dumps(merged(inline, ours))
     except (ValueError, AttributeError, TypeError):
+        problem = f"{INLINE_SETTINGS} is not a plain JSON object"
         if model:
-            raise CannotConnect(
-                f"{INLINE_SETTINGS} is not a plain JSON object, so nothing can be added"
-            ) from None
-        overlay.notices.append(f"it gets no hooks, as {INLINE_SETTINGS} is not a plain JSON object")
+            raise CannotConnect(f"{problem}, so nothing can be added") from None
+        overlay.notices.append(f"it gets no hooks, as {problem}")
     return overlay
 
 

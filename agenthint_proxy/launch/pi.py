@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from agenthint_proxy.config.environment import CONTROL_URL
-from agenthint_proxy.launch.added_providers import added_providers
+from agenthint_proxy.launch.added_providers import added_providers, lasting_providers
 from agenthint_proxy.launch.address import ANTHROPIC, OPENAI, ProxyAddress, Sdk
 from agenthint_proxy.launch.arguments import option
 from agenthint_proxy.launch.base import Launch, Launcher, Overlay, Recipe, as_json
@@ -33,11 +33,8 @@ def _provider(sdk: Sdk, base_url: str, key_variable: str, model: dict[str, Any])
 
 def _recipe(address: ProxyAddress, model: str) -> Recipe:
     providers = {
-        each.provider_id: _provider(
-            each.sdk or OPENAI, address.base_url(each), each.key_variable(), {"id": model}
-        )
-        | address.headers_as("headers")
-        for each in address.upstreams
+        name: _provider(*new, {"id": model}) | address.headers_as("headers")
+        for name, new in lasting_providers(address).items()
     }
     chosen = {"defaultProvider": next(iter(providers)), "defaultModel": model, "extensions": [str(PLUGIN)]}
     return Recipe(
@@ -87,7 +84,6 @@ LAUNCHER = Launcher(
         "$PI_CODING_AGENT_DIR/settings.json",
         "$PI_CODING_AGENT_DIR/models.json",
     ),
-    proxy_variables=("HTTP_PROXY",),  # it uses this for https too, which curl and git do not
     reads_all_proxy=False,
     plugin=PLUGIN,
 )

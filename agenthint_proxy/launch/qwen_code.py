@@ -24,22 +24,17 @@ SYSTEM_FOLDER = {
 
 
 def _recipe(address: ProxyAddress, model: str) -> Recipe:
-    chosen = address.choose(OPENAI) or address.upstreams[0]
+    upstreams = address.chosen_first(OPENAI)
     config: dict[str, Any] = {"security": {"auth": {"selectedType": "openai"}}}
     generation = {"generationConfig": address.headers_as("customHeaders")} if address.headers else {}
     if generation:
         config["model"] = generation
-    for upstream in sorted(address.upstreams, key=lambda each: each != chosen):
-        if len(address.upstreams) > 1:
-            sdk = upstream.sdk or OPENAI
-            entry = {
-                "id": model,
-                "baseUrl": address.base_url(upstream, sdk),
-                "envKey": upstream.key_variable(),
-            }
-            config.setdefault("modelProviders", {}).setdefault(sdk.name, []).append({**entry, **generation})
+    for upstream in upstreams if len(upstreams) > 1 else ():
+        sdk = upstream.sdk or OPENAI
+        entry = {"id": model, "baseUrl": address.base_url(upstream, sdk), "envKey": upstream.key_variable()}
+        config.setdefault("modelProviders", {}).setdefault(sdk.name, []).append(entry | generation)
     return Recipe(
-        {"OPENAI_BASE_URL": address.base_url(chosen), "OPENAI_MODEL": model},
+        {"OPENAI_BASE_URL": address.base_url(upstreams[0]), "OPENAI_MODEL": model},
         {"~/.qwen/settings.json": as_json(config | hook_settings(AGENT, address.url))},
         "The hooks are optional and need curl.",
     )
@@ -56,7 +51,7 @@ def _overlay(launch: Launch) -> Overlay:
     # We can add a layer of settings only in the place of one of the administrator's two.
     layers: dict[str, dict[str, Any]] = {}
     if launch.address.upstreams:
-        layers[SYSTEM_FILE] = _beneath(system) | _redirect(launch, overlay, _beneath(system))
+        layers[SYSTEM_FILE] = _redirect(launch, overlay, _beneath(system))
     if launch.with_hooks and not os.path.exists(defaults):
         layers[DEFAULTS_FILE] = hook_settings(AGENT)
     elif launch.with_hooks:
@@ -81,9 +76,8 @@ def _redirect(launch: Launch, overlay: Overlay, system: dict[str, Any]) -> dict[
     command, address, providers = launch.command, launch.address, dict[str, list[dict[str, str]]]()
     model = option(overlay.arguments, "--model", "-m") or command.environment.get("OPENAI_MODEL")
     model = model or launch.survey.find(r'"model"\s*:\s*\{[^{}]*"name"\s*:\s*"([^"]+)') or DEFAULT_MODEL
-    chosen = address.choose(OPENAI) or address.upstreams[0]
-    for upstream in sorted(address.upstreams, key=lambda each: each != chosen):
-        sdk = command.sdks[0] if len(command.sdks) == 1 else upstream.sdk or OPENAI
+    for upstream in address.chosen_first(OPENAI):
+        sdk = command.sdk_for(upstream) or OPENAI
         variable, overlay.variables[variable] = launch.keys.for_added_provider(upstream, sdk)
         base_url = f"{URL(upstream.url).origin()}{upstream.path or '/v1'}".removesuffix(sdk.sdk_adds)
         providers.setdefault(sdk.name, []).append({"id": model, "baseUrl": base_url, "envKey": variable})
@@ -92,8 +86,8 @@ def _redirect(launch: Launch, overlay: Overlay, system: dict[str, Any]) -> dict[
     auth_type, [first, *_] = next(iter(providers.items()))
     _, others = take_option(overlay.arguments, "--auth-type", "--model", "-m", "--openai-base-url")
     overlay.arguments = ("--auth-type", auth_type, "--model", model, *others)
-    saved = merged(system, {"model": {"name": model, "baseUrl": first["baseUrl"]}})["model"]
-    return {"modelProviders": providers, "model": saved}
+    chosen = {"model": {"name": model, "baseUrl": first["baseUrl"]}}
+    return merged(system, chosen) | {"modelProviders": providers}
 
 
 LAUNCHER = Launcher(
@@ -109,6 +103,5 @@ LAUNCHER = Launcher(
         f"${DEFAULTS_FILE}",
         f"{SYSTEM_FOLDER}/*.json",
     ),
-    proxy_variables=("HTTP_PROXY",),  # it uses this for https too, which curl and git do not
     reads_all_proxy=False,
 )

@@ -14,17 +14,17 @@ from typing import NamedTuple
 
 from yarl import URL
 
-MAX_FILE_BYTES = 1 << 20
+READ_CHARACTERS = 1 << 20
 """Of a larger file, only so much is read."""
 SETTINGS_SUFFIXES = (".json", ".jsonc", ".toml", ".yaml", ".yml", ".env")
 PROGRAM_SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh")
 INLINE_SETTINGS = "OPENCODE_CONFIG_CONTENT"
 
 _IS = r"""["']?[ \t]*[:=][ \t]*["']?"""
-_VALUE = r"""([^\s"',\\]+)"""
+_SETTING = r"""([^\s"',\\]+)"""
 _URL_NAME = r"""base[-_]?url|api[-_]?base|(?<=openai_)endpoint|(?<=")api(?=")"""
 _BASE_URL = re.compile(rf"(?i)\b(\w{{0,64}}?)(?:{_URL_NAME}){_IS}(https?://[^\s\"',\\]+)")
-_KEY = re.compile(rf"(?i)\b(\w{{0,64}}?)(api_?key|auth_token|env_?key){_IS}{_VALUE}")
+_KEY = re.compile(rf"(?i)\b(\w{{0,64}}?)(api_?key|auth_token|env_?key){_IS}{_SETTING}")
 _PROXY = re.compile(rf"""(?i)(?:(?:https?|all)_?proxy|(?<=["-])proxy){_IS}[^\s"',]{{0,256}}[\w\]]:[/\d]""")
 _YIELDING_PROXY = re.compile(
     r"""(?i)setdefault\(\s*["'](https?|all)_proxy|\.proxies( *= *[^ =]|\.update|\[)"""
@@ -55,12 +55,12 @@ class Survey:
         self._environment = environment
         named = [word.rpartition("=")[2] for word in arguments]
         scripts = [word for word in arguments if word.endswith(PROGRAM_SUFFIXES)]
-        code = "\n".join(_read(script, MAX_FILE_BYTES) for script in scripts)
+        code = "\n".join(_read(script) for script in scripts)
         files = [
             *_files(patterns, environment, scripts),
             *(each for each in named if each.endswith(SETTINGS_SUFFIXES)),
         ]
-        self._texts = [self._filled(_read(file, MAX_FILE_BYTES), Path(file).parent) for file in files]
+        self._texts = [self._filled(_read(file), Path(file).parent) for file in files]
         self._texts.append(self._filled(environment.get(INLINE_SETTINGS, ""), Path()))
         # Joined so that an option and its value read as a setting does.
         self._texts.append("=".join(arguments))
@@ -92,17 +92,15 @@ class Survey:
 
         return _REFERENCE.sub(value, _COMMENT.sub("", text))
 
+    def _key(self, name: str, value: str) -> str:
+        """A setting such as `env_key` has the name of a variable, and any other may have."""
+        return self._environment.get(value, "" if name.lower().startswith("env") else value)
+
     def _mentions_in(self, text: str) -> Iterator[Mention]:
         for table in (each for each in _TABLE_EDGE.split(text) if "://" in each):
             if not (urls := [(name.lower(), url) for name, url in _BASE_URL.findall(_around("://", table))]):
                 continue
-            keys = [
-                (
-                    prefix.lower(),
-                    self._environment.get(value, "" if name.lower().startswith("env") else value),
-                )
-                for prefix, name, value in _KEY.findall(table)
-            ]
+            keys = [(prefix.lower(), self._key(name, value)) for prefix, name, value in _KEY.findall(table)]
             for prefix, url in urls:
                 beside = [key for each, key in keys if each == prefix and key[:1] not in ("", "$", "!")]
                 is_clear = len(beside) == [each for each, _ in urls].count(prefix) == 1
@@ -149,7 +147,7 @@ def _folders(scripts: list[str]) -> list[Path]:
     return [*folders, Path(os.path.expanduser("~"))]
 
 
-def _read(file: Path | str, limit: int) -> str:
+def _read(file: Path | str, limit: int = READ_CHARACTERS) -> str:
     with contextlib.suppress(OSError, ValueError):
         if os.path.isfile(file):  # a pipe would be emptied, or would block
             with open(file, encoding="utf-8", errors="replace") as opened:

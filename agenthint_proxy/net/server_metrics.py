@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from collections import defaultdict
 
 from yarl import URL
 
@@ -40,20 +41,17 @@ def cache_tokens_in(metrics: str) -> int | None:
 
     caches: dict[str, float] = {}
     """By engine. The ranks of one engine each hold a slice of the same tokens."""
-    dynamo: dict[tuple[str, str], float] = {}
+    dynamo = defaultdict[tuple[str, str], float](float)
+    wanted = "\n".join(_WANTED.findall("\n" + metrics)[:MAX_SAMPLES])
     try:
-        for family in text_string_to_metric_families(
-            "\n".join(_WANTED.findall("\n" + metrics)[:MAX_SAMPLES])
-        ):
+        for family in text_string_to_metric_families(wanted):
             for name, labels, value, *_ in family.samples:
                 if name == _SGLANG:
                     caches[labels.get("dp_rank", "")] = value
                 elif name != _VLLM:
                     model = labels.get("model", "")
                     dynamo[model, name] = value
-                    caches[model] = dynamo.get((model, _DYNAMO_BLOCKS), 0) * dynamo.get(
-                        (model, _DYNAMO_BLOCK_SIZE), 0
-                    )
+                    caches[model] = dynamo[model, _DYNAMO_BLOCKS] * dynamo[model, _DYNAMO_BLOCK_SIZE]
                 elif labels.get("enable_prefix_caching") != "False":
                     caches[labels.get("engine", "")] = _of_vllm(labels)
         return max(0, int(sum(caches.values()))) or None

@@ -11,9 +11,10 @@ from typing import cast
 from aiohttp import web
 from yarl import URL
 
+from agenthint_proxy.config.environment import url_of
+from agenthint_proxy.config.errors import ConfigError
 from agenthint_proxy.config.keys import KIB, Config
-from agenthint_proxy.config.loading import ConfigError
-from agenthint_proxy.net.binding import BACKLOG, explaining_bind_errors, url_of
+from agenthint_proxy.net.binding import BACKLOG, explaining_bind_errors
 from agenthint_proxy.net.outbound import BAD_ENVIRONMENT
 from agenthint_proxy.net.proxies import proxy_for
 from agenthint_proxy.relay.aiohttp_internals import ClientConnection
@@ -42,7 +43,7 @@ class Listener:
         return self
 
     async def _listen(self, bound: socket.socket | None) -> None:
-        loop, host, port = asyncio.get_running_loop(), self._config.host.strip("[]"), self._config.port
+        loop, host, port = asyncio.get_running_loop(), self._config.host, self._config.port
         with explaining_bind_errors(host, port):
             if bound:
                 self._sockets = await loop.create_server(self._accept, sock=bound.dup(), backlog=BACKLOG)

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from aiohttp import web
 from yarl import URL
 
+from agenthint_proxy.config.errors import ConfigError
 from agenthint_proxy.config.keys import MAX_UPSTREAMS, Config, NamedUpstream, RouterHeaders
-from agenthint_proxy.config.loading import ConfigError
 from agenthint_proxy.facts.request import UNNAMED_UPSTREAM
 from agenthint_proxy.net.forwarding import Forwarding
 from agenthint_proxy.net.outbound import BAD_ENVIRONMENT

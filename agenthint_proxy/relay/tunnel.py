@@ -5,14 +5,14 @@ import contextlib
 
 from agenthint_proxy.config.keys import KIB
 
-READ_BYTES = 256 * KIB
+COPY_BYTES = 256 * KIB
 
 
 class TunnelEnd(asyncio.StreamReaderProtocol):
     """It keeps what arrives until the tunnel is joined, as some servers speak first."""
 
     def __init__(self) -> None:
-        self.reader = asyncio.StreamReader(READ_BYTES)
+        self.reader = asyncio.StreamReader(COPY_BYTES)
         super().__init__(self.reader)
 
     def take(self, transport: asyncio.Transport) -> "TunnelEnd":
@@ -34,7 +34,7 @@ async def join(one: TunnelEnd, other: TunnelEnd) -> None:
 
 async def _copy(source: TunnelEnd, target: TunnelEnd) -> None:
     with contextlib.suppress(OSError, RuntimeError):  # the last is uvloop's, for a closed transport
-        while data := await source.reader.read(READ_BYTES):
+        while data := await source.reader.read(COPY_BYTES):
             target.writer.write(data)
             await target.writer.drain()
         if target.writer.can_write_eof():

@@ -6,8 +6,9 @@ import os
 from collections.abc import Callable
 from typing import Any, Protocol
 
+from agenthint_proxy.config.errors import ConfigError
 from agenthint_proxy.config.keys import Config
-from agenthint_proxy.config.loading import ConfigError, Settings
+from agenthint_proxy.config.loading import Settings
 from agenthint_proxy.facts.clock import Clock
 from agenthint_proxy.facts.tenants import Tenants
 from agenthint_proxy.sessions.registry import Registry

@@ -32,7 +32,7 @@ async def test_a_call_reads_as_held_until_it_is_sent(start):
         assert "1 call held, 1 session let through, 0 overdue" in table
         assert re.search(r"\d\d% of 5,000 tokens in use \(as configured\).*second +agent +held", table, re.S)
         calls = (await run_command("status", "--url", world.url, "--session", "second")).stdout
-        assert re.search(r"held +90.0 s", calls)
+        assert re.search(r"held +90 s", calls)
     [call] = (session := await world.session("second"))["calls"]
     assert ("is_held" in session | call, call["held_ms"], call["latency_ms"]) == (False, 90_000, 0)
 

@@ -8,7 +8,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import agenthint_proxy
-from agenthint_proxy.config.loading import ConfigError, validate
+from agenthint_proxy.config.errors import ConfigError
+from agenthint_proxy.config.loading import validate
 from agenthint_proxy.store import call_queries
 from agenthint_proxy.telemetry import counters
 from tests.control.test_operating import exposition

@@ -1,7 +1,7 @@
 """Which key may go to an upstream that the user has given. Where the command chose the URL, any may."""
 
 import re
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from urllib.parse import unquote
 
 from agenthint_proxy.launch.address import ANTHROPIC, OPENAI, GivenUpstream, ProxyAddress, Sdk
@@ -14,6 +14,7 @@ TOKEN_VARIABLE = "ANTHROPIC_AUTH_TOKEN"
 _CARRIES_A_KEY = re.compile(
     r"(?i)authorization|^key$|(?:api|access|subscription)[-_]?key|token$|secret|cookie"
 )
+"""Narrower than the test of a label's header, as a call needs its Idempotency-Key and its like."""
 _PARAMETER = re.compile(r"(?<![^&])([^&=]+)=([^&]*)")
 
 
@@ -25,23 +26,23 @@ class KeyRule:
         self.withheld_from: dict[str, GivenUpstream] = {}
         self._announced: set[str] = set()
 
+    def own_key(self, upstream: GivenUpstream, sdk: Sdk) -> str | None:
+        """The one in NAME_API_KEY, unless that is the SDK's variable too."""
+        is_its_own = upstream.is_named and upstream.key_variable() != sdk.key_variable
+        return self._environment.get(upstream.key_variable()) if is_its_own else None
+
     def choose(self, upstream: GivenUpstream, sdk: Sdk) -> str | None:
         """The key for a provider that `run` sets up, if there is one that may go."""
-        own = self._environment.get(upstream.key_variable()) if upstream.has_own_key(sdk) else None
-        if own:
-            return own
-        keys = [self._environment.get(sdk.key_variable)]
-        beside = [each.key for each in self._mentions if _leads_to(each, upstream)]
-        allowed = next((key for key in keys + beside if key and self._may_go(key, upstream, sdk)), None)
-        if keys[0] and not allowed:
+        exported = self._environment.get(sdk.key_variable)
+        keys = filter(None, [self.own_key(upstream, sdk), exported, *self._beside(upstream)])
+        allowed = next((key for key in keys if self._may_go(key, upstream, sdk)), None)
+        if exported and not allowed:
             self.withheld_from[upstream.name] = upstream
         return allowed
 
     def for_added_provider(self, upstream: GivenUpstream, sdk: Sdk) -> tuple[str, str]:
         """A variable's name and value. Agents are given the name, so the key is in no file or argument."""
-        beside = (each.key for each in self._mentions if each.key and _leads_to(each, upstream))
-        has_own = upstream.has_own_key(sdk) and self._environment.get(upstream.key_variable())
-        key = (None if has_own else next(beside, None)) or self.choose(upstream, sdk)
+        key = self.own_key(upstream, sdk) or next(self._beside(upstream), None) or self.choose(upstream, sdk)
         return f"AGENTHINT_KEY_{self._address.upstreams.index(upstream)}", key or NO_KEY
 
     def filter(self, name: str, target: str, headers: MutableMapping[str, str]) -> str:
@@ -51,23 +52,20 @@ class KeyRule:
         sdk = ANTHROPIC if "/messages" in path or "anthropic-version" in headers else OPENAI
 
         def withholds(carrier: str, key: str) -> bool:
-            if is_withheld := bool(_CARRIES_A_KEY.search(carrier) and key) and not self._may_go(
-                key, upstream, sdk
-            ):
-                self.withheld_from[name] = upstream
-            return is_withheld
+            if not (key and _CARRIES_A_KEY.search(carrier)) or self._may_go(key, upstream, sdk):
+                return False
+            self.withheld_from[name] = upstream
+            return True
+
+        def filtered(parameter: re.Match[str]) -> str:
+            is_withheld = withholds(parameter[1], unquote(parameter[2]))
+            return f"{parameter[1]}={NO_KEY}" if is_withheld else parameter[0]
 
         for header, value in list(headers.items()):
             scheme, _, key = value.rpartition(" ") if header.lower() == "authorization" else ("", "", value)
             if withholds(header, key):
                 headers[header] = f"{scheme} {NO_KEY}".strip()
-        return (
-            path
-            + mark
-            + _PARAMETER.sub(
-                lambda each: f"{each[1]}={NO_KEY}" if withholds(each[1], unquote(each[2])) else each[0], query
-            )
-        )
+        return path + mark + _PARAMETER.sub(filtered, query)
 
     def news(self) -> list[str]:
         """One line for each upstream from which a key has been withheld since this was last asked."""
@@ -75,9 +73,13 @@ class KeyRule:
         self._announced.update(self.withheld_from)
         return [_notice(upstream) for upstream in fresh]
 
+    def _beside(self, upstream: GivenUpstream) -> Iterator[str]:
+        """The keys that stand beside its URL in the command's settings."""
+        return (each.key for each in self._mentions if each.key and _leads_to(each, upstream))
+
     def _may_go(self, key: str, upstream: GivenUpstream, sdk: Sdk) -> bool:
         environment = self._environment
-        if key == NO_KEY or (upstream.has_own_key(sdk) and key == environment.get(upstream.key_variable())):
+        if key in (NO_KEY, self.own_key(upstream, sdk)):
             return True
         variables = (sdk.key_variable, TOKEN_VARIABLE) if sdk is ANTHROPIC else (sdk.key_variable,)
         is_exported, exported_url = key in map(environment.get, variables), sdk.configured(environment)

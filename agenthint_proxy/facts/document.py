@@ -1,0 +1,5 @@
+"""A JSON object, such as the status or a report."""
+
+from typing import Any
+
+Document = dict[str, Any]
