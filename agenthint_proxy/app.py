@@ -62,7 +62,8 @@ class Proxy:
             log,
             lambda: [relay.describe() for relay in self.relays],
         )
-        self.calls = CallLog(self._store.calls, tracker.recent_calls, clock, log)
+        self.calls = CallLog(self._store.calls, tracker.open_calls, clock, log)
+        tracker.ending_listeners.append(self.calls.add)
 
         self.status = ProxyStatus(
             settings,
@@ -138,7 +139,7 @@ class Proxy:
     async def end_sessions(self) -> int:
         """Finalize the sessions that this process has served, and say how many there were."""
         await self._timekeeper.finalize_all()
-        return len(self.tracker.recent_calls)
+        return len(self.tracker.open_calls.by_session)
 
     def _log_call(self, call: CallRecord) -> None:
         if self.config.log_calls:

@@ -70,7 +70,7 @@ async def explained_in_trace(rows):
             observation.take(row["response"].replace('"usage"', '"withheld"').encode(), not row.get("ended"))
             observation.end(Outcome.ABANDONED if row.get("ended") else None)
     assert not proxy.log.faults, proxy.log.last_fault
-    return [record.cache for record in proxy.tracker.recent_calls.finished if record.cache]
+    return [record.cache for record in proxy.ended_calls if record.cache]
 
 
 def describe(explanation):

@@ -27,7 +27,7 @@ from agenthint_proxy.store.sqlite.database import FILE_NAME, Database
 from agenthint_proxy.store.sqlite.thread import StoreThread
 from agenthint_proxy.telemetry.calls import MAIN, CallRecord
 from agenthint_proxy.telemetry.logs import Log
-from agenthint_proxy.telemetry.recent_calls import RecentCalls
+from agenthint_proxy.telemetry.open_calls import OpenCalls
 from benchmarks import rig
 from benchmarks.processes import PROXY, ROOT, free_port, server
 
@@ -92,22 +92,23 @@ def fill(folder):
     records = made_up_calls(FULL, time.time() * 1000 - WEEK_MS, WEEK_MS / FULL)
     with contextlib.closing(Database(folder)) as database:
         while batch := list(itertools.islice(records, 5000)):
-            database.append_calls(store_calls([(each, None) for each in batch]))
+            database.append_calls(store_calls(batch))
             session_id = batch[-1].session_id
     return session_id
 
 
 async def cpu_per_call_us(folder, per_write):
     """All threads, on a full log. Each call also drops the oldest."""
-    count, recent, in_thread = 6000 if per_write > 1 else 1000, RecentCalls(), StoreThread()
+    count, open_calls, in_thread = 6000 if per_write > 1 else 1000, OpenCalls(), StoreThread()
     records = list(made_up_calls(count, time.time() * 1000, 1))
     sessions = {each.session_id: new_session(each.session_id, "agent", 0, 0) for each in records}
     with contextlib.closing(Database(folder, FULL)) as database:
         storage = calls.SqliteCalls(folder, lambda job: in_thread(lambda: job(database)))
-        log, began = CallLog(storage, recent, Clock(), Log()), time.process_time()
+        log, began = CallLog(storage, open_calls, Clock(), Log()), time.process_time()
         for number, record in enumerate(records, 1):
-            recent.add(sessions[record.session_id], record)
-            recent.finish(record)
+            open_calls.add(sessions[record.session_id], record)
+            open_calls.remove(record)
+            log.add(record)
             if number % per_write == 0:
                 await log.flush(None)
         spent = time.process_time() - began

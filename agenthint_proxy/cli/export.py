@@ -7,7 +7,7 @@ import click
 
 from agenthint_proxy.cli import Problem
 from agenthint_proxy.cli.log_reading import log_options, read_calls
-from agenthint_proxy.telemetry.export import csv_head, csv_lines, json_lines
+from agenthint_proxy.telemetry.export import CsvTable, json_lines
 
 READER_LEFT = (errno.EPIPE, errno.EINVAL)  # the second is how Windows says it
 
@@ -24,21 +24,16 @@ Examples:
 @log_options
 def command(name: str, **options: Any) -> None:
     """Print the call log, oldest call first. No proxy needs to be running."""
-    labels: dict[str, str] = {}
 
     def write(data: bytes) -> None:
         sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
 
-    def note_labels(calls: list[dict[str, Any]]) -> None:
-        for call in calls:
-            labels.update(call.get("labels", {}))
-
     try:
-        if name == "csv":  # its head needs the labels, which only the calls know
-            read_calls(note_labels, **options)
-            write(csv_head(columns := sorted(labels)))
-            read_calls(lambda calls: write(csv_lines(columns, calls)), **options)
+        if name == "csv":
+            read_calls((table := CsvTable()).add, **options)
+            for part in table.parts():
+                write(part)
         else:
             read_calls(lambda calls: write(json_lines(calls)), **options)
     except OSError as error:

@@ -155,7 +155,7 @@ class ProxyStatus:
         return int(self.tracker.clock() + self.tracker.clock.unix_offset)
 
     def _held_calls(self, session: Session) -> list[CallRecord]:
-        return list(filter(self.relays.gates.is_holding, self.tracker.recent_calls.of(session.id)))
+        return list(filter(self.relays.gates.is_holding, self.tracker.open_calls.of(session.id)))
 
     def _summary(self, session: Session) -> Document:
         is_held = any(call.kind != SIDE for call in self._held_calls(session))

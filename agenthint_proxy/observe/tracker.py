@@ -35,7 +35,7 @@ from agenthint_proxy.store.choice import new_sessions
 from agenthint_proxy.store.doubt import may_know_more
 from agenthint_proxy.store.local import Wanted
 from agenthint_proxy.telemetry.calls import MAIN, RETRY, SIDE, UNPLACED, CallListener, CallRecord
-from agenthint_proxy.telemetry.recent_calls import RecentCalls
+from agenthint_proxy.telemetry.open_calls import OpenCalls
 
 TOOLS_RECORDED = 16
 PARENT_REFRESH_MS = 1000
@@ -82,13 +82,13 @@ class Tracker:
         )
         self.registry = Registry(config.limits.max_sessions, _delays(config), self.statistics)
         self.sessions = new_sessions(config, self.registry, clock)
-        self.tenants, self.recent_calls = Tenants(config.tenant_header), RecentCalls()
-        self.registry.listeners.append(self.recent_calls.follow)
+        self.tenants, self.open_calls = Tenants(config.tenant_header), OpenCalls()
+        self.registry.listeners.append(self.open_calls.follow)
         self.open_streams = OpenStreams()
         self.on_placing: Callable[[CallRecord, Prompt], None] | None = None
         self.first_token_listeners: list[CallListener] = []
         """They hear of a streamed reply's first token."""
-        self.ending_listeners: list[CallListener] = [self.recent_calls.finish]
+        self.ending_listeners: list[CallListener] = [self.open_calls.remove]
         """They hear once of every call, however it ends, after its session has been told."""
         self.configure(config)
 
@@ -146,7 +146,7 @@ class Tracker:
         record, call, attended = attempt.record, attempt.call, request.declared.attended
         record.model, record.attended = request.prompt.model, attended
         record.priority = int(max(priority_of(call, attended), Priority.BACKGROUND))
-        self.recent_calls.add(session, record)
+        self.open_calls.add(session, record)
         if self.on_placing:
             self.on_placing(record, request.prompt)
         return attempt
@@ -169,7 +169,7 @@ class Tracker:
         """A call that belongs to no session, and is followed only for the log."""
         now, priority = self.clock(), None if attended else int(Priority.BACKGROUND)
         record = CallRecord(UNPLACED, cause, None, None, now, now, priority=priority, attended=attended)
-        self.recent_calls.add(None, record)
+        self.open_calls.add(None, record)
         return Attempt(record, None)
 
     def _keep_parent_busy(self, session: Session) -> None:

@@ -8,8 +8,9 @@ import asyncio
 import base64
 import contextlib
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import zip_longest
+from typing import NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -19,7 +20,7 @@ from agenthint_proxy.cache.explanation import Explanation
 from agenthint_proxy.cache.prices import tier_of
 from agenthint_proxy.facts.reply import Outcome, Usage
 from agenthint_proxy.telemetry.calls import CallRecord
-from agenthint_proxy.telemetry.totals import FAILURES, NOT_MISSES, places_of
+from agenthint_proxy.telemetry.totals import NOT_MISSES, places_of
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -29,6 +30,8 @@ else:
 CALLS_IN_A_TURN = 128
 DAMAGE = (ValueError, TypeError, OverflowError, zstd.ZstdError)
 """What is raised by a call that cannot be stored, or by bytes that are not a call."""
+
+Decoded = TypeVar("Decoded")
 
 # Stored records count back from the end of these words, so new ones go only in front.
 _COMMON_WORDS = (
@@ -58,88 +61,93 @@ _decode = msgspec.msgpack.Decoder(tuple[CallRecord, bytes]).decode
 
 
 class Summary(Struct, array_like=True, gc=False):
-    """Each member is a column in SQLite. Valkey keeps them by position, so add at the end, with a default."""
+    """Each member is a column in SQLite, and Valkey keeps them by position. A change makes a new format."""
 
     arrived_ms: int
-    session_id: str | None
     proxy: str
+    number: int
+    session_id: str | None
+    call_index: int | None
     agent_type: str | None
     model: str | None
     upstream: str
     api: str
+    labels: str | None
+    """As JSON."""
     failed: int
     unreported: int
+    price_tier: int | None
     input_tokens: int | None
+    output_tokens: int | None
     cached_tokens: int | None
+    written_tokens: int
+    hour_tokens: int
+    prefill_ms: int | None
+    latency_ms: int | None
     lost_tokens: int | None
     cause: str | None
     place: str | None
     miss: bytes | None
     """The whole explanation, where it is that of a miss."""
-    number: int = 0
-    call_index: int | None = None
-    price_tier: int | None = None
-    output_tokens: int | None = None
-    written_tokens: int = 0
-    hour_tokens: int = 0
-    prefill_ms: int | None = None
-    latency_ms: int | None = None
-    labels: str | None = None
-    """As JSON."""
 
 
 class StoredCall(NamedTuple):
     record: bytes
     summary: Summary
-    number: int | None
-    """Its place in the log, where it has one already."""
+    serial: int | None
+    """Its place in the log, if an earlier release has given it one."""
 
 
 dump_summary = _encode
 _decode_summary = msgspec.msgpack.Decoder(Summary).decode
 
 
-def store_call(call: CallRecord, number: int | None = None) -> StoredCall:
+def store_call(call: CallRecord, serial: int | None = None) -> StoredCall:
     """Encoding the record also proves that a store will take each of its texts."""
     hint = base64.urlsafe_b64decode(call.hint + "==") if call.hint else b""
     record = _compress(_encode((replace(call, hint=None), hint)), zstd.ZstdCompressor.FLUSH_FRAME)
+    return StoredCall(record, _summary_of(call), serial)
+
+
+def _summary_of(call: CallRecord) -> Summary:
     usage, cache = call.usage or Usage(), call.cache
     miss = cache if cache and cache.cause not in NOT_MISSES else None
-    summary = Summary(
+    return Summary(
         arrived_ms=int(call.arrived),
-        session_id=call.session_id,
         proxy=call.proxy,
+        number=call.number,
+        session_id=call.session_id,
+        call_index=call.call_index,
         agent_type=call.agent_type,
         model=call.model,
         upstream=call.upstream,
         api=call.api,
-        failed=int(call.outcome in FAILURES),
+        labels=msgspec.json.encode(call.labels).decode() if call.labels else None,
+        failed=int(call.outcome in (Outcome.FAILED, Outcome.INCOMPLETE)),
         unreported=int(call.outcome is Outcome.COMPLETE and usage.cached is None),
-        input_tokens=usage.input,
-        cached_tokens=usage.cached,
-        lost_tokens=cache.lost_tokens if cache else None,
-        cause=str(cache.cause) if cache else None,
-        place=places_of(miss) if miss else None,
-        miss=_encode(miss) if miss else None,
-        number=call.number,
-        call_index=call.call_index,
         price_tier=None if usage.self_hosted else tier_of(usage.input or 0),
+        input_tokens=usage.input,
         output_tokens=usage.output,
+        cached_tokens=usage.cached,
         written_tokens=usage.cache_written or 0,
         hour_tokens=usage.written_for_an_hour,
         prefill_ms=usage.prefill_ms or (round(call.first_token - call.sent) if call.first_token else None),
         latency_ms=round(call.ended - call.sent) if call.ended else None,
-        labels=msgspec.json.encode(call.labels).decode() if call.labels else None,
+        lost_tokens=cache.lost_tokens if cache else None,
+        cause=str(cache.cause) if cache else None,
+        place=places_of(miss) if miss else None,
+        miss=_encode(miss) if miss else None,
     )
-    return StoredCall(record, summary, number)
 
 
-def store_calls(numbered: Iterable[tuple[CallRecord, int | None]]) -> list[StoredCall]:
+def store_calls(calls: Iterable[CallRecord], serials: Iterable[int] = ()) -> list[StoredCall]:
     """One that cannot be stored is left out."""
     stored = []
-    for call, number in numbered:
-        with contextlib.suppress(*DAMAGE):
-            stored.append(store_call(call, number))
+    for call, serial in zip_longest(calls, serials):
+        try:
+            stored.append(store_call(call, serial))
+        except DAMAGE:
+            continue
     return stored
 
 
@@ -147,25 +155,24 @@ async def store_in_turns(calls: Sequence[CallRecord]) -> list[StoredCall]:
     """On the event loop, which runs in between. A thread would wait for the interpreter at each call."""
     stored = []
     for start in range(0, len(calls), CALLS_IN_A_TURN):
-        stored += store_calls([(call, None) for call in calls[start : start + CALLS_IN_A_TURN]])
+        stored += store_calls(calls[start : start + CALLS_IN_A_TURN])
         await asyncio.sleep(0)
     return stored
 
 
-def decompress(record: bytes) -> bytes:
-    return zstd.decompress(record, _DICTIONARY)
-
-
-def hint_from(data: bytes) -> str | None:
-    return base64.urlsafe_b64encode(data).rstrip(b"=").decode() or None
+def unpack(record: bytes, decode: Callable[[bytes], tuple[Decoded, bytes]]) -> tuple[Decoded, str | None]:
+    """The call without its hint, and the hint. Raises one of DAMAGE."""
+    call, hint = decode(zstd.decompress(record, _DICTIONARY))
+    return call, base64.urlsafe_b64encode(hint).rstrip(b"=").decode() or None
 
 
 def load_call(record: bytes) -> CallRecord | None:
     """None for a damaged one."""
-    with contextlib.suppress(*DAMAGE):
-        call, hint = _decode(decompress(record))
-        return replace(call, hint=hint_from(hint))
-    return None
+    try:
+        call, hint = unpack(record, _decode)
+    except DAMAGE:
+        return None
+    return replace(call, hint=hint)
 
 
 def load_summaries(rows: Iterable[bytes]) -> Iterator[Summary]:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable, Hashable
 from functools import partial
 from typing import Any, TypeVar, cast
@@ -12,11 +13,11 @@ from agenthint_proxy.facts.clock import Clock
 from agenthint_proxy.store.call_storage import CallStorage, Filter, Page, Selection, Unavailable
 from agenthint_proxy.telemetry.calls import CallRecord
 from agenthint_proxy.telemetry.logs import Log, describe
-from agenthint_proxy.telemetry.recent_calls import RecentCalls
+from agenthint_proxy.telemetry.open_calls import OpenCalls
 from agenthint_proxy.telemetry.report import report_from
 
 WRITE_DELAY_S = 0.6  # calls gather for so long, because a write costs far more than a row
-WRITTEN_AT_ONCE = 2000
+WRITTEN_AT_ONCE, MAX_WAITING = 2000, 10_000
 PER_SESSION = 100
 FLUSH_BEFORE_READING_S = 0.25
 LAST_FLUSH_S = READ_S = 2.0
@@ -29,25 +30,36 @@ Result = TypeVar("Result")
 
 
 class CallLog:
-    def __init__(self, storage: CallStorage, recent: RecentCalls, clock: Clock, log: Log) -> None:
-        self._storage, self._recent, self._clock, self._log = storage, recent, clock, log
+    def __init__(self, storage: CallStorage, open_calls: OpenCalls, clock: Clock, log: Log) -> None:
+        self._storage, self._open_calls, self._clock, self._log = storage, open_calls, clock, log
         self.look_up_prices: LookUp = look_up
+        self._waiting: deque[CallRecord] = deque()
+        self._being_written: list[CallRecord] = []
         self._has_news = asyncio.Event()
-        recent.on_news = self._has_news.set
         self._writing: asyncio.Task[None] | None = None
         self._reporting = asyncio.Lock()
         self._costly_answers: dict[Hashable, tuple[float, object]] = {}
         self._started = clock()
-        self._written = self._damaged = 0
+        self._written = self._dropped = 0
         self._error: str | None = None
 
     def health(self) -> dict[str, Any]:
         return {
             "written": self._written,
-            "waiting": len(self._recent.finished),
-            "dropped": self._recent.dropped + self._damaged,
+            "waiting": len(self._waiting),
+            "dropped": self._dropped,
             "error": self._error,
         }
+
+    def add(self, call: CallRecord) -> None:
+        self._waiting.append(call)
+        self._drop_excess()
+        self._has_news.set()
+
+    def _drop_excess(self) -> None:
+        while len(self._waiting) > MAX_WAITING:
+            self._waiting.popleft()
+            self._dropped += 1
 
     async def run(self) -> None:
         while await self._has_news.wait():
@@ -63,18 +75,15 @@ class CallLog:
             async with asyncio.timeout(timeout_s):
                 if self._writing:
                     await asyncio.shield(self._writing)
-                if not self._writing and self._recent.finished:
+                if not self._writing and self._waiting:
                     self._writing = asyncio.create_task(self._write_waiting())
                 if self._writing:
                     await asyncio.shield(self._writing)
 
     async def _write_waiting(self) -> None:
         try:
-            for _ in range(0, len(self._recent.finished), WRITTEN_AT_ONCE):
-                with self._recent.writing(WRITTEN_AT_ONCE) as records:
-                    written = await self._storage.write(self._in_unix_time(records))
-                self._written += written
-                self._damaged += len(records) - written
+            for _ in range(0, len(self._waiting), WRITTEN_AT_ONCE):
+                await self._write_oldest()
             self._error = None
         except Unavailable as error:
             if self._error != str(error):
@@ -85,6 +94,20 @@ class CallLog:
             self._error = describe(error)
         finally:
             self._writing = None
+
+    async def _write_oldest(self) -> None:
+        count = min(WRITTEN_AT_ONCE, len(self._waiting))
+        self._being_written = [self._waiting.popleft() for _ in range(count)]
+        try:
+            written = await self._storage.write(self._in_unix_time(self._being_written))
+        except Exception:
+            self._waiting.extendleft(reversed(self._being_written))
+            self._drop_excess()
+            raise
+        finally:
+            self._being_written = []
+        self._written += written
+        self._dropped += count - written
 
     def _in_unix_time(self, records: list[CallRecord]) -> list[CallRecord]:
         offset = self._clock.unix_offset
@@ -97,10 +120,11 @@ class CallLog:
     async def of_session(self, session_id: str) -> list[CallRecord]:
         """Its last calls in the order of their start, open ones included. Without the storage, fewer."""
         await self.flush(FLUSH_BEFORE_READING_S)
-        stored, recent = [], self._recent.of(session_id)  # first, as they may be written meanwhile
+        unwritten = (*self._being_written, *self._waiting, *self._open_calls.of(session_id))
+        stored, recent = [], [call for call in unwritten if call.session_id == session_id]
         with contextlib.suppress(Unavailable, TimeoutError):
             stored = await asyncio.wait_for(self._storage.latest(session_id, PER_SESSION), READ_S)
-        calls = {call.id: call for call in stored + self._in_unix_time(recent)}.values()
+        calls = {call.id: call for call in stored + self._in_unix_time(recent)}.values()  # some are in both
         proxies = list(dict.fromkeys(call.proxy for call in calls))
         in_order = sorted(calls, key=lambda call: (call.arrived, proxies.index(call.proxy), call.number))
         return in_order[-PER_SESSION:]
@@ -145,9 +169,7 @@ class CallLog:
     async def own_report(self) -> dict[str, Any] | None:
         """On the calls that this process has served, if the storage gives it soon."""
         await self.flush()
-        selection = self._selection(None, self._clock() - self._started + 1)._replace(
-            proxy=self._recent.proxy
-        )
+        selection = Selection(None, self._started + self._clock.unix_offset - 1, self._open_calls.proxy)
         with contextlib.suppress(Unavailable, TimeoutError):
             totals = await asyncio.wait_for(self._storage.totals(selection), READ_S)
             return await asyncio.to_thread(report_from, totals)

@@ -1,24 +1,18 @@
-"""Adds up calls for a report, from a table of their summaries."""
+"""The questions that are put to a table of calls, whichever store has filled it."""
 
 import contextlib
 import sqlite3
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
-
-from msgspec.structs import astuple
+from collections.abc import Iterator
 
 from agenthint_proxy.cache.explanation import Cause
 from agenthint_proxy.cache.prefill import Timing
 from agenthint_proxy.facts.labels import OTHER, TRAITS
-from agenthint_proxy.store.call_format import Summary, load_miss
+from agenthint_proxy.store.call_format import load_miss
 from agenthint_proxy.store.call_storage import Filter, Selection
-from agenthint_proxy.store.sqlite.call_table import condition_for, insert
 from agenthint_proxy.telemetry.totals import Bucket, Costliest, Group, Totals, bucket_starts
 
 TIMED_CALLS, VALUES_KEPT_APART = 2000, 1000
-
-Result = TypeVar("Result")
 
 # Beside its only `max`, SQLite gives the id of the row that has that value.
 _GROUPS = """
@@ -36,11 +30,11 @@ _AMONG_LARGEST = """
         SELECT {value} FROM {calls} GROUP BY 1 ORDER BY sum(input_tokens) DESC, 1 LIMIT :kept
     ) THEN {value} ELSE :other END
 """
-_LABEL = "CASE WHEN json_valid(labels) THEN json_extract(labels, '$.' || :label) END"
+_LABEL_VALUE = "CASE WHEN json_valid(labels) THEN json_extract(labels, '$.' || :label) END"
 _SESSION_IDS = f"""
     SELECT session_id FROM calls
     WHERE (:upstream IS NULL OR upstream = :upstream) AND (:failed IS NULL OR failed = :failed)
-        AND (:cause IS NULL OR cause = :cause) AND (:label IS NULL OR {_LABEL} = :value)
+        AND (:cause IS NULL OR cause = :cause) AND (:label IS NULL OR {_LABEL_VALUE} = :value)
         AND typeof(session_id) = 'text'
     GROUP BY +session_id ORDER BY max(arrived_ms) DESC
 """
@@ -61,9 +55,16 @@ _BUCKETS = """
 """
 
 
-def totals_in(
-    db: sqlite3.Connection, selection: Selection, by: str | None, is_indexed: bool = True
-) -> Totals:
+def condition_for(selection: Selection) -> str:
+    """Its parameters are the selection's members."""
+    tests = ("session_id = :session_id", "arrived_ms >= :since_ms", "proxy = :proxy")
+    chosen = [test for test, value in zip(tests, selection, strict=True) if value is not None]
+    return " AND ".join(chosen) or "1"
+
+
+def totals_in(db: sqlite3.Connection, selection: Selection, by: str | None) -> Totals:
+    is_indexed = bool(db.execute("PRAGMA index_list(calls)").fetchall())
+
     def calls(index: str) -> str:
         if selection.session_id is not None:
             index = "calls_by_session"
@@ -77,7 +78,7 @@ def totals_in(
     totals = Totals(groups, _series(db, by_time, values), _timings(db, by_time, values))
     if by is None:
         return totals
-    value = _AMONG_LARGEST.format(value=by if by in TRAITS else _LABEL, calls=by_time)
+    value = _AMONG_LARGEST.format(value=by if by in TRAITS else _LABEL_VALUE, calls=by_time)
     query, by_value = _GROUPS.format(value=value, calls=by_time, apart=", value"), defaultdict(list)
     for name, group in _groups(db, query, values | {"label": by, "kept": VALUES_KEPT_APART, "other": OTHER}):
         by_value[name].append(group)
@@ -86,14 +87,6 @@ def totals_in(
 
 def session_ids_in(db: sqlite3.Connection, wanted: Filter) -> list[str]:
     return [session_id for (session_id,) in db.execute(_SESSION_IDS, wanted._asdict()).fetchall()]
-
-
-def ask_of(summaries: Iterable[Summary], query: Callable[[sqlite3.Connection], Result]) -> Result:
-    """For a store that has no queries of its own."""
-    with contextlib.closing(sqlite3.connect(":memory:")) as db:
-        db.execute(f"CREATE TABLE calls (id INTEGER PRIMARY KEY, {', '.join(Summary.__struct_fields__)})")
-        insert(db, Summary.__struct_fields__, map(astuple, summaries))
-        return query(db)
 
 
 def _groups(

@@ -68,8 +68,8 @@ async def pages(
         after = page.next
 
 
-def number_in(cursor: str | None) -> int:
-    """That of the last call before it. Raises BadCursor."""
+def serial_in(cursor: str | None) -> int:
+    """The place in the log of the last call before it. Raises BadCursor."""
     if cursor and not re.fullmatch("[0-9]{1,16}", cursor):
         raise BadCursor
     return int(cursor or 0)

@@ -3,7 +3,8 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
@@ -50,16 +51,28 @@ def json_lines(calls: list[dict[str, Any]]) -> bytes:
     return b"".join([orjson.dumps(call, option=orjson.OPT_APPEND_NEWLINE) for call in calls])
 
 
-def csv_head(labels: Sequence[str]) -> bytes:
-    names = [*COLUMNS, *(f"label_{name}" if name in COLUMNS else name for name in labels)]
-    return f"{','.join(names)}\r\n".encode("utf-8-sig")  # without the mark, Excel guesses the encoding
+class CsvTable:
+    """Its head needs the labels, which only the calls know. So the rows wait, compressed, for the last."""
 
+    def __init__(self) -> None:
+        self._labels: set[str] = set()
+        self._pages: list[bytes] = []
 
-def csv_lines(labels: Sequence[str], calls: list[dict[str, Any]]) -> bytes:
-    text = io.StringIO()
-    # All text is quoted, because some spreadsheets also split at a bare semicolon or tab.
-    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(_row(call, labels) for call in calls)
-    return text.getvalue().encode()
+    def add(self, calls: list[dict[str, Any]]) -> None:
+        rows = [(_cells(call), call.get("labels", {})) for call in calls]
+        self._labels.update(*[labels for _, labels in rows])
+        self._pages.append(zlib.compress(orjson.dumps(rows), zlib.Z_BEST_SPEED))
+
+    def parts(self) -> Iterator[bytes]:
+        names = sorted(self._labels)
+        head = [*COLUMNS, *(f"label_{name}" if name in COLUMNS else name for name in names)]
+        yield f"{','.join(head)}\r\n".encode("utf-8-sig")  # without the mark, Excel guesses the encoding
+        for page in self._pages:
+            # All text is quoted, because some spreadsheets also split at a bare semicolon or tab.
+            writer = csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC)
+            for cells, labels in orjson.loads(zlib.decompress(page)):
+                writer.writerow(cells + [_label_cell(labels.get(name)) for name in names])
+            yield text.getvalue().encode()
 
 
 def as_text(value: str) -> str:
@@ -68,7 +81,7 @@ def as_text(value: str) -> str:
     return f"'{value}" if _NOT_READ_AS_TEXT.match(value) else value
 
 
-def _row(call: dict[str, Any], labels: Sequence[str]) -> list[Any]:
+def _cells(call: dict[str, Any]) -> list[Any]:
     cells = call | (call["cache"] or {})
     tokens, where = cells["tokens"] or {}, cells.get("where") or {}
     cells |= {
@@ -89,8 +102,7 @@ def _row(call: dict[str, Any], labels: Sequence[str]) -> list[Any]:
     for name in _FROM_TRAFFIC:
         if value := cells.get(name):
             cells[name] = as_text(value)
-    values = [call.get("labels", {}).get(name) for name in labels]
-    return [*map(cells.get, COLUMNS), *map(_label_cell, values)]
+    return list(map(cells.get, COLUMNS))
 
 
 def _label_cell(value: str | None) -> str | None:

@@ -5,9 +5,7 @@ from typing import NamedTuple
 from agenthint_proxy.cache.explanation import Cause, Explanation, MissEvidence
 from agenthint_proxy.cache.prefill import Timing
 from agenthint_proxy.cache.remedies import an_hour_would_do
-from agenthint_proxy.facts.reply import Outcome
 
-FAILURES = (Outcome.FAILED, Outcome.INCOMPLETE)
 NOT_MISSES = (Cause.FIRST_CALL, Cause.NONE)
 OFFSETS_ALIKE = 1024
 
@@ -60,7 +58,7 @@ class Bucket(NamedTuple):
     start_ms: int
     calls: int
     failed: int
-    """Those whose outcome is among FAILURES."""
+    """Those whose reply was an error, or stopped short."""
     input_tokens: int
     cached_tokens: int | None
     """None when none of them reports it."""

@@ -8,9 +8,9 @@ import sqlite3
 import pytest
 from aiohttp import web
 
+from agenthint_proxy.store import call_log
 from agenthint_proxy.store.call_log import CallLog
 from agenthint_proxy.store.sqlite import database
-from agenthint_proxy.telemetry import recent_calls
 from benchmarks.processes import free_port
 from tests.support import wire
 from tests.support.call_logs import storage_in
@@ -182,7 +182,7 @@ async def test_only_well_formed_ids_are_kept(world, traceparent, trace_id, reply
 
 async def test_with_the_store_locked_calls_go_on_and_a_bounded_number_wait(start, tmp_path, monkeypatch):
     monkeypatch.setattr(database, "BUSY_TIMEOUT_S", 0.01)
-    monkeypatch.setattr(recent_calls, "MAX_WAITING", 4)
+    monkeypatch.setattr(call_log, "MAX_WAITING", 4)
     world = await start()
     talk = named(world, "s-1")
     await talk.ask("Hello")
@@ -238,8 +238,8 @@ async def test_an_empty_query_member_means_its_default(world):
 async def test_every_one_of_1200_rollouts_keeps_its_calls(tmp_path):
     direct = Direct()
     with contextlib.closing(storage_in(tmp_path)) as storage:
-        recent = direct.tracker.recent_calls
-        log = CallLog(storage, recent, direct.clock, direct.log)
+        log = CallLog(storage, open_calls := direct.tracker.open_calls, direct.clock, direct.log)
+        direct.tracker.ending_listeners.append(log.add)
         talks = [named(direct, f"run-{number}") for number in range(1200)]
         for step in range(10):
             for talk in talks:
@@ -247,7 +247,7 @@ async def test_every_one_of_1200_rollouts_keeps_its_calls(tmp_path):
             direct.clock.now += 50
             await log.flush(None)
         for number in range(0, 1200, 7):
-            assert not recent.of(f"run-{number}")
+            assert not (open_calls.of(f"run-{number}") or log.health()["waiting"])
             calls = await log.of_session(f"run-{number}")
             assert [(call.call_index, call.gap_before) for call in calls] == [
                 (1, None),

@@ -40,7 +40,7 @@ async def test_a_conversation_that_changes_provider_stays_one_session(start, oth
     assert [(each.id, each.counters) for each in (second, third)] == [(first.id, (2, 0)), (first.id, (3, 0))]
     assert second.target == "/api/v4/chat/completions"
     assert [each.headers.get("x-smg-routing-key") for each in (first, second)] == [None, first.id]
-    records = world.proxy.tracker.recent_calls.of(first.id)
+    records = await world.proxy.calls.of_session(first.id)
     assert [record.upstream for record in records] == ["default", "b", "default"]
     assert [(each["name"], each["calls"]) for each in (await world.get())["upstreams"]] == [
         ("default", 2),

@@ -42,4 +42,4 @@ class Agent:
             talk.body(**extra), reply if is_direct else answer, wire.PATHS[talk.api], talk.headers
         )
         talk.history += [said, *[Result(tool.id) for tool in said.tools]]
-        return talk.world.tracker.recent_calls.finished[-1] if is_direct else None
+        return talk.world.ended_calls[-1] if is_direct else None

@@ -35,7 +35,7 @@ def record(cause=Cause.NONE, lost=0, ago_ms=0, explanation=None, **members):
 
 def write_log(folder, records):
     with contextlib.closing(Database(folder)) as database:
-        database.append_calls(stored := store_calls([(each, None) for each in records]))
+        database.append_calls(stored := store_calls(records))
     return len(stored)
 
 

@@ -1,6 +1,7 @@
 """The proxy without its sockets, for tests that make thousands of calls or are run many times."""
 
 import json
+from collections import deque
 
 from multidict import CIMultiDict
 
@@ -28,6 +29,8 @@ class Direct:
     def __init__(self, **config):
         settings, self.clock, self.log = Config.model_validate(config), Clock(), Log()
         self.tracker = Tracker(settings, self.clock)
+        self.ended_calls = deque(maxlen=10_000)
+        self.tracker.ending_listeners.append(self.ended_calls.append)
         composer = Composer(settings, self.tracker.statistics, self.clock)
         self.observer = Observer(settings, self.tracker, composer, Counters(), self.log)
 

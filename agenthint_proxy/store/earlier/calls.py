@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 
 from agenthint_proxy.sessions.session import Priority
-from agenthint_proxy.store.call_format import DAMAGE, decompress, hint_from, store_call
-from agenthint_proxy.store.sqlite import call_table
+from agenthint_proxy.store import call_table
+from agenthint_proxy.store.call_format import DAMAGE, store_call, unpack
 from agenthint_proxy.telemetry.calls import MAIN, SIDE, CallRecord
 
 Waits = tuple[float | None, float | None]
@@ -16,13 +16,14 @@ Waits = tuple[float | None, float | None]
 NO_WAITS: Waits = (None, None)
 CALLS_AT_ONCE = 1000
 
-_NEWEST = f"""
+_LAST_CALLS = f"""
     SELECT call.id, call.kind, call.record, previous.gap_ms, previous.human_wait_ms
     FROM calls_2 AS call LEFT JOIN calls_2 AS previous ON previous.id = (
         SELECT max(id) FROM calls_2 WHERE session_id = call.session_id AND id < call.id AND kind != '{SIDE}'
     )
     ORDER BY call.id DESC LIMIT ?
 """
+_decode = msgspec.msgpack.Decoder(tuple[dict[str, Any], bytes]).decode
 
 
 def final_record(old: dict[str, Any], was_taken_back: bool, before: Waits) -> CallRecord:
@@ -49,12 +50,11 @@ def convert_calls(db: sqlite3.Connection) -> bool:
     if not has_calls_to_convert(db):
         return False
     db.execute("CREATE INDEX IF NOT EXISTS calls_2_by_session ON calls_2 (session_id)")
-    rows, stored = db.execute(_NEWEST, (CALLS_AT_ONCE,)).fetchall(), []
-    for number, kind, data, gap, human_wait in reversed(rows):
+    rows, stored = db.execute(_LAST_CALLS, (CALLS_AT_ONCE,)).fetchall(), []
+    for serial, kind, data, gap, human_wait in reversed(rows):
         with contextlib.suppress(*DAMAGE):
-            old, hint = msgspec.msgpack.decode(decompress(data), type=tuple[dict[str, Any], bytes])
-            old["hint"] = hint_from(hint)
-            stored.append(store_call(final_record(old, kind != old.get("kind"), (gap, human_wait)), number))
+            old, old["hint"] = unpack(data, _decode)
+            stored.append(store_call(final_record(old, kind != old.get("kind"), (gap, human_wait)), serial))
     if len(rows) < CALLS_AT_ONCE:
         db.execute("DROP TABLE calls_2")
     else:

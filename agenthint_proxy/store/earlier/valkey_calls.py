@@ -14,7 +14,7 @@ from agenthint_proxy.store.valkey.names import name_of
 from agenthint_proxy.telemetry.calls import MAIN, SIDE, CallRecord
 
 KEYS = (f"{PREFIX}calls", f"{PREFIX}calls-dropped", f"{PREFIX}summaries")
-"""A call's number is its place in the lists, plus the count of all that have been dropped."""
+"""A call's serial is its place in the lists, plus the count of all that have been dropped."""
 
 _READ = """
 local dropped = tonumber(redis.call('GET', KEYS[2]) or 0)
@@ -33,7 +33,7 @@ redis.call('INCRBY', KEYS[4], count)
 """ + SCRIPTS["append_calls"]
 """Appends calls and drops them from this log, unless another replica has been quicker.
 
-It takes `KEYS` after those of `append_calls`, and the first number and the count after its arguments.
+It takes `KEYS` after those of `append_calls`, and the first serial and the count after its arguments.
 """
 
 
@@ -46,19 +46,19 @@ class EarlierLog:
         self._gaps: dict[tuple[bytes, bytes], bytes] = {}
 
     async def read(self, after: int, limit: int) -> dict[int, CallRecord | None]:
-        """The calls that follow a number, by their own. A damaged one is None."""
+        """The calls that follow a serial, by their own. A damaged one is None."""
         [(first, rows)] = await self._ask(("EVAL", _READ, len(KEYS), *KEYS, after, limit))
         olds = {}
-        for number, row in enumerate(rows, first):
+        for serial, row in enumerate(rows, first):
             with contextlib.suppress(*DAMAGE):
                 old = msgspec.msgpack.decode(row, type=dict[str, Any])
-                olds[number] = old, PREFIX.encode() + b"amendments:" + name_of(old.get("session_id", ""))
+                olds[serial] = old, PREFIX.encode() + b"amendments:" + name_of(old.get("session_id", ""))
         await self._note_gaps(olds.values())
         amendments = await self._amendments({key for _, key in olds.values()})
         calls: dict[int, CallRecord | None] = dict.fromkeys(range(first, first + len(rows)))
-        for number, (old, key) in olds.items():
+        for serial, (old, key) in olds.items():
             with contextlib.suppress(*DAMAGE):
-                calls[number] = self._amended(old, key, amendments[key])
+                calls[serial] = self._amended(old, key, amendments[key])
         return calls
 
     async def _note_gaps(self, olds: Iterable[tuple[dict[str, Any], bytes]]) -> None:

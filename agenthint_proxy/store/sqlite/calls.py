@@ -12,9 +12,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from agenthint_proxy.store.call_format import load_call, store_in_turns
-from agenthint_proxy.store.call_queries import session_ids_in, totals_in
-from agenthint_proxy.store.call_storage import Filter, Page, Selection, Unavailable, number_in
-from agenthint_proxy.store.sqlite.call_table import condition_for
+from agenthint_proxy.store.call_queries import condition_for, session_ids_in, totals_in
+from agenthint_proxy.store.call_storage import Filter, Page, Selection, Unavailable, serial_in
 from agenthint_proxy.store.sqlite.database import Database, DatabaseReader, ForeignFile, describe_failure
 from agenthint_proxy.store.sqlite.thread import StoreThread
 from agenthint_proxy.telemetry.calls import CallRecord
@@ -46,7 +45,7 @@ class SqliteCalls:
         return len(stored)
 
     async def page(self, selection: Selection, after: str | None, limit: int) -> Page:
-        return await self._read(lambda db: _page(db, selection, number_in(after), limit))
+        return await self._read(lambda db: _page(db, selection, serial_in(after), limit))
 
     async def latest(self, session_id: str, limit: int) -> list[CallRecord]:
         query = "SELECT record FROM calls WHERE session_id = ? ORDER BY id DESC LIMIT ?"

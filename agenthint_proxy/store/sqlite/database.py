@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agenthint_proxy.sessions.session import Session
+from agenthint_proxy.store import call_table
 from agenthint_proxy.store.call_format import StoredCall
 from agenthint_proxy.store.earlier.calls import convert_calls, has_calls_to_convert
 from agenthint_proxy.store.session_format import dump_session
-from agenthint_proxy.store.sqlite import call_table
 from agenthint_proxy.store.sqlite.schema import VERSION, upgrade
 
 FILE_NAME = "state.sqlite3"

@@ -2,6 +2,7 @@
 
 import sqlite3
 
+from agenthint_proxy.store.call_table import SUMMARY_COLUMNS
 from agenthint_proxy.store.earlier.calls import convert_calls
 from agenthint_proxy.store.earlier.sessions import convert_sessions
 
@@ -16,15 +17,7 @@ _TABLES = (
     "CREATE TABLE IF NOT EXISTS statistics (agent_type TEXT PRIMARY KEY, data BLOB NOT NULL)",
     "CREATE TABLE IF NOT EXISTS retention"
     " (name TEXT PRIMARY KEY, value INTEGER NOT NULL, until_ms REAL NOT NULL)",
-    # Between the id and the record stand the members of `Summary`.
-    """CREATE TABLE calls (
-        id INTEGER PRIMARY KEY AUTOINCREMENT, arrived_ms INTEGER, session_id TEXT, proxy TEXT,
-        agent_type TEXT, model TEXT, upstream TEXT, api TEXT, failed INTEGER, unreported INTEGER,
-        input_tokens INTEGER, cached_tokens INTEGER, lost_tokens INTEGER, cause TEXT, place TEXT,
-        miss BLOB, number INTEGER, call_index INTEGER, price_tier INTEGER, output_tokens INTEGER,
-        written_tokens INTEGER, hour_tokens INTEGER, prefill_ms INTEGER, latency_ms INTEGER, labels TEXT,
-        record BLOB
-    )""",
+    f"CREATE TABLE calls (id INTEGER PRIMARY KEY AUTOINCREMENT, {SUMMARY_COLUMNS}, record BLOB)",
     "CREATE INDEX calls_by_session ON calls (session_id)",
     # These two hold all that a report adds up, so it need not read the records.
     "CREATE INDEX calls_by_time ON calls (arrived_ms, failed, input_tokens, cached_tokens)",

@@ -1,8 +1,8 @@
 """The call log in Valkey: two sorted sets, whose members begin with a digest of the call's session.
 
-`RECORDS` is in the order of appending, and a call's score is its number there. `SUMMARIES` is all that a
-report reads. It is in the order of its members, which go on with that number and the time of appending,
-so it also leads to one session's records.
+`RECORDS` is scored by each call's serial, which is its place in the log. `SUMMARIES` is all that a report
+reads. It is in the order of its members, which go on with that serial and the time of appending, so it
+also leads to one session's records.
 """
 
 import asyncio
@@ -21,8 +21,9 @@ from agenthint_proxy.store.call_format import (
     store_calls,
     store_in_turns,
 )
-from agenthint_proxy.store.call_queries import ask_of, session_ids_in, totals_in
-from agenthint_proxy.store.call_storage import Filter, Page, Selection, Unavailable, number_in, pages
+from agenthint_proxy.store.call_queries import session_ids_in, totals_in
+from agenthint_proxy.store.call_storage import Filter, Page, Selection, Unavailable, pages, serial_in
+from agenthint_proxy.store.call_table import query_in_memory
 from agenthint_proxy.store.earlier import valkey_calls as earlier_log
 from agenthint_proxy.store.valkey.link import ANSWER_S, PREFIX, SCRIPTS, Argument, Link, connect, explain
 from agenthint_proxy.store.valkey.names import name_of
@@ -73,8 +74,8 @@ class ValkeyCalls:
 
     def _to_append(self, calls: Iterable[StoredCall]) -> list[Argument]:
         arguments: list[Argument] = [self._age_ms, self.max_calls]
-        for record, summary, number in calls:
-            place = (number, summary.arrived_ms) if number else (0, 0)
+        for record, summary, serial in calls:
+            place = (serial, summary.arrived_ms) if serial else (0, 0)
             arguments += [*place, _owner(summary.session_id), record, dump_summary(summary)]
         return arguments
 
@@ -83,18 +84,19 @@ class ValkeyCalls:
         keys = (RECORDS, SUMMARIES, *earlier_log.KEYS)
         async with self._taking_over:
             while self.max_calls and (found := await self._earlier.read(-1, RECORDS_AT_ONCE)):
-                calls = self._to_append(store_calls([(call, at) for at, call in found.items() if call]))
+                whole = {serial: call for serial, call in found.items() if call}
+                calls = self._to_append(store_calls(whole.values(), whole.keys()))
                 await self._ask(("EVAL", earlier_log.MOVE, len(keys), *keys, *calls, min(found), len(found)))
 
     async def page(self, selection: Selection, after: str | None, limit: int) -> Page:
-        last = number_in(after)
+        last = serial_in(after)
         await self._take_over_earlier_log()
         calls: list[CallRecord] = []
         while count := min(RECORDS_AT_ONCE, limit - len(calls)):
             found = await self._following(selection.session_id, last, count)
             if not found and not self.max_calls:
                 left = await self._earlier.read(last - EARLIER, count)
-                found = {EARLIER + number: call for number, call in left.items()}
+                found = {EARLIER + serial: call for serial, call in left.items()}
             if not found:
                 break
             last = max(found)
@@ -104,13 +106,13 @@ class ValkeyCalls:
     async def _following(
         self, session_id: str | None, after: int, count: int
     ) -> dict[int, CallRecord | None]:
-        """By their numbers. A damaged one is None."""
+        """By their serials. A damaged one is None."""
         if session_id is None:
             [found] = await self._ask(
                 ("ZRANGEBYSCORE", RECORDS, f"({after}", "+inf", "WITHSCORES", "LIMIT", 0, count)
             )
             rows = {int(float(score)): row for row, score in zip(found[::2], found[1::2], strict=True)}
-            return {number: _call_in([row]) for number, row in rows.items()}
+            return {serial: _call_in([row]) for serial, row in rows.items()}
         start, end = _range_of(session_id)
         [entries] = await self._ask(
             ("ZRANGEBYLEX", SUMMARIES, start + b"%016d\xff" % after, end, "LIMIT", 0, count)
@@ -118,9 +120,9 @@ class ValkeyCalls:
         return await self._records_of(entries)
 
     async def _records_of(self, entries: list[bytes]) -> dict[int, CallRecord | None]:
-        numbers = [int(entry[OWNER_SIZE : OWNER_SIZE + DIGITS]) for entry in entries]
-        found = await self._ask(*[("ZRANGEBYSCORE", RECORDS, number, number) for number in numbers])
-        return dict(zip(numbers, map(_call_in, found), strict=True))
+        serials = [int(entry[OWNER_SIZE : OWNER_SIZE + DIGITS]) for entry in entries]
+        found = await self._ask(*[("ZRANGEBYSCORE", RECORDS, serial, serial) for serial in serials])
+        return dict(zip(serials, map(_call_in, found), strict=True))
 
     async def latest(self, session_id: str, limit: int) -> list[CallRecord]:
         await self._take_over_earlier_log()
@@ -130,13 +132,11 @@ class ValkeyCalls:
 
     async def totals(self, selection: Selection, by: str | None = None) -> Totals:
         summaries, rest = await self._summaries(selection), selection._replace(session_id=None)
-        return await asyncio.to_thread(
-            ask_of, summaries, lambda db: totals_in(db, rest, by, is_indexed=False)
-        )
+        return await asyncio.to_thread(query_in_memory, summaries, lambda db: totals_in(db, rest, by))
 
     async def session_ids(self, wanted: Filter) -> list[str]:
         summaries = await self._summaries(Selection())
-        return await asyncio.to_thread(ask_of, summaries, lambda db: session_ids_in(db, wanted))
+        return await asyncio.to_thread(query_in_memory, summaries, lambda db: session_ids_in(db, wanted))
 
     async def _summaries(self, selection: Selection) -> Iterable[Summary]:
         """At least those that are selected."""

@@ -1,5 +1,5 @@
 -- Appends calls to the log, and drops those that are too old or too many. Only Valkey's clock says how old.
--- `calls.py` describes the two sets. A call comes with its number and time only if it has them already.
+-- `calls.py` describes the two sets. A call comes with its serial and time only if it has them already.
 local records, summaries = KEYS[1], KEYS[2]
 local age, max_calls = tonumber(ARGV[1]), tonumber(ARGV[2])
 local OWNER_SIZE, DIGITS = 8, 16
@@ -10,21 +10,21 @@ local function digits(number)
   return string.format('%016d', number)
 end
 
-local number = tonumber(redis.call('ZRANGE', records, -1, -1, 'WITHSCORES')[2])
-if not number then
+local serial = tonumber(redis.call('ZRANGE', records, -1, -1, 'WITHSCORES')[2])
+if not serial then
   -- A new log starts above every cursor that an earlier one gave out.
-  number = ARGV[3] == '0' and now * 1000 or 0
+  serial = ARGV[3] == '0' and now * 1000 or 0
   redis.call('UNLINK', summaries)
 end
 
 for at = 3, #ARGV, 5 do
-  local own_number, own_time, owner, record, summary = unpack(ARGV, at, at + 4)
-  local next_number = math.max(number + 1, tonumber(own_number))
+  local own_serial, own_time, owner, record, summary = unpack(ARGV, at, at + 4)
+  local next_serial = math.max(serial + 1, tonumber(own_serial))
   -- After a timeout a batch is offered again, though it may have arrived.
-  if redis.call('ZADD', records, 'NX', digits(next_number), owner .. record) == 1 then
-    number = next_number
+  if redis.call('ZADD', records, 'NX', digits(next_serial), owner .. record) == 1 then
+    serial = next_serial
     local time = own_time == '0' and now or math.min(now, tonumber(own_time))
-    redis.call('ZADD', summaries, 0, owner .. digits(number) .. digits(time) .. summary)
+    redis.call('ZADD', summaries, 0, owner .. digits(serial) .. digits(time) .. summary)
   end
 end
 
