@@ -16,6 +16,7 @@ from agenthint_proxy.control.status import ProxyStatus
 from agenthint_proxy.facts.clock import Clock
 from agenthint_proxy.hint.composer import Composer
 from agenthint_proxy.net.forwarding import Forwarding
+from agenthint_proxy.net.tasks import cancel
 from agenthint_proxy.observe.observer import Observer
 from agenthint_proxy.observe.timekeeper import Timekeeper
 from agenthint_proxy.observe.tracker import Tracker
@@ -95,7 +96,7 @@ class Proxy:
             stack.push_async_callback(self.calls.flush)
             stack.push_async_callback(self._close_deliveries)
             for job in (self._store.run(), self.calls.run(), self._timekeeper.run()):
-                stack.push_async_callback(_cancel, asyncio.create_task(job))
+                stack.push_async_callback(cancel, asyncio.create_task(job))
             stack.push_async_callback(self.tracker.sessions.settle)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._store.ready.wait(), STORE_WAIT_S)
@@ -162,8 +163,3 @@ class Proxy:
 
     async def _close_deliveries(self) -> None:
         await asyncio.gather(self._reporter.delivery.close(), self._releaser.close())
-
-
-async def _cancel(task: "asyncio.Task[None]") -> None:
-    task.cancel()
-    await asyncio.gather(task, return_exceptions=True)

@@ -29,7 +29,6 @@ from agenthint_proxy.facts.request import UNNAMED_UPSTREAM
 from agenthint_proxy.net.forking import drop_copies
 from agenthint_proxy.net.refusal import Refusal
 from agenthint_proxy.store.call_storage import PAGE, Unavailable
-from agenthint_proxy.telemetry.calls import document
 from agenthint_proxy.telemetry.logs import Log
 
 __all__ = ["ConfigError", "RunningProxy", "start"]
@@ -44,9 +43,8 @@ def start(
     Without a `state_dir`, sessions and calls are kept in a temporary folder until the proxy is closed.
     Nothing is logged without a `log_level` or `log_calls`.
     """
-    settings = from_keywords(
-        os.fspath(config) if config else None, {"upstream": upstream, "port": port, **keys}
-    )
+    keys |= {"upstream": upstream, "port": port}
+    settings = from_keywords(os.fspath(config) if config else None, keys)
     if not settings.config.by_upstream():
         raise ConfigError('no upstream: give one, as in start(upstream="http://localhost:8000/v1")')
     return RunningProxy(settings)
@@ -111,16 +109,11 @@ class RunningProxy:
 
     def calls(self, session_id: str | None = None) -> Iterator[Document]:
         """The finished calls in the log, oldest first. Raises OSError if the log cannot be read."""
-
-        async def page_after(cursor: str | None) -> Document:
-            page = await self._proxy.calls.page(
-                session_id and session_id_from(session_id), None, cursor, PAGE
-            )
-            return {"calls": [document(call) for call in page.calls], "next": page.next}
+        fetch = partial(self._proxy.status.page_of_calls, session_id and session_id_from(session_id), None)
 
         def every_call() -> Iterator[Document]:
             page: Document = {"next": None}
-            while (page := self._ask(partial(page_after, page["next"])))["calls"]:
+            while (page := self._ask(partial(fetch, page["next"], PAGE)))["calls"]:
                 yield from page["calls"]
 
         self._refuse_if_forked()

@@ -6,6 +6,7 @@ import random
 import time
 from typing import NamedTuple
 
+MODEL = "smollm2"
 REPLY_TOKENS = 8
 THINK_S = (0.5, 5)
 # llama.cpp's fast attention kernel needs a batch of 64 tokens. After a long history, 63 new tokens take
@@ -80,22 +81,28 @@ async def converse(http, url, steps):
     return calls
 
 
-async def ask(http, url, messages):
+async def stream_reply(http, url, messages, reply_tokens, headers=None):
+    """The text, the seconds to its first token, and the last chunk, which has the server's figures."""
     body = {
-        "model": "smollm2",
+        "model": MODEL,
         "messages": messages,
-        "max_tokens": REPLY_TOKENS,
+        "max_tokens": reply_tokens,
         "ignore_eos": True,
         "temperature": 0,
         "stream": True,
         "stream_options": {"include_usage": True},
     }
     reply, first_token_s, started = "", None, time.monotonic()
-    async with http.post(f"{url}/v1/chat/completions", json=body) as response:
+    async with http.post(f"{url}/v1/chat/completions", json=body, headers=headers) as response:
         async for chunk in chunks(response):
             reply += "".join(choice["delta"].get("content") or "" for choice in chunk["choices"])
             if first_token_s is None and (reply or "timings" in chunk):
                 first_token_s = time.monotonic() - started
+    return reply, first_token_s, chunk
+
+
+async def ask(http, url, messages):
+    reply, first_token_s, chunk = await stream_reply(http, url, messages, REPLY_TOKENS)
     timings = chunk["timings"]
     return reply, Call(
         server=chunk["model"],

@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.processes import QUIET, ROOT
-from benchmarks.routing_agents import PACKAGES, chunks, system_prompt, tool_output
+from benchmarks.routing_agents import MODEL, PACKAGES, stream_reply, system_prompt, tool_output
 
-MODEL = "smollm2"
 START_EVERY_S = 0.01
 PI = ROOT / ".agents/node_modules/.bin/pi"
 PERSON_COMES_S, THINK_S, PROMPTS_ALONE = 2, 1, 5
@@ -55,28 +54,12 @@ async def job(http, url, load, seed, number, sends_id):
             await asyncio.sleep(dice.expovariate(1 / load.tool_s))
             text = tool_output(dice, package)
         messages.append({"role": "user", "content": text})
-        reply, usage = await ask(http, url, messages, load.reply_tokens, headers)
+        reply, _, last = await stream_reply(http, url, messages, load.reply_tokens, headers)
+        usage = last["usage"]
         messages.append({"role": "assistant", "content": reply})
         prompt_tokens += usage["prompt_tokens"]
         cached_tokens += (usage.get("prompt_tokens_details") or {}).get("cached_tokens", 0)
     return Job(started, time.monotonic(), prompt_tokens, cached_tokens)
-
-
-async def ask(http, url, messages, reply_tokens, headers):
-    body = {
-        "model": MODEL,
-        "messages": messages,
-        "max_tokens": reply_tokens,
-        "ignore_eos": True,
-        "temperature": 0,
-        "stream": True,
-        "stream_options": {"include_usage": True},
-    }
-    reply = ""
-    async with http.post(f"{url}/v1/chat/completions", json=body, headers=headers) as response:
-        async for chunk in chunks(response):
-            reply += "".join(choice["delta"].get("content") or "" for choice in chunk["choices"])
-    return reply, chunk["usage"]
 
 
 async def start_pi(stack, url, sends_id):

@@ -10,8 +10,8 @@ from agenthint_proxy.demo.engine import Hardware
 from agenthint_proxy.demo.server import Server
 from benchmarks.mock_cluster import until_every_backend_has_joined
 from benchmarks.processes import PROXY, ROOT, free_port, server
+from benchmarks.routing_agents import MODEL
 from benchmarks.routing_stack import engine_command, proxy_command, router_command, start
-from benchmarks.scheduling_agents import MODEL
 
 DYNAMO = ROOT / ".peers/dynamo/bin/python"
 BLOCK_TOKENS = 16

@@ -12,6 +12,8 @@ from collections import Counter
 
 from aiohttp import web
 
+from benchmarks.routing_agents import chunks
+
 TOOL_STEPS = 3
 TOOLS = [{"type": "function", "function": {"name": "bash", "parameters": {"type": "object"}}}]
 
@@ -124,10 +126,9 @@ class Agent:
         async with self._http.post(
             self._url, json=body, headers=self._headers, raise_for_status=True
         ) as reply:
-            async for line in reply.content:
-                if line.startswith(b"data: {"):
-                    if not message:
-                        self.first_token_s[self.messages[-1]["role"]].append(time.monotonic() - began)
-                    message |= json.loads(line[6:])["choices"][0]["delta"]
+            async for chunk in chunks(reply):
+                if not message:
+                    self.first_token_s[self.messages[-1]["role"]].append(time.monotonic() - began)
+                message |= chunk["choices"][0]["delta"]
         self.messages.append(message)
         return message

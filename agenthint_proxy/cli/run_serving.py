@@ -18,7 +18,7 @@ from agenthint_proxy.config.loading import Settings
 from agenthint_proxy.facts.document import Document
 from agenthint_proxy.launch.plan import Plan
 from agenthint_proxy.observe.changed_requests import ChangedRequests
-from agenthint_proxy.relay.forward_proxy import NOT_A_MODEL_HOST
+from agenthint_proxy.relay.interception import NOT_A_MODEL_HOST
 from agenthint_proxy.telemetry.logs import Log
 
 HOSTS_SHOWN = 5
@@ -62,7 +62,7 @@ async def serve(
 
 
 def _summary(proxy: Proxy, status: Document, sessions: int, report: Document | None) -> Iterator[str]:
-    counters, unread = proxy.counters, proxy.forward_proxy.unread if proxy.forward_proxy else {}
+    counters, unread = proxy.counters, proxy.forward_proxy.interception.unread if proxy.forward_proxy else {}
     for place, reason in unread.items():
         if reason != NOT_A_MODEL_HOST:
             yield f"calls to {place} were passed on with no hint: {reason}"

@@ -15,7 +15,7 @@ from agenthint_proxy.control.access import Access
 from agenthint_proxy.control.bodies import Bodies
 from agenthint_proxy.control.events import declare, declare_blindly, read_event
 from agenthint_proxy.control.hooks import Hooks
-from agenthint_proxy.control.status import SESSIONS_SHOWN, ProxyStatus, Search, with_remedies
+from agenthint_proxy.control.status import SESSIONS_SHOWN, ProxyStatus, Search
 from agenthint_proxy.control.tenants import Sender
 from agenthint_proxy.facts.durations import duration_ms
 from agenthint_proxy.facts.ids import session_id_from
@@ -145,8 +145,8 @@ class Control:
         limit = min(_whole_number(request, "limit", PAGE), PAGE)
         if not limit:
             raise Refusal(400, "bad_limit", "limit must be 1 or more")
-        found = await self._status.calls.page(*_session_and_age(request), request.query.get("after"), limit)
-        return _json(with_remedies(found.calls) | {"next": found.next})
+        after = request.query.get("after")
+        return _json(await self._status.page_of_calls(*_session_and_age(request), after, limit))
 
     async def _report(self, request: web.BaseRequest, _: str) -> web.Response:
         try:

@@ -34,9 +34,8 @@ class Hooks:
             payload = _payload(body) if is_quick(body) else await self._worker.run(lambda: _payload(body))
             event = hooks.event_of(payload, agent)
         except Unreadable:
-            raise Refusal(
-                400, "malformed_hook", "the body must be a JSON object with hook_event_name"
-            ) from None
+            message = "the body must be a JSON object with hook_event_name"
+            raise Refusal(400, "malformed_hook", message) from None
         if event is None:
             return
         tenant, amend = await scope(event, sender, self._tracker), partial(_meaning, agent, event)

@@ -122,7 +122,7 @@ class ProxyStatus:
         sessions = self.tracker.sessions
         session = await sessions.find(session.id) or session  # it may have moved on meanwhile
         children = await sessions.children(session.id, SESSIONS_SHOWN)
-        now_ms, listed = self._now_ms(), with_remedies(calls)
+        now_ms, listed = self._now_ms(), _with_remedies(calls)
         held = {call.id for call in self._held_calls(session)}
         for call in listed["calls"]:
             if call["id"] in held:  # its record has the hold only once that is over
@@ -135,6 +135,12 @@ class ProxyStatus:
             "children": [self._summary(child) for child in children.sessions],
             **listed,
         }
+
+    async def page_of_calls(
+        self, session_id: str | None, age_ms: float | None, after: str | None, limit: int
+    ) -> Document:
+        found = await self.calls.page(session_id, age_ms, after, limit)
+        return _with_remedies(found.calls) | {"next": found.next}
 
     def has_failing_upstream(self) -> bool:
         """At any replica, since a load balancer decides which one is asked."""
@@ -192,7 +198,7 @@ class ProxyStatus:
         }
 
 
-def with_remedies(calls: list[CallRecord]) -> Document:
+def _with_remedies(calls: list[CallRecord]) -> Document:
     return {
         "calls": [document(call) for call in calls],
         "remedies": {

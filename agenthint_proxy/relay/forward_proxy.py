@@ -9,66 +9,42 @@ import socket
 import ssl
 import time
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 from aiohttp import BasicAuth, web
 from yarl import URL
 
 from agenthint_proxy.agents import codex
 from agenthint_proxy.apis import api_at
-from agenthint_proxy.config.keys import MAX_UPSTREAMS
 from agenthint_proxy.net.failures import Failed
 from agenthint_proxy.net.forwarding import Forwarding
 from agenthint_proxy.net.proxies import is_loopback, proxy_for
 from agenthint_proxy.net.refusal import Refusal
+from agenthint_proxy.net.tasks import cancel
 from agenthint_proxy.relay.aiohttp_internals import ClientConnection, leave_without_writing
 from agenthint_proxy.relay.dialer import Dialer, proxy_headers
 from agenthint_proxy.relay.headers import decode_headers, encode_head
-from agenthint_proxy.relay.probing import Prober
+from agenthint_proxy.relay.interception import NOT_A_MODEL_HOST, Client, Destination, Interception
 from agenthint_proxy.relay.relay import no_websocket
 from agenthint_proxy.relay.relays import Relays
 from agenthint_proxy.relay.tunnel import TunnelEnd, join
 
 ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
 HANGING_UP_S = 1  # Node checks a certificate after the handshake, and refuses it by hanging up
-DISTRUSTED = "a client did not accept the certificate of this run"
-OWN_CAS = "its library may not trust the CA of this run; `requests` does once REQUESTS_CA_BUNDLE is set"
-ASKS_FOR_A_CERTIFICATE = "it asks for a client certificate, which only the command could show"
-TOOLS_WITH_OWN_CAS = ("git/", "Wget/")  # built with GnuTLS, they do not read SSL_CERT_FILE
-NOT_A_MODEL_HOST = "it is not known as a model host"
 ROUTINE_FOR_TOOLS = ("not_the_command", "no_tunnel")
 """Refusals that say nothing of model calls. git, for one, gives its password only when it is asked."""
-
-
-class Destination(NamedTuple):
-    origin: URL
-    proxy: URL | None
-
-
-class Client(NamedTuple):
-    """What a CONNECT shows of the library that sent it."""
-
-    header_names: tuple[str, ...]
-    user_agent: str
 
 
 class ForwardProxy:
     def __init__(self, forwarding: Forwarding, relays: Relays) -> None:
         self._forwarding, self._relays = forwarding, relays
-        self.unread: dict[str, str] = {}
-        """By host and port, why some of what went there was not read."""
+        self.interception = Interception(forwarding, relays.limits)
         self.on_failed_call: Callable[[Refusal], None] = lambda _: None
-        self._reachable: dict[Destination, asyncio.Task[bool]] = {}
-        self._prober = Prober()
-        self._distrusting: set[tuple[URL, Client]] = set()
-        """Each is tunnelled from now on, so that its next try succeeds."""
-        self._trusting: set[tuple[URL, object]] = set()
-        self._tasks: set[asyncio.Task[Any]] = set()
+        self._tasks: set[asyncio.Task[None]] = set()
 
     async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await cancel(*self._tasks)
+        await self.interception.close()
 
     def takes(self, request: web.BaseRequest) -> bool:
         return bool(_connection_of(request).destination) or not request.raw_path.startswith("/")
@@ -79,7 +55,7 @@ class ForwardProxy:
         """`serve` answers what is addressed to this proxy itself. Raises Refusal."""
         if opened := _connection_of(request).destination:
             origin, proxy, client = opened
-            self._trusting.add((origin, client))
+            self.interception.trusting.add((origin, client))
             if not request.raw_path.startswith("/"):
                 raise Refusal(400, "bad_request", "a request in a tunnel names only a path")
             return await self._relay(request, Destination(origin, proxy), request.raw_path)
@@ -92,7 +68,7 @@ class ForwardProxy:
         destination = Destination(url.origin(), proxy)
         if request.method == "CONNECT":
             return await self._connect(request, destination, may_open=bool(user))
-        if url.scheme == "https" and not await self._can_read(destination):
+        if url.scheme == "https" and not await self.interception.can_read(destination):
             # Only our hook in Node asks so. It then makes the call by itself.
             return web.Response(status=421, headers={"X-Agenthint-Declined": "1"})
         return await self._relay(request, destination, url.raw_path_qs)
@@ -122,7 +98,7 @@ class ForwardProxy:
             if is_model_path and falls_back:
                 return no_websocket().response()
             if is_model_path:
-                self._note_unread(to.origin, "they went over a WebSocket")
+                self.interception.note_unread(to.origin, "they went over a WebSocket")
             return await self._upgrade(request, to, path)
         url = URL(f"{to.origin}{path}", encoded=True)
         is_model_call = is_model_path and request.method == "POST"
@@ -141,10 +117,10 @@ class ForwardProxy:
     async def _connect(self, request: web.BaseRequest, to: Destination, may_open: bool) -> web.StreamResponse:
         origin = self._forwarding.model_origin(to.origin) if may_open else None
         if not origin:
-            self._note_unread(to.origin, NOT_A_MODEL_HOST)
+            self.interception.note_unread(to.origin, NOT_A_MODEL_HOST)
         elif origin.scheme == "http" or (
-            self._would_trust_us(_client_of(request), origin)
-            and await self._can_read(Destination(origin, to.proxy))
+            self.interception.would_trust_us(_client_of(request), origin)
+            and await self.interception.can_read(Destination(origin, to.proxy))
         ):
             raise self._open(request, Destination(origin, to.proxy))
         far = await self._dial(Destination(to.proxy or to.origin, None))
@@ -155,14 +131,6 @@ class ForwardProxy:
             near.writer.write(ESTABLISHED)
         self._start(join(near, far))
         raise leave_without_writing()
-
-    def _would_trust_us(self, client: Client, origin: URL) -> bool:
-        if client.user_agent.startswith(TOOLS_WITH_OWN_CAS) or (origin, client) in self._distrusting:
-            return False
-        if client.header_names in self._forwarding.with_own_cas:
-            self._note_unread(origin, OWN_CAS)
-            return False
-        return True
 
     async def _upgrade(self, request: web.BaseRequest, to: Destination, path: str) -> web.StreamResponse:
         far = await self._dial(to)
@@ -181,32 +149,6 @@ class ForwardProxy:
             raise Refusal(502, "no_tunnel", f"{to.origin.host}: {failed.failure.cause}") from None
         return end.take(transport)
 
-    async def _can_read(self, to: Destination) -> bool:
-        """Only where our own handshake succeeds. Elsewhere the command may know of a CA that we do not."""
-        if to not in self._reachable:
-            self._reachable[to] = self._start(self._shake_hands(to))
-        return await asyncio.shield(self._reachable[to])
-
-    async def _shake_hands(self, to: Destination) -> bool:
-        try:
-            if self._forwarding.certify:
-                self._forwarding.certify(to.origin.raw_host or "")
-            is_asked = await self._prober.is_asked_for_a_certificate(*to, self._relays.limits)
-        except (OSError, ValueError):
-            self._note_unread(
-                to.origin, "no certificate could be made for it, or SSL_CERT_FILE cannot be read"
-            )
-            return False
-        except Failed as failed:
-            if failed.failure.code == "tls_error":
-                self._note_unread(to.origin, failed.failure.cause)
-            del self._reachable[to]  # it may go better next time
-            return False
-        if is_asked and to.origin.host not in self._forwarding.public_hosts:
-            self._note_unread(to.origin, ASKS_FOR_A_CERTIFICATE)
-            return False
-        return True
-
     def _open(self, request: web.BaseRequest, to: Destination | None) -> BaseException:
         """The socket becomes a new connection, for `to` or else for ourselves. Returns what to leave with."""
         outer = _connection_of(request)
@@ -223,31 +165,23 @@ class ForwardProxy:
         loop, certify, began = asyncio.get_running_loop(), self._forwarding.certify, time.monotonic()
         tls = certify(origin.raw_host or "") if certify and origin.scheme == "https" else None
 
-        def refused() -> None:
-            self._distrusting.add((origin, client))
-            self._note_unread(origin, DISTRUSTED)
-
         def ended() -> None:
-            if tls and (origin, client) not in self._trusting and time.monotonic() - began < HANGING_UP_S:
-                refused()
+            is_sudden = time.monotonic() - began < HANGING_UP_S
+            if tls and is_sudden and (origin, client) not in self.interception.trusting:
+                self.interception.note_distrust(client, origin)
 
         connection.on_lost = ended
         try:
             plain.send(ESTABLISHED)
             await loop.connect_accepted_socket(lambda: connection, plain, ssl=tls)
         except ssl.SSLError:
-            refused()
+            self.interception.note_distrust(client, origin)
         except OSError:
             ended()
 
-    def _note_unread(self, origin: URL, reason: str) -> None:
-        if reason != NOT_A_MODEL_HOST or len(self.unread) < MAX_UPSTREAMS:
-            self.unread[f"{origin.host_subcomponent}:{origin.port}"] = reason
-
-    def _start(self, job: Coroutine[Any, Any, Any]) -> "asyncio.Task[Any]":
+    def _start(self, job: Coroutine[Any, Any, None]) -> None:
         self._tasks.add(task := asyncio.create_task(job))
         task.add_done_callback(self._tasks.discard)
-        return task
 
 
 def _connection_of(request: web.BaseRequest) -> ClientConnection:
@@ -259,10 +193,9 @@ def _client_of(request: web.BaseRequest) -> Client:
 
 
 def _url_of(request: web.BaseRequest) -> URL:
+    target = f"http://{request.raw_path}" if request.method == "CONNECT" else request.raw_path
     with contextlib.suppress(ValueError):
-        url = URL(
-            f"http://{request.raw_path}" if request.method == "CONNECT" else request.raw_path, encoded=True
-        )
+        url = URL(target, encoded=True)
         if url.scheme in ("http", "https") and url.host and url.port:
             return url
     raise Refusal(400, "bad_request", "the request names no http or https address")
