@@ -32,6 +32,7 @@ def clean_environment(monkeypatch, tmp_path, tmp_path_factory):
             r"(?i)(PI_)?AGENTHINT_(?!ISOLATED)|OPENAI_|ANTHROPIC_|CLAUDE|(https?|all|no)_proxy$", name
         ):
             monkeypatch.delenv(name)
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", False)  # or each command would compile the package anew
     monkeypatch.setenv("AGENTHINT_STATE_DIR", str(tmp_path / "state"))
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("user")))  # has the running proxies
 

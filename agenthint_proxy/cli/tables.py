@@ -61,7 +61,7 @@ def duration(ms: float | None) -> str:
     return f"{max(0, ms):.0f} ms" if ms < 1000 else time_span(ms / 1000)
 
 
-def _share(tokens: Document | None) -> str:
+def _cached(tokens: Document | None) -> str:
     share = tokens and tokens["cached_share"]
     return "not reported" if share is None else f"{share:.0%}"
 
@@ -127,7 +127,7 @@ def _facts(status: Document) -> Iterator[Fact]:
     yield from _schedules(status["upstreams"])
     yield Fact("configuration", status["config_error"] or status["config_source"], status["config_error"])
     yield Fact("hints", hints if status["enabled"] else "off")
-    yield Fact("cached input", _share(status["tokens"]))
+    yield Fact("cached input", _cached(status["tokens"]))
     yield Fact("strict priority", strict, strict.startswith("refused"))
     yield Fact("reporting", _deliveries(reporting) if reporting["enabled"] else "off", reporting["failed"])
     yield Fact("last report error", reporting["last_error"], True)
@@ -167,7 +167,7 @@ def session(shown: Document) -> Group:
         names = [call[name] for name in ("call_index", "epoch", "kind", "evidence")]
         names.append("held" if call.get("is_held") else call["outcome"])
         times = map(duration, (call["held_ms"] or None, call["latency_ms"], predicted, call["gap_before_ms"]))
-        calls.add_row(*map(cell, (*names, *times, _share(call["tokens"]), ", ".join(call["tools"]))))
+        calls.add_row(*map(cell, (*names, *times, _cached(call["tokens"]), ", ".join(call["tools"]))))
     parent = f", from {shown['parent_session_id']}" if shown["parent_session_id"] else ""
     return Group(
         cell(f"{shown['session_id']} ({shown['agent_type']}{parent}): {_state(shown)}", "bold"), calls

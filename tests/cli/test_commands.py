@@ -9,10 +9,10 @@ import subprocess
 import tomllib
 
 import pytest
+from click.testing import CliRunner
 
 import agenthint_proxy
-from agenthint_proxy.cli import COMMANDS
-from agenthint_proxy.cli.setup import NAMES
+from agenthint_proxy.cli import COMMANDS, setup
 from benchmarks.processes import free_port
 from tests.support.terminal import read_until
 from tests.support.wire import Said, Tool
@@ -153,13 +153,14 @@ async def test_decode_takes_a_value_a_header_line_or_standard_input(world):
         assert (done.returncode, done.stderr.count("\n")) == (1, 1)
 
 
-@pytest.mark.parametrize("agent", [*NAMES, "claude-code", "qwen-code"])
-async def test_setup_prints_valid_configuration_and_edits_nothing(agent, tmp_path):
-    arguments, home = ("setup", agent, "--port", 9999, "--model", 'a"b'), {"HOME": str(tmp_path)}
-    text, recipe = (
-        (await run_command(*arguments, env=home)).stdout,
-        json.loads((await run_command(*arguments, "--json")).stdout),
-    )
+def printed_by_setup(*arguments, **variables):
+    return CliRunner(env=variables).invoke(setup.command, list(map(str, arguments))).stdout
+
+
+@pytest.mark.parametrize("agent", [*setup.NAMES, "claude-code", "qwen-code"])
+def test_setup_prints_valid_configuration_and_edits_nothing(agent, tmp_path):
+    text = printed_by_setup(agent, "--port", 9999, "--model", 'a"b', HOME=str(tmp_path))
+    recipe = json.loads(printed_by_setup(agent, "--port", 9999, "--model", 'a"b', "--json"))
     for path, content in recipe["files"].items():
         assert (tomllib.loads if path.endswith(".toml") else json.loads)(content)
         assert content in text
@@ -167,12 +168,10 @@ async def test_setup_prints_valid_configuration_and_edits_nothing(agent, tmp_pat
 
 
 @pytest.mark.parametrize("listening", [False, True], ids=["down", "hung"])
-async def test_a_hook_is_silent_and_succeeds_without_a_proxy(listening):
+def test_a_hook_is_silent_and_succeeds_without_a_proxy(listening):
     with socket.create_server(("127.0.0.1", 0)) as hung:
         port = hung.getsockname()[1] if listening else free_port()
-        recipe = json.loads((await run_command("setup", "codex", "--json", "--port", port)).stdout)
-        command = json.loads(recipe["files"]["~/.codex/hooks.json"])["hooks"]["Stop"][0]["hooks"][0][
-            "command"
-        ]
-        done = subprocess.run(command, shell=True, input=b"{}", capture_output=True, timeout=30)
+        recipe = json.loads(printed_by_setup("codex", "--json", "--port", port, "--upstream", "http://h"))
+        hook = json.loads(recipe["files"]["~/.codex/hooks.json"])["hooks"]["Stop"][0]["hooks"][0]
+        done = subprocess.run(hook["command"], shell=True, input=b"{}", capture_output=True, timeout=30)
     assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
