@@ -19,11 +19,11 @@ from agenthint_proxy.facts.reply import Outcome, Usage
 
 REMEMBERED_BYTES, ENTRY_BYTES = 512 * KIB, 600
 SHORTEST_OPENING = 1000  # bytes; less is not worth sharing between sessions
-COMPARED = 6  # the last different openings at one provider
+OPENINGS_COMPARED = 6  # the last different openings at one provider
 LONGEST_RECENT_S = 3600  # where the cache has no lifetime
 MUCH_THE_SAME = 0.7
 FEWEST_TOKENS_PER_BYTE = 1 / 12
-MARGIN = 0.2  # of the common text, as its tokens are only an estimate
+UNSURE_SHARE = 0.2  # of the common text, as its tokens are only an estimate
 
 
 class _Seen(Struct, gc=False):
@@ -69,7 +69,7 @@ class Openings:
         seen = _Seen(
             call.session_id, Outline(new.model, new.tools, new.system), call.details.sentences, call.ended
         )
-        self._by_provider.put(provider, [seen, *recent][:COMPARED])
+        self._by_provider.put(provider, [seen, *recent][:OPENINGS_COMPARED])
         if new.markers:  # what a marker writes can be read only once its call is being answered
             recent = [each for each in recent if each.ended <= call.sent]
         for other in sorted(recent, key=lambda each: -_in_common_at_start(each.outline, new)):
@@ -145,6 +145,8 @@ def _lost(call: EndedCall, usage: Usage, common_bytes: float, bytes_at_stake: fl
     rate = tokens / call.outline.size if is_text else 1 / BYTES_PER_TOKEN
     common = rate * common_bytes
     lost = min(common - cached, rate * bytes_at_stake)
-    if common < granularity.minimum or lost <= max(MARGIN * common, granularity.slack(cached or 1, True)):
+    if common < granularity.minimum or lost <= max(
+        UNSURE_SHARE * common, granularity.slack(cached or 1, True)
+    ):
         return 0
     return round(lost) if is_text and usage.cached is not None else None

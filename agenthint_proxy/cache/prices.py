@@ -13,7 +13,7 @@ from typing import NamedTuple
 TIERS = (0, 32_000, 100_000, 128_000, 200_000, 256_000, 272_000, 512_000)
 """The sizes of a prompt at which some model's prices step up."""
 
-REMEMBERED, LOOK_UP_S = 1024, 10
+REMEMBERED_PRICES, LOOK_UP_S = 1024, 10
 
 # Open weights have the price of whoever serves them, which their name does not say.
 _CLOSED_WEIGHTS = re.compile(
@@ -96,7 +96,7 @@ class LookUpApart:
 
     def __call__(self, keys: Iterable[PriceKey]) -> PriceList:
         wanted = set(keys)
-        if len(self._known) > REMEMBERED:
+        if len(self._known) > REMEMBERED_PRICES:
             self._known = {}
         if missing := list(wanted.difference(self._known)):
             command, asked = [sys.executable, "-P", __file__], json.dumps(missing).encode()

@@ -19,7 +19,7 @@ RECOVERY = 1.05
 PROBE = 1.2  # how far past the deepest hit the cache may be taken to reach
 
 
-class Run(NamedTuple):
+class Layer(NamedTuple):
     """Tokens of a prompt that the server has had before, and that one call was the last to use."""
 
     start: int
@@ -66,19 +66,18 @@ class CacheSize:
             self._reported, self._learned, self._tried = tokens, None, None
             self._samples.clear()
 
-    def learn(self, runs: list[Run], cached: int) -> None:
-        """`runs` is what a call would have found in an endless cache, so a changed prompt teaches nothing."""
+    def learn(self, layers: list[Layer], cached: int) -> None:
+        """A call would have found `layers` in an endless cache, so a changed prompt teaches nothing."""
         self._granularity.learn(cached)
-        if not (runs and self._granularity.divisor):  # a server that has never cached shows nothing
+        if not (layers and self._granularity.divisor):  # a server that has never cached shows nothing
             return
-        slack = max(self._granularity.slack(cached, only_grew=True), runs[-1].end // 16)
-        if self._granularity.divisor in LARGE_BLOCKS:
-            slack = max(slack, self._granularity.divisor + runs[-1].end // 16)
+        large_block = self._granularity.divisor if self._granularity.divisor in LARGE_BLOCKS else 0
+        slack = max(self._granularity.slack(cached, only_grew=True), large_block + layers[-1].end // 16)
         if cached:
-            found = next((run for run in runs if cached <= run.end + slack), runs[-1])
+            found = next((layer for layer in layers if cached <= layer.end + slack), layers[-1])
             self._samples.append(((found.depth or 0) + min(cached, found.end) - found.start, True))
-        lost = next((run for run in runs if cached + slack < run.end), None)
-        if lost and self._was_emptied(lost, runs[-1].end - cached):
+        lost = next((layer for layer in layers if cached + slack < layer.end), None)
+        if lost and self._was_emptied(lost, layers[-1].end - cached):
             return
         doubt = self._misses_with_nothing_between
         if lost is None:
@@ -91,7 +90,7 @@ class CacheSize:
         if lost or self._calls % ESTIMATE_EVERY == 0:
             self._estimate()
 
-    def _was_emptied(self, lost: Run, tokens: int) -> bool:
+    def _was_emptied(self, lost: Layer, tokens: int) -> bool:
         """After a restart or a flush, calls miss well within the depth of recent hits, each of them once."""
         recent = list(islice(reversed(self._samples), RECENT_SAMPLES))
         reached = max([depth for depth, is_hit in recent if is_hit], default=0)

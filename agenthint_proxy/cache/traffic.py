@@ -1,13 +1,17 @@
-"""Which prompts a server has answered of late, as they compete for the room in its cache."""
+"""Which prompts a server has answered of late, as they compete for the room in its cache.
+
+It takes a session's prompt as one layer, which costs a call next to nothing and is enough to name a cause.
+A schedule needs to know which beginnings are shared, and pays for that with `scheduling/picture.py`.
+"""
 
 from collections.abc import Callable, Hashable
 from itertools import islice
 from operator import indexOf
 
-from agenthint_proxy.cache.size import REMEMBERED_SAMPLES, CacheSize, Run
+from agenthint_proxy.cache.size import REMEMBERED_SAMPLES, CacheSize, Layer
 from agenthint_proxy.facts.reply import Usage
 
-REMEMBERED = 1024  # sessions and side calls, and at most twice as many
+REMEMBERED_OWNERS = 1024  # sessions and side calls, and at most twice as many
 
 
 class Traffic:
@@ -28,8 +32,8 @@ class Traffic:
         """A session's prompt replaces its earlier one. What its first found cached takes no room."""
         if not usage.input:
             return
-        if self._tokens.pop(owner, None) is None and len(self._tokens) >= 2 * REMEMBERED:
-            self._tokens = dict(islice(self._tokens.items(), REMEMBERED, None))
+        if self._tokens.pop(owner, None) is None and len(self._tokens) >= 2 * REMEMBERED_OWNERS:
+            self._tokens = dict(islice(self._tokens.items(), REMEMBERED_OWNERS, None))
             self._shared = {each: size for each, size in self._shared.items() if each in self._tokens}
         if is_first and usage.cached:
             self._shared[owner] = usage.cached
@@ -56,4 +60,4 @@ class Traffic:
 
     def _learn(self, owner: Hashable, reusable: int, cached: int) -> None:
         if not self.given_size() and (between := self.since(owner)):
-            self._learned.learn([Run(0, reusable, between[1])], cached)
+            self._learned.learn([Layer(0, reusable, between[1])], cached)

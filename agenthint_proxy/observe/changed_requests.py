@@ -11,7 +11,7 @@ from agenthint_proxy.facts.request import Prompt
 from agenthint_proxy.telemetry.calls import SIDE, CallRecord
 from agenthint_proxy.telemetry.totals import place_of
 
-HELD_BYTES, FIRST_BYTES, LARGEST_REQUEST = 32 * MIB, 8 * MIB, 8 * MIB
+LAST_BYTES, FIRST_BYTES, LARGEST_REQUEST = 32 * MIB, 8 * MIB, 8 * MIB
 MAX_CHANGES = 16
 
 
@@ -29,7 +29,7 @@ class CostlyChange(NamedTuple):
 class ChangedRequests:
     def __init__(self) -> None:
         self._open: dict[int, bytes] = {}
-        self._last_answered: Recent[bytes] = Recent(HELD_BYTES, len)
+        self._last_answered: Recent[bytes] = Recent(LAST_BYTES, len)
         self._first_answered: Recent[bytes] = Recent(FIRST_BYTES, len)
         self._costliest: dict[tuple[Cause, str | None], CostlyChange] = {}
 

@@ -3,7 +3,6 @@
 import heapq
 import itertools
 import math
-from bisect import bisect_left, insort
 from collections import OrderedDict, deque
 
 from agenthint_proxy.scheduling.places import Member, Places
@@ -12,7 +11,7 @@ from agenthint_proxy.scheduling.shape import Shape
 from agenthint_proxy.scheduling.ticket import Rank
 
 REMEMBERED_GAPS, GAPS_NEEDED = 64, 8
-MARGIN = 1.5  # the next gap may be a little longer than those seen
+GAP_MARGIN = 1.5  # the next gap may be a little longer than those seen
 FIRST_PATIENCE_MS = 1000
 PERSONS_WORTH = 4  # beside batch work, a person's place is kept for this many times as long
 
@@ -25,8 +24,7 @@ class Gaps:
 
     def __init__(self, usually_returns: bool) -> None:
         self._usually_returns = usually_returns
-        self._gaps: deque[float] = deque()
-        self._sorted: list[float] = []
+        self._gaps: deque[float] = deque(maxlen=REMEMBERED_GAPS)
         self._away: OrderedDict[Member, float] = OrderedDict()
 
     def begin(self, member: Member, now: float, longest_ms: float) -> list[Member]:
@@ -34,35 +32,29 @@ class Gaps:
         gone = []
         while self._away and now - next(iter(self._away.values())) > longest_ms:
             gone.append(self._away.popitem(last=False)[0])
-            self._add(math.inf)
+            self._gaps.append(math.inf)
         self._away[member] = now
         return gone
 
     def end(self, member: Member, now: float, reuses_cache: bool) -> None:
         if (since := self._away.pop(member, None)) is not None:
-            self._add(now - since if reuses_cache else math.inf)
-
-    def _add(self, gap: float) -> None:
-        if len(self._gaps) == REMEMBERED_GAPS:
-            del self._sorted[bisect_left(self._sorted, self._gaps.popleft())]
-        self._gaps.append(gap)
-        insort(self._sorted, gap)
+            self._gaps.append(now - since if reuses_cache else math.inf)
 
     @property
     def usual(self) -> float:
-        return self._sorted[len(self._gaps) // 2] if len(self._gaps) >= GAPS_NEEDED else 0
+        return sorted(self._gaps)[len(self._gaps) // 2] if len(self._gaps) >= GAPS_NEEDED else 0
 
     def patience(self, worth_ms: float, at_first: float) -> float:
         """The wait that gains most on average, if a return within it saves `worth_ms`."""
         if len(self._gaps) < GAPS_NEEDED:
-            returns = self._sorted[0] < math.inf if self._gaps else self._usually_returns
+            returns = min(self._gaps) < math.inf if self._gaps else self._usually_returns
             return at_first if returns else 0
         best_gain, best, waited, count = 0.0, 0.0, 0.0, len(self._gaps)
-        for returned, gap in enumerate(self._sorted[: bisect_left(self._sorted, worth_ms)], 1):
+        for returned, gap in enumerate(sorted([gap for gap in self._gaps if gap < worth_ms]), 1):
             waited += gap
             if (gain := returned * worth_ms - waited - (count - returned) * gap) > best_gain:
                 best_gain, best = gain, gap
-        return min(best * MARGIN, worth_ms)
+        return min(best * GAP_MARGIN, worth_ms)
 
 
 class Patience:
@@ -90,17 +82,17 @@ class Patience:
             # Headroom lets fewer calls run at once, which does not pay if decoding and tools take long.
             other_ms = 2 * self._prefill.output_ms + 6 * self._gaps[member.rank, not member.calls_tools].usual
             self._places.headroom = worth_ms / max(worth_ms, other_ms)
-        for gone in gaps.begin(member, now, max(worth_ms, FIRST_PATIENCE_MS)):
+        longest_ms = max(worth_ms, FIRST_PATIENCE_MS)
+        for gone in gaps.begin(member, now, longest_ms):
             if ends_turn and not gone.calls_tools:
                 self._places.note_end(gone)
         if member.footprint and member.has_place:
-            until = now + gaps.patience(worth_ms, at_first=max(worth_ms, FIRST_PATIENCE_MS))
+            until = now + gaps.patience(worth_ms, at_first=longest_ms)
             self._away[member] = number = next(self._numbers)
             heapq.heappush(self._timers, (until, number, member))
             miss_ms = ms_per_token * member.footprint.tokens
-            self.idle_until = max(
-                self.idle_until, now + gaps.patience(miss_ms, at_first=min(miss_ms, FIRST_PATIENCE_MS))
-            )
+            idle_ms = gaps.patience(miss_ms, at_first=min(miss_ms, FIRST_PATIENCE_MS))
+            self.idle_until = max(self.idle_until, now + idle_ms)
 
     def came(self, member: Member, shape: Shape, now: float) -> None:
         self._away.pop(member, None)

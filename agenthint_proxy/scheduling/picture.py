@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from itertools import groupby, takewhile
 from operator import attrgetter
 
-from agenthint_proxy.cache.size import Run
+from agenthint_proxy.cache.counting import BYTES_PER_TOKEN
+from agenthint_proxy.cache.size import Layer
 from agenthint_proxy.scheduling.shape import Shape
 
 REMEMBERED_CALLS, REMEMBERED_STRETCHES = 8192, 100_000
-USUAL_BYTES_PER_TOKEN = 4
-FORGETTING = 0.98
+RATE_DECAY = 0.98
 LATEST_STRETCHES = 8  # about a third of a long prompt
 
 
@@ -38,7 +38,7 @@ class Footprint:
     rest: int
     """The tokens past its last stretch."""
     number: int | None = None
-    """Its place among the calls that have ended."""
+    """Its number among the calls that have ended."""
     own: int = 0
     """Until then, the tokens that no later call has used."""
     is_pinned: bool = False
@@ -67,7 +67,7 @@ class Picture:
         self._ended: deque[Footprint] = deque()
         self._own_of_ended: list[int] = []  # apart from them, so that a depth is one quick sum
         self._own_of_open = self._forgotten = 0
-        self._seen_bytes, self._seen_tokens = float(USUAL_BYTES_PER_TOKEN), 1.0
+        self._seen_bytes, self._seen_tokens = float(BYTES_PER_TOKEN), 1.0
 
     def _estimate(self, size: int) -> int:
         return round(size * self._seen_tokens / self._seen_bytes)
@@ -75,10 +75,8 @@ class Picture:
     def footprint(self, shape: Shape, earlier: Footprint | None) -> Footprint:
         """`earlier` is that of the session's last call."""
         if shape.continues:
-            added = self._estimate(shape.size)
-            return (
-                Footprint(earlier.stretches, 0, earlier.rest + added) if earlier else Footprint([], 0, added)
-            )
+            earlier = earlier or Footprint([], 0, 0)
+            return Footprint(earlier.stretches, 0, earlier.rest + self._estimate(shape.size))
         known, rest_size = self._stretches, shape.size - sum([size for _, size in shape.stretches])
         stretches = [
             known.get(digest) or Stretch(digest, size, self._estimate(size))
@@ -102,12 +100,12 @@ class Picture:
             stretch.pins -= 1
         self.pinned -= self.tokens_to_pin(footprint)
 
-    def runs_in(self, footprint: Footprint) -> list[Run]:
+    def layers_of(self, footprint: Footprint) -> list[Layer]:
         """Where the part of it lies that the server has had before.
 
         Open calls count as used since: each is running, or is in the server's queue ahead of this one.
         """
-        runs, start = [], 0
+        layers, start = [], 0
         known = takewhile(attrgetter("is_measured"), footprint.stretches)
         for user, stretches in groupby(known, attrgetter("last_user")):
             if user is None:
@@ -115,8 +113,8 @@ class Picture:
             depth = None
             if user.number is not None:
                 depth = self._own_of_open + sum(self._own_of_ended[user.number - self._forgotten + 1 :])
-            runs.append(Run(start, start := start + _tokens_of(list(stretches)), depth))
-        return runs
+            layers.append(Layer(start, start := start + _tokens_of(list(stretches)), depth))
+        return layers
 
     def supersede(self, earlier: Footprint) -> None:
         """Its end and its reply are a part of the next prompt, and take no room of their own."""
@@ -139,8 +137,8 @@ class Picture:
         if input_tokens:
             left = max(0, left + input_tokens - footprint.tokens)
             if size and left:
-                self._seen_bytes = FORGETTING * self._seen_bytes + size
-                self._seen_tokens = FORGETTING * self._seen_tokens + left
+                self._seen_bytes = RATE_DECAY * self._seen_bytes + size
+                self._seen_tokens = RATE_DECAY * self._seen_tokens + left
         for stretch in new:
             tokens = left * stretch.size // size
             left, size = left - tokens, size - stretch.size

@@ -68,12 +68,13 @@ class Places:
         return self._picture.pinned + self._picture.tokens_to_pin(footprint) + self.headroom * free <= size
 
     def give(self, member: Member, footprint: Footprint) -> None:
-        """Also to a session that has a place, for its next prompt."""
+        """Also to a session that has a place, for its next prompt. The youngest may lose theirs by it."""
         self.free(member)
         self.follow(member, footprint)
         self._picture.pin(footprint)
         self._grown += member.grown
         insort(self.members, member, key=_SENIORITY)
+        self.shed()
 
     def follow(self, member: Member, footprint: Footprint) -> None:
         """The next prompt of a session without a place."""

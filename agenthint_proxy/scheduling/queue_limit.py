@@ -3,10 +3,9 @@
 import math
 import statistics
 from collections import deque
-from dataclasses import dataclass
 
 from agenthint_proxy.scheduling.backlog import Backlog
-from agenthint_proxy.scheduling.ticket import Ticket
+from agenthint_proxy.scheduling.visit import Visit
 
 ABOUT_MS = 60_000, 300_000  # since a person's last call: at first, and once they have stayed a while
 FEW = 2  # batch calls: one to work on, and one to follow it
@@ -15,21 +14,20 @@ STEP_TOKENS = 512  # about so many prompt tokens take as long as one of output
 SLOW_START = 2.5  # times a first token's wait on a calm server
 SLOW_REPLY = 1.6  # the same for a reply that is not streamed
 RISE, FALL = 1.04, 0.9
-SILENT = 10  # a calm first token that takes this many steps of output was not waiting in a queue
+THINKING_STEPS = 10  # a calm first token that takes this many steps of output was not waiting in a queue
 REMEMBERED_WAITS = 16
 
 
-@dataclass(slots=True)
-class Visit:
-    """One call's time at the server."""
+def _prompt_steps(visit: Visit) -> float:
+    return visit.uncached / STEP_TOKENS
 
-    ticket: Ticket
-    sent: float
-    prompt_steps: float
-    batch_calls_ahead: int
-    queued: int
-    """What it adds to the server's queue. That can be seen only of a stream, until its first token."""
-    first_token: float | None = None
+
+def _queued(visit: Visit) -> int:
+    """What it adds to the server's queue until its first token. That can be seen only of a stream."""
+    if not visit.ticket.is_stream:
+        return 0
+    # A batch call that is sent just behind a person's would share its steps, and lengthen them.
+    return FEW if visit.ticket.is_attended else 1 + int(_prompt_steps(visit))
 
 
 class QueueLimit:
@@ -37,7 +35,7 @@ class QueueLimit:
 
     def __init__(self) -> None:
         self.backlog = Backlog()
-        self._batch_calls = self._queued = 0
+        self.batch_calls = self._queued = 0
         self._has_fallen, self._streams_show_queue, self._since = False, True, 0.0
         self._limit, self._until = float(FEW), -math.inf
         self._calm_waits = {is_stream: deque[float](maxlen=REMEMBERED_WAITS) for is_stream in (False, True)}
@@ -52,42 +50,37 @@ class QueueLimit:
         return now < self._until
 
     def has_room(self, now: float) -> bool:
-        calls = self._batch_calls
+        calls = self.batch_calls
         is_short = self._queued < max(FEW, calls * QUEUED_SHARE) or not self._streams_show_queue
         return (is_short and calls + 1 <= self._limit) or calls < FEW or not self.applies(now)
 
-    def send(self, ticket: Ticket, uncached_tokens: int, now: float) -> Visit:
-        steps = uncached_tokens / STEP_TOKENS
-        # A batch call that is sent just behind a person's would share its steps, and lengthen them.
-        queued = 0 if not ticket.is_stream else FEW if ticket.is_attended else 1 + int(steps)
-        self.backlog.send(ticket)
-        visit = Visit(ticket, now, steps, self._batch_calls, queued)
-        self._batch_calls, self._queued = self._batch_calls + (not ticket.is_attended), self._queued + queued
-        return visit
+    def send(self, visit: Visit) -> None:
+        self.batch_calls += not visit.ticket.is_attended
+        self._queued += _queued(visit)
+        self.backlog.send(visit.ticket)
 
-    def first_token(self, visit: Visit, now: float) -> None:
-        if visit.queued:
-            self._queued, visit.queued = self._queued - visit.queued, 0
-            visit.first_token, slowness = now, self._slowness(visit, now, 1)
-            self.backlog.first_token(visit.ticket, was_late=(slowness or 0) > 2 * SLOW_START)
-            self._adapt(visit, slowness, SLOW_START)
+    def first_token(self, visit: Visit, ms: float) -> None:
+        self._queued -= _queued(visit)
+        slowness = self._slowness(visit, ms, 1)
+        self.backlog.first_token(visit.ticket, was_late=(slowness or 0) > 2 * SLOW_START)
+        self._adapt(visit, slowness, SLOW_START)
 
-    def end(self, visit: Visit, now: float, output_tokens: int | None) -> None:
-        self._batch_calls -= not visit.ticket.is_attended
-        self._queued -= visit.queued
+    def end(self, visit: Visit, ms: float, output_tokens: int | None) -> None:
+        self.batch_calls -= not visit.ticket.is_attended
         self.backlog.end(visit.ticket, output_tokens)
-        if output_tokens and visit.first_token is not None:
-            if visit.batch_calls_ahead < FEW and not visit.ticket.is_attended:
-                step_ms = (visit.first_token - visit.sent) / (visit.prompt_steps + 1)
-                self._streams_show_queue = step_ms * (output_tokens - 1) <= SILENT * (now - visit.first_token)
-        elif output_tokens and not visit.ticket.is_stream:
-            self._adapt(visit, self._slowness(visit, now, output_tokens), SLOW_REPLY)
+        if (first_ms := visit.first_token_ms) is None:
+            self._queued -= _queued(visit)
+            if output_tokens and not visit.ticket.is_stream:
+                self._adapt(visit, self._slowness(visit, ms, output_tokens), SLOW_REPLY)
+        elif output_tokens and visit.batch_calls_ahead < FEW and not visit.ticket.is_attended:
+            step_ms = first_ms / (_prompt_steps(visit) + 1)
+            self._streams_show_queue = step_ms * (output_tokens - 1) <= THINKING_STEPS * (ms - first_ms)
 
-    def _slowness(self, visit: Visit, now: float, output_tokens: int) -> float | None:
+    def _slowness(self, visit: Visit, ms: float, output_tokens: int) -> float | None:
         """Its wait for each step of its own work, against that on a calm server, if one has been seen."""
-        wait = (now - visit.sent) / (visit.prompt_steps + output_tokens)
+        wait = ms / (_prompt_steps(visit) + output_tokens)
         calm, ahead = self._calm_waits[visit.ticket.is_stream], visit.batch_calls_ahead
-        if ahead < FEW and (visit.ticket.is_stream or self._batch_calls <= FEW):
+        if ahead < FEW and (visit.ticket.is_stream or self.batch_calls <= FEW):
             calm.append(wait)
         return wait / max(statistics.median(calm), 0.01) if calm else None
 

@@ -6,10 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agenthint_proxy.cache.size import CacheSize, Run
+from agenthint_proxy.cache.size import CacheSize, Layer
 from agenthint_proxy.facts.reply import Usage
 from agenthint_proxy.scheduling import picture
-from agenthint_proxy.scheduling.policy import MAX_SIDE_HOLD_MS, Schedule
+from agenthint_proxy.scheduling.lines import MAX_SIDE_HOLD_MS
+from agenthint_proxy.scheduling.policy import Schedule
 from agenthint_proxy.scheduling.shape import shape_of
 from agenthint_proxy.scheduling.ticket import Ticket
 
@@ -171,7 +172,7 @@ def test_a_size_that_is_only_being_tried_is_not_given_as_known():
     size = CacheSize()
     size.report(40_000)
     for _ in range(300):
-        size.learn([Run(0, 2000, 39_000)], 2000)
+        size.learn([Layer(0, 2000, 39_000)], 2000)
     assert (size.tokens, size.known) == (49_200, (40_000, "server"))
 
 
@@ -206,7 +207,7 @@ def test_an_emptied_cache_is_no_smaller_though_its_misses_are_the_deepest_yet():
     size.report(1_000_000)
     hits, misses = range(20_000, 30_000, 100), [31_000, 32_000, 15_000, *range(30_000, 45_000, 1000)]
     for depth in (*hits, *misses):
-        size.learn([Run(0, 2000, depth)], 0 if depth in misses and depth not in hits else 2000)
+        size.learn([Layer(0, 2000, depth)], 0 if depth in misses and depth not in hits else 2000)
     assert size.known == (1_000_000, "server")
 
 
@@ -217,14 +218,14 @@ def test_a_restart_is_no_sign_of_a_smaller_cache():
         zip(range(1000, 30_000, 200), itertools.repeat(2000)),
         zip(range(1000, 30_000, 2000), itertools.repeat(0)),
     ):
-        size.learn([Run(0, 2000, depth)], cached)
+        size.learn([Layer(0, 2000, depth)], cached)
     assert size.known == (40_000, "server")
 
 
 def test_a_server_that_misses_with_nothing_in_between_has_no_size():
     size = CacheSize()
     for depth in [9000] * 5 + [0] * 3:
-        size.learn([Run(0, 512, 0), Run(512, 3000, depth)], 512)
+        size.learn([Layer(0, 512, 0), Layer(512, 3000, depth)], 512)
     assert size.known == (None, None)
 
 
