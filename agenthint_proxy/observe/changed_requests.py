@@ -6,7 +6,7 @@ from agenthint_proxy.apis.request_text import RequestText
 from agenthint_proxy.cache.explanation import BREAKS, Cause, Explanation
 from agenthint_proxy.config.keys import MIB
 from agenthint_proxy.facts.recent import Recent
-from agenthint_proxy.facts.reply import Outcome
+from agenthint_proxy.facts.reply import DELIVERED
 from agenthint_proxy.facts.request import Prompt
 from agenthint_proxy.telemetry.calls import SIDE, CallRecord
 from agenthint_proxy.telemetry.totals import place_of
@@ -51,7 +51,7 @@ class ChangedRequests:
             if old := self._first_answered.get(like) if like else self._last_answered.get(call.session_id):
                 for each in (call.cache, *call.cache.also):
                     self._keep(CostlyChange(each, call, old, new))
-        if call.kind != SIDE and call.outcome in (Outcome.COMPLETE, Outcome.UNREAD):
+        if call.kind != SIDE and call.outcome in DELIVERED:
             if new and self._last_answered.get(call.session_id) is None:
                 self._first_answered.put(call.session_id, new)
             self._last_answered.put(call.session_id, new or b"")
