@@ -103,7 +103,7 @@ async def cpu_per_call_us(folder, per_write):
     records = list(made_up_calls(count, time.time() * 1000, 1))
     sessions = {each.session_id: new_session(each.session_id, "agent", 0, 0) for each in records}
     with contextlib.closing(Database(folder, FULL)) as database:
-        storage = calls.SqliteCalls(folder, lambda job: in_thread(lambda: job(database)))
+        storage = calls.SqliteCalls(folder, lambda stored: in_thread(lambda: database.append_calls(stored)))
         log, began = CallLog(storage, open_calls, Clock(), Log()), time.process_time()
         for number, record in enumerate(records, 1):
             open_calls.add(sessions[record.session_id], record)

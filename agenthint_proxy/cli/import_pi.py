@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from agenthint_proxy.cli.options import config_option, load_settings, state_dir_option
 from agenthint_proxy.store import pi_sessions
 from agenthint_proxy.store.session_format import load_session
-from agenthint_proxy.store.sqlite.database import Database, ForeignFile, SessionRow
+from agenthint_proxy.store.sqlite.database import Database, SessionRow
+from agenthint_proxy.store.sqlite.schema import ForeignFile
 
 
 @click.command(

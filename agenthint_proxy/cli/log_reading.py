@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 from urllib.parse import urlencode
@@ -106,13 +106,13 @@ def read_report(
 
 
 def read_calls(
-    take: Callable[[list[Document]], None], session: str | None, since: str | None, **options: str | None
+    take: Callable[[Iterable[Document]], None], session: str | None, since: str | None, **options: str | None
 ) -> None:
     """`take` gets them a page at a time, oldest first."""
 
     async def read(storage: CallStorage) -> None:
         async for calls in pages(storage, _selection(session, since)):
-            take(list(map(document, calls)))
+            take(map(document, calls))
 
     place = _place(**options)
     if not place.origin:

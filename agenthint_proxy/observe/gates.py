@@ -18,7 +18,7 @@ from agenthint_proxy.scheduling.ticket import Ticket
 from agenthint_proxy.sessions.lifecycle import State
 from agenthint_proxy.sessions.session import Session
 from agenthint_proxy.telemetry.calls import CallRecord
-from agenthint_proxy.telemetry.holds import SAMPLE_EVERY_S, HoldStatistics, Sample
+from agenthint_proxy.telemetry.holds import SAMPLE_EVERY_S, HoldStatistics, Occupancy
 from agenthint_proxy.telemetry.logs import Log
 
 if TYPE_CHECKING:
@@ -167,7 +167,7 @@ class Gate:
     def _sample(self) -> None:
         self._tell()  # while nothing is held, no timer frees the places that have lapsed
         now, used = int(self._clock() + self._clock.unix_offset), self._schedule.picture.pinned
-        self.statistics.history.append(Sample(now, self.cache_tokens, used, len(self._turns)))
+        self.statistics.history.append(Occupancy(now, self.cache_tokens, used, len(self._turns)))
         loop = asyncio.get_running_loop()
         self._sampling = loop.call_later(SAMPLE_EVERY_S, self._sample) if used or self._tickets else None
 

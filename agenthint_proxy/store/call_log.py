@@ -6,10 +6,12 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Hashable
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 from agenthint_proxy.cache.prices import LookUp, look_up
 from agenthint_proxy.facts.clock import Clock
+from agenthint_proxy.facts.document import Document
+from agenthint_proxy.store.call_format import store_in_turns
 from agenthint_proxy.store.call_storage import CallStorage, Filter, Page, Selection, Unavailable
 from agenthint_proxy.telemetry.calls import CallRecord
 from agenthint_proxy.telemetry.logs import Log, describe
@@ -43,7 +45,7 @@ class CallLog:
         self._written = self._dropped = 0
         self._error: str | None = None
 
-    def health(self) -> dict[str, Any]:
+    def health(self) -> Document:
         return {
             "written": self._written,
             "waiting": len(self._waiting),
@@ -99,15 +101,16 @@ class CallLog:
         count = min(WRITTEN_AT_ONCE, len(self._waiting))
         self._being_written = [self._waiting.popleft() for _ in range(count)]
         try:
-            written = await self._storage.write(self._in_unix_time(self._being_written))
+            stored = await store_in_turns(self._in_unix_time(self._being_written))
+            await self._storage.append(stored)
         except Exception:
             self._waiting.extendleft(reversed(self._being_written))
             self._drop_excess()
             raise
         finally:
             self._being_written = []
-        self._written += written
-        self._dropped += count - written
+        self._written += len(stored)
+        self._dropped += count - len(stored)
 
     def _in_unix_time(self, records: list[CallRecord]) -> list[CallRecord]:
         offset = self._clock.unix_offset
@@ -129,10 +132,8 @@ class CallLog:
         in_order = sorted(calls, key=lambda call: (call.arrived, proxies.index(call.proxy), call.number))
         return in_order[-PER_SESSION:]
 
-    async def report(
-        self, session_id: str | None, age_ms: float | None, by: str | None = None
-    ) -> dict[str, Any]:
-        async def make() -> dict[str, Any]:
+    async def report(self, session_id: str | None, age_ms: float | None, by: str | None = None) -> Document:
+        async def make() -> Document:
             totals = await self._storage.totals(self._selection(session_id, age_ms), by)
             return await asyncio.to_thread(report_from, totals, self.look_up_prices)
 
@@ -166,7 +167,7 @@ class CallLog:
                 self._costly_answers[question] = good_until, result
             return result
 
-    async def own_report(self) -> dict[str, Any] | None:
+    async def own_report(self) -> Document | None:
         """On the calls that this process has served, if the storage gives it soon."""
         await self.flush()
         selection = Selection(None, self._started + self._clock.unix_offset - 1, self._open_calls.proxy)

@@ -4,6 +4,7 @@ import re
 from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple, Protocol
 
+from agenthint_proxy.store.call_format import StoredCall
 from agenthint_proxy.telemetry.calls import CallRecord
 from agenthint_proxy.telemetry.totals import Totals
 
@@ -45,8 +46,8 @@ class Page(NamedTuple):
 class CallStorage(Protocol):
     """Every method may raise Unavailable. A damaged call is left out, and costs no other."""
 
-    async def write(self, calls: Sequence[CallRecord]) -> int:
-        """Append all or none. Says how many were appended."""
+    async def append(self, calls: Sequence[StoredCall]) -> None:
+        """After a failure they may be offered again, and are then logged once."""
 
     async def page(self, selection: Selection, after: str | None, limit: int) -> Page:
         """In the order of appending, which is the same for every reader. Raises BadCursor."""

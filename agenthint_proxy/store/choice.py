@@ -4,12 +4,13 @@ import asyncio
 import importlib.util
 import os
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Protocol
 
 from agenthint_proxy.config.errors import ConfigError
 from agenthint_proxy.config.keys import Config
 from agenthint_proxy.config.loading import Settings
 from agenthint_proxy.facts.clock import Clock
+from agenthint_proxy.facts.document import Document
 from agenthint_proxy.facts.tenants import Tenants
 from agenthint_proxy.sessions.registry import Registry
 from agenthint_proxy.store.call_storage import CallStorage
@@ -27,7 +28,7 @@ class Store(Protocol):
     @property
     def calls(self) -> CallStorage: ...
 
-    def health(self) -> dict[str, Any]: ...
+    def health(self) -> Document: ...
 
     async def run(self) -> None: ...
 
@@ -56,7 +57,7 @@ def open_store(
     tenants: Tenants,
     clock: Clock,
     log: Log,
-    describe_upstreams: Callable[[], list[dict[str, Any]]],
+    describe_upstreams: Callable[[], list[Document]],
 ) -> Store:
     config, registry = settings.config, sessions.registry
     if config.state_url is None:

@@ -52,15 +52,18 @@ class LocalSessions:
     ) -> tuple[Session | None, Result]:
         """Decide among the candidates and commit the change, if there is one. Returns the new version."""
         change, result = decide(self.index)
-        return self.registry.commit(change) if change else None, result
+        return self._commit_in_memory(change) if change else None, result
 
     def update(
         self, session_id: str, change_of: Callable[[Session], Change | None]
     ) -> asyncio.Future[object] | None:
         """Change a session, if it is still there. Returns what to wait for, if that is not done yet."""
         if (session := self.registry.get(session_id)) and (change := change_of(session)):
-            self.registry.commit(change)
+            self._commit_in_memory(change)
         return None
+
+    def _commit_in_memory(self, change: Change) -> Session:
+        return self.registry.commit(change)
 
     async def settle(self) -> None:
         """Wait for the updates that are under way."""

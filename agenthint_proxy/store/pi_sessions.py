@@ -18,7 +18,7 @@ from agenthint_proxy.sessions.status import Status
 
 CHECKPOINT_TYPES = ("pi-agenthint.checkpoint", "ascendagent-pi.agent-hint-checkpoint")
 
-Count = Annotated[float, Meta(ge=0, le=2**53 - 1, multiple_of=1)]
+_Counter = Annotated[float, Meta(ge=0, le=2**53 - 1, multiple_of=1)]
 
 
 class NotASession(Exception):
@@ -29,19 +29,19 @@ class NotASession(Exception):
 class _Checkpoint(Struct, rename="camel"):
     version: Literal[1]
     session_id: str
-    call_index: Count
-    epoch: Count
+    call_index: _Counter
+    epoch: _Counter
     parent_session_id: Annotated[str, Meta(min_length=1)] | None = None
-    fork_point: Count | None = None
+    fork_point: _Counter | None = None
 
 
-class _Block(content.Part):
+class _PiPart(content.Part):
     arguments: Raw = Raw()
 
 
-class _Message(Struct):
+class _PiMessage(Struct):
     role: str
-    content: list[_Block] | str = ""
+    content: list[_PiPart] | str = ""
 
 
 class _Entry(Struct, rename="camel"):
@@ -49,7 +49,7 @@ class _Entry(Struct, rename="camel"):
     id: str | None = None
     custom_type: str | None = None
     data: Any = None
-    message: _Message | None = None
+    message: _PiMessage | None = None
 
 
 _entries = Decoder(_Entry)
@@ -64,7 +64,7 @@ def _checkpoint(data: object, session_id: str) -> _Checkpoint | None:
     return found if found.session_id == session_id != found.parent_session_id and not orphan else None
 
 
-def _pieces(message: _Message) -> list[Piece]:
+def _pieces(message: _PiMessage) -> list[Piece]:
     blocks: content.Content = message.content if isinstance(message.content, str) else list(message.content)
     if message.role == "assistant":
         calls = (

@@ -1,12 +1,12 @@
 """The record of one model call. The log stores it by these names: add members with defaults, rename none."""
 
 from collections.abc import Callable
-from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from agenthint_proxy.cache.explanation import Explanation
+from agenthint_proxy.facts.document import Document
 from agenthint_proxy.facts.ids import header_value
 from agenthint_proxy.facts.reply import Outcome, Usage
 from agenthint_proxy.hint import encoding
@@ -95,7 +95,7 @@ def _tokens(usage: Usage) -> dict[str, float | None]:
     }
 
 
-def document(call: CallRecord) -> dict[str, Any]:
+def document(call: CallRecord) -> Document:
     """A call, in Unix time, as the endpoints and `export` give it."""
     return {
         "id": call.id,

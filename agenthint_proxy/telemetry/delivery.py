@@ -6,13 +6,14 @@ import email.utils
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import aiohttp
 from yarl import URL
 
 from agenthint_proxy.config.environment import variable
 from agenthint_proxy.config.keys import Limits
+from agenthint_proxy.facts.document import Document
 from agenthint_proxy.net import outbound
 from agenthint_proxy.telemetry.logs import Log
 
@@ -65,7 +66,7 @@ class Delivery:
         self._sent = self._failed = self._dropped = 0
         self._last_error: str | None = None
 
-    def health(self) -> dict[str, Any]:
+    def health(self) -> Document:
         return {
             "queued": len(self._queue),
             "sent": self._sent,
@@ -122,7 +123,7 @@ class Delivery:
             await asyncio.sleep(max(backoff, wait_s))
             backoff = min(2 * backoff, LONGEST_WAIT_S)
         self._failed += 1
-        if self._failed & (self._failed - 1) == 0:  # the 1st, 2nd, 4th, 8th...
+        if self._failed.bit_count() == 1:  # the 1st, 2nd, 4th, 8th...
             self._log(
                 "warning", f"{self._what} was not delivered", cause=self._last_error, failed=self._failed
             )

@@ -4,11 +4,13 @@ import csv
 import io
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
 import orjson
+
+from agenthint_proxy.facts.document import Document
 
 COLUMNS = (
     *("id", "session_id", "agent_type", "call_index", "epoch", "kind", "evidence", "priority", "attended"),
@@ -47,7 +49,7 @@ _NOT_READ_AS_TEXT = re.compile(
 )
 
 
-def json_lines(calls: list[dict[str, Any]]) -> bytes:
+def json_lines(calls: Iterable[Document]) -> bytes:
     return b"".join([orjson.dumps(call, option=orjson.OPT_APPEND_NEWLINE) for call in calls])
 
 
@@ -58,7 +60,7 @@ class CsvTable:
         self._labels: set[str] = set()
         self._pages: list[bytes] = []
 
-    def add(self, calls: list[dict[str, Any]]) -> None:
+    def add(self, calls: Iterable[Document]) -> None:
         rows = [(_cells(call), call.get("labels", {})) for call in calls]
         self._labels.update(*[labels for _, labels in rows])
         self._pages.append(zlib.compress(orjson.dumps(rows), zlib.Z_BEST_SPEED))
@@ -81,7 +83,7 @@ def as_text(value: str) -> str:
     return f"'{value}" if _NOT_READ_AS_TEXT.match(value) else value
 
 
-def _cells(call: dict[str, Any]) -> list[Any]:
+def _cells(call: Document) -> list[Any]:
     cells = call | (call["cache"] or {})
     tokens, where = cells["tokens"] or {}, cells.get("where") or {}
     cells |= {

@@ -5,9 +5,10 @@ import math
 from collections import Counter, deque
 from http import HTTPStatus
 from itertools import dropwhile
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from agenthint_proxy.facts.clock import Clock
+from agenthint_proxy.facts.document import Document
 from agenthint_proxy.facts.reply import Outcome
 from agenthint_proxy.telemetry.calls import CallRecord
 from agenthint_proxy.telemetry.counters import FIRST_TOKEN_BOUNDS_S, Histogram
@@ -78,7 +79,7 @@ class UpstreamHealth:
         self._unlogged: Counter[str] = Counter()
         self._log_says_failing = False
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Document:
         now = self._clock()
         overdue = self._overdue(now)
         hanging = sum(not each.may_be_slow or each.waited_ms(now) > ALWAYS_HANGING_MS for each in overdue)

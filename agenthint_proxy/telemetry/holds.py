@@ -1,15 +1,16 @@
 """What one server's schedule has done: how long it held calls, and its figures of the last minutes."""
 
 from collections import deque
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from agenthint_proxy.facts.document import Document
 from agenthint_proxy.telemetry.counters import WORKLOADS, Histogram
 
 HOLD_BOUNDS_S = (0, 0.05, 0.25, 1, 2.5, 5, 10, 30, 45, 60, 120, 240)  # the first counts those not held
 SAMPLE_EVERY_S, HISTORY_S = 1, 900
 
 
-class Sample(NamedTuple):
+class Occupancy(NamedTuple):
     at_ms: int
     """In Unix time."""
     cache_tokens: int | None
@@ -20,13 +21,13 @@ class Sample(NamedTuple):
 class HoldStatistics:
     def __init__(self) -> None:
         self.by_workload = {each: Histogram(HOLD_BOUNDS_S) for each in WORKLOADS}
-        self.history: deque[Sample] = deque(maxlen=HISTORY_S // SAMPLE_EVERY_S)
+        self.history: deque[Occupancy] = deque(maxlen=HISTORY_S // SAMPLE_EVERY_S)
         """Each stands until the next. None is taken while the server is not in use."""
 
     def count(self, is_attended: bool, held_ms: float) -> None:
         self.by_workload[WORKLOADS[not is_attended]].add(held_ms / 1000)
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Document:
         holds = {
             name: {
                 "calls": sum(each.counts),

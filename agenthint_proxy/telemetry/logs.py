@@ -78,7 +78,7 @@ class Log:
         """A part of the proxy has failed, and the call has gone on without it."""
         self.faults[stage] += 1
         self.last_fault = f"{stage}: {describe(error)}"
-        if (count := self.faults[stage]) & (count - 1) == 0:  # the 1st, 2nd, 4th, 8th...
+        if (count := self.faults[stage]).bit_count() == 1:  # the 1st, 2nd, 4th, 8th...
             self("error", "internal fault", stage=stage, error=describe(error), count=count)
 
     def take_errors_of(self, loop: asyncio.AbstractEventLoop) -> None:

@@ -11,14 +11,13 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from agenthint_proxy.facts.document import Document
 from agenthint_proxy.telemetry.counters import Counters, Histogram, Tokens
 from agenthint_proxy.telemetry.health import Condition, UpstreamHealth
 from agenthint_proxy.telemetry.holds import HoldStatistics
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 DELIVERY_RESULTS = ("sent", "failed", "dropped")
-
-Document = Mapping[str, Any]
 
 
 def _family(

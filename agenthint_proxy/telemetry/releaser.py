@@ -3,19 +3,19 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any
 
 from yarl import URL
 
 from agenthint_proxy.config.keys import Config
 from agenthint_proxy.config.routers import PRESETS
+from agenthint_proxy.facts.document import Document
 from agenthint_proxy.hint.composer import routing_key
 from agenthint_proxy.sessions.lifecycle import State
 from agenthint_proxy.sessions.session import Session
 from agenthint_proxy.telemetry.delivery import Delivery, Post, Recipient
 from agenthint_proxy.telemetry.logs import Log
 
-TIMEOUT_MS, MAX_RETRIES, QUEUE_LIMIT = 3000, 2, 10_000
+TIMEOUT_MS, MAX_RETRIES, MAX_QUEUED = 3000, 2, 10_000
 
 
 def _router(config: Config) -> Recipient | None:
@@ -25,7 +25,7 @@ def _router(config: Config) -> Recipient | None:
         return None
     base = URL(config.upstream or "")
     url = base.with_path(base.raw_path.rstrip("/").removesuffix("/v1") + path, encoded=True, keep_query=True)
-    return Recipient(url, config.router_token_env, TIMEOUT_MS, MAX_RETRIES, QUEUE_LIMIT, config.limits)
+    return Recipient(url, config.router_token_env, TIMEOUT_MS, MAX_RETRIES, MAX_QUEUED, config.limits)
 
 
 def _is_over(session: Session) -> bool:
@@ -47,7 +47,7 @@ class Releaser:
             delivery = Delivery(router, f"a release at the upstream {name}", "releaser", self._log)
             self._deliveries.setdefault(name, delivery).recipient = router
 
-    def health(self) -> dict[str, dict[str, Any]]:
+    def health(self) -> dict[str, Document]:
         """By upstream."""
         return {name: each.health() for name, each in self._deliveries.items() if name in self._releasing}
 

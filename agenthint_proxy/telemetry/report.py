@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from msgspec import to_builtins
 
@@ -10,12 +10,12 @@ from agenthint_proxy.cache.explanation import BREAKS, Cause, Explanation
 from agenthint_proxy.cache.prices import LookUp, look_up
 from agenthint_proxy.cache.remedies import how_to_get_usage, remedy
 from agenthint_proxy.facts.amounts import dollars
+from agenthint_proxy.facts.document import Document
 from agenthint_proxy.telemetry.costs import Costs, total
 from agenthint_proxy.telemetry.totals import NOT_MISSES, Group, Totals, place_of
 
 ENTRIES_SHOWN = 20
 
-Document = dict[str, Any]
 Key = TypeVar("Key")
 
 
@@ -30,25 +30,20 @@ def report_from(totals: Totals, look_up: LookUp = look_up) -> Document:
     cached, lost = _sum(bucket.cached_tokens for bucket in series), _sum(g.lost_tokens for g in groups)
     if cached is not None or lost is not None:
         lost = sum(group.lost_tokens or 0 for group in avoidable)
-    spent = _spent(groups, costs)
+    usage = _usage(groups, costs)
+    is_priced = usage["cost_usd"] is not None
     return {
-        "calls": sum(group.calls for group in groups),
+        **usage,
         "failed": sum(bucket.failed for bucket in series),
         "main_calls": sum(group.answered for group in main),
         "measured_calls": sum(group.measured for group in main),
         "breaks": sum(group.calls for group in groups if _is_break(group)),
-        "input_tokens": sum(group.input_tokens for group in groups),
-        "output_tokens": sum(group.output_tokens for group in groups),
         "cached_tokens": cached,
-        "cache_written_tokens": sum(group.written_tokens for group in groups),
         "cache_reported_tokens": sum(bucket.cache_reported_tokens for bucket in series),
         "lost_tokens": lost,
-        "cost_usd": spent,
-        "lost_usd": None
-        if lost is None or (spent is None and not lost)
-        else total(map(costs.lost, avoidable)),
+        "lost_usd": total(map(costs.lost, avoidable)) if lost or (lost == 0 and is_priced) else None,
         "lost_s": None if lost is None else total(map(costs.lost_seconds, avoidable), 3),
-        "partly_priced": None if spent is not None else _partly_priced(groups, avoidable, costs),
+        "partly_priced": None if is_priced else _partly_priced(groups, avoidable, costs),
         "priced_by_name": costs.priced_by_name,
         "causes": _ranked(by_cause.values()),
         "also": _also(misses),
@@ -56,6 +51,16 @@ def report_from(totals: Totals, look_up: LookUp = look_up) -> Document:
         "no_usage": _no_usage(groups),
         "series": [bucket._asdict() for bucket in series],
         **({} if totals.by is None else {"by": _by(totals.by, costs)}),
+    }
+
+
+def _usage(groups: list[Group], costs: Costs) -> Document:
+    return {
+        "calls": sum(group.calls for group in groups),
+        "input_tokens": sum(group.input_tokens for group in groups),
+        "output_tokens": sum(group.output_tokens for group in groups),
+        "cache_written_tokens": sum(group.written_tokens for group in groups),
+        "cost_usd": _spent(groups, costs),
     }
 
 
@@ -72,20 +77,9 @@ def _by(by_value: dict[str | None, list[Group]], costs: Costs) -> list[Document]
     for value, groups in by_value.items():
         is_reported = any(each.cached_tokens or each.answered > each.unreported for each in groups)
         is_measured = is_reported or any(each.measured for each in groups)
-        rows.append(
-            {
-                "value": value,
-                "calls": sum(each.calls for each in groups),
-                "input_tokens": sum(each.input_tokens for each in groups),
-                "output_tokens": sum(each.output_tokens for each in groups),
-                "cached_tokens": sum(each.cached_tokens for each in groups) if is_reported else None,
-                "cache_written_tokens": sum(each.written_tokens for each in groups),
-                "lost_tokens": sum(each.lost_tokens or 0 for each in _avoidable(groups))
-                if is_measured
-                else None,
-                "cost_usd": _spent(groups, costs),
-            }
-        )
+        cached = sum(each.cached_tokens for each in groups) if is_reported else None
+        lost = sum(each.lost_tokens or 0 for each in _avoidable(groups)) if is_measured else None
+        rows.append({"value": value, **_usage(groups, costs), "cached_tokens": cached, "lost_tokens": lost})
     return sorted(rows, key=lambda row: (-row["input_tokens"], -row["calls"], row["value"] or ""))
 
 

@@ -1,13 +1,13 @@
 """Sends each change of state to a collector."""
 
 import math
-from typing import Any
 
 import orjson
 from yarl import URL
 
 from agenthint_proxy.config.keys import Config
 from agenthint_proxy.facts.clock import Clock
+from agenthint_proxy.facts.document import Document
 from agenthint_proxy.hint import pi
 from agenthint_proxy.net import outbound
 from agenthint_proxy.sessions.session import Session
@@ -16,7 +16,7 @@ from agenthint_proxy.telemetry.delivery import Delivery, Post, Recipient
 from agenthint_proxy.telemetry.logs import Log
 
 
-def payload(session: Session, clock: Clock, config: Config) -> dict[str, Any]:
+def payload(session: Session, clock: Clock, config: Config) -> Document:
     status = session.status
     report = {"session": pi.lineage(session), "agent_status": pi.agent_status(status, clock.unix_offset)}
     if status.waiting:
@@ -44,7 +44,7 @@ class Reporter:
         if config.reporting.enabled:
             self.delivery.recipient = _collector(config)
 
-    def health(self) -> dict[str, Any]:
+    def health(self) -> Document:
         enabled = self._config.reporting.enabled
         endpoint = outbound.displayed(self.delivery.recipient.url) if enabled else ""
         return {"enabled": enabled, "endpoint": endpoint, **self.delivery.health()}

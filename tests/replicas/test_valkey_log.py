@@ -5,6 +5,7 @@ import contextlib
 
 import pytest
 
+from agenthint_proxy.store.call_format import store_calls
 from agenthint_proxy.store.call_storage import Selection
 from agenthint_proxy.store.valkey.calls import RECORDS, SUMMARIES, ValkeyCalls
 from tests.store.released import amended_calls, totals_of, worked
@@ -52,22 +53,22 @@ async def test_the_same_traffic_gives_the_same_log_in_both_stores(start, start_f
 
 async def test_a_batch_that_is_offered_again_is_logged_once(open_log):
     log, calls = await open_log(), [record() for _ in range(3)]
-    await log.write(calls[:2])
-    await log.write(calls)
+    await log.append(store_calls(calls[:2]))
+    await log.append(store_calls(calls))
     assert await ids_in(log) == [call.id for call in calls]
     assert sum(group.calls for group in (await log.totals(Selection())).groups) == 3
 
 
 async def test_old_calls_go_by_valkeys_clock_and_leave_nothing_behind(open_log, server):
-    await (await open_log()).write([record(session_id="old", ago_ms=-15 * DAY_MS)])
+    await (await open_log()).append(store_calls([record(session_id="old", ago_ms=-15 * DAY_MS)]))
     await asyncio.sleep(0.21)
-    await (log := await open_log(age_ms=200)).write([new := record(ago_ms=15 * DAY_MS)])
+    await (log := await open_log(age_ms=200)).append(store_calls([new := record(ago_ms=15 * DAY_MS)]))
     assert await ids_in(log) == [new.id]
     assert (server.client.zcard(RECORDS), server.client.zcard(SUMMARIES)) == (1, 1)
 
 
 async def test_a_damaged_record_costs_that_record(open_log, server):
-    await (log := await open_log()).write(calls := [record() for _ in range(3)])
+    await (log := await open_log()).append(store_calls(calls := [record() for _ in range(3)]))
     [(member, number)] = server.client.zrange(RECORDS, 1, 1, withscores=True)
     server.client.zrem(RECORDS, member)
     server.client.zadd(RECORDS, {member[:20]: number})
@@ -75,9 +76,9 @@ async def test_a_damaged_record_costs_that_record(open_log, server):
 
 
 async def test_a_cursor_goes_on_in_a_valkey_that_was_emptied(open_log, server):
-    await (log := await open_log()).write([record() for _ in range(3)])
+    await (log := await open_log()).append(store_calls([record() for _ in range(3)]))
     cursor = (await log.page(Selection(), None, 10)).next
     server.client.flushall()
     await asyncio.sleep(0.002)
-    await log.write([new := record()])
+    await log.append(store_calls([new := record()]))
     assert [call.id for call in (await log.page(Selection(), cursor, 10)).calls] == [new.id]

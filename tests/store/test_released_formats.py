@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from agenthint_proxy.store.earlier import calls as earlier_calls
-from agenthint_proxy.store.sqlite import database
+from agenthint_proxy.store.sqlite import database, reader
 from agenthint_proxy.store.sqlite.schema import VERSION
 from tests.store.released import assert_shows_all_of, first_half, totals_of
 from tests.store.test_recovery import query, store_health
@@ -117,7 +117,7 @@ async def test_a_long_call_log_is_converted_behind_the_sessions_and_reads_whole_
     path, _ = released_store(tmp_path, "format-2.sql")
     database.Database(path.parent).close()  # as by a proxy that stops at once
     assert query(path, "SELECT 1 FROM calls_2")
-    monkeypatch.setattr(database, "_upgraded_copy", None)  # which would convert it all a second time
+    monkeypatch.setattr(reader, "_upgraded_copy", None)  # which would convert it all a second time
     world = await start(state_dir=path.parent)
     sent = await world.send()
     assert (

@@ -40,8 +40,8 @@ def write_log(folder, records):
 
 
 def storage_in(folder):
-    async def write(job):
+    async def write(stored):
         with contextlib.closing(Database(folder)) as database:
-            return job(database)
+            database.append_calls(stored)
 
     return calls.SqliteCalls(folder, write)

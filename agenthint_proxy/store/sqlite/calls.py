@@ -11,10 +11,12 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from agenthint_proxy.store.call_format import load_call, store_in_turns
+from agenthint_proxy.store.call_format import StoredCall, load_call
 from agenthint_proxy.store.call_queries import condition_for, session_ids_in, totals_in
 from agenthint_proxy.store.call_storage import Filter, Page, Selection, Unavailable, serial_in
-from agenthint_proxy.store.sqlite.database import Database, DatabaseReader, ForeignFile, describe_failure
+from agenthint_proxy.store.sqlite.database import describe_failure
+from agenthint_proxy.store.sqlite.reader import DatabaseReader
+from agenthint_proxy.store.sqlite.schema import ForeignFile
 from agenthint_proxy.store.sqlite.thread import StoreThread
 from agenthint_proxy.telemetry.calls import CallRecord
 from agenthint_proxy.telemetry.totals import Totals
@@ -22,7 +24,7 @@ from agenthint_proxy.telemetry.totals import Totals
 CONVERSION_CHECK_S = 0.02
 
 Result = TypeVar("Result")
-Writer = Callable[[Callable[[Database], None]], Awaitable[None]]
+Writer = Callable[[Sequence[StoredCall]], Awaitable[None]]
 
 
 class SqliteCalls:
@@ -37,12 +39,10 @@ class SqliteCalls:
     def close(self) -> None:
         self._in_thread.stop(self._reader.close)
 
-    async def write(self, calls: Sequence[CallRecord]) -> int:
+    async def append(self, calls: Sequence[StoredCall]) -> None:
         assert self._writer is not None
-        stored = await store_in_turns(calls)
         with _as_unavailable():
-            await self._writer(lambda database: database.append_calls(stored))
-        return len(stored)
+            await self._writer(calls)
 
     async def page(self, selection: Selection, after: str | None, limit: int) -> Page:
         return await self._read(lambda db: _page(db, selection, serial_in(after), limit))

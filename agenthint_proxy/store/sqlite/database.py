@@ -4,7 +4,7 @@ import contextlib
 import os
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from agenthint_proxy.store import call_table
 from agenthint_proxy.store.call_format import StoredCall
 from agenthint_proxy.store.earlier.calls import convert_calls, has_calls_to_convert
 from agenthint_proxy.store.session_format import dump_session
-from agenthint_proxy.store.sqlite.schema import VERSION, upgrade
+from agenthint_proxy.store.sqlite.schema import VERSION, ForeignFile, upgrade, version_of
 
 FILE_NAME = "state.sqlite3"
 BUSY_TIMEOUT_S = 2
@@ -53,10 +53,6 @@ class Retention(NamedTuple):
     """Those that the configuration sets. A default gives way to what another proxy has chosen."""
 
 
-class ForeignFile(Exception):
-    """The file is not one that this release may write to."""
-
-
 def describe_failure(error: OSError | sqlite3.DatabaseError | ForeignFile) -> str:
     if isinstance(error, OSError | sqlite3.OperationalError):
         return f"{FILE_NAME}: {error.strerror if isinstance(error, OSError) else error}"
@@ -64,67 +60,10 @@ def describe_failure(error: OSError | sqlite3.DatabaseError | ForeignFile) -> st
     return f"{FILE_NAME}: {cause}; move it away to start afresh"
 
 
-def _connect(address: str) -> sqlite3.Connection:
+def connect(address: str) -> sqlite3.Connection:
     db = sqlite3.connect(address, timeout=BUSY_TIMEOUT_S, check_same_thread=False, uri=True)
     db.text_factory = lambda text: text.decode(errors="replace")  # so a bad row is one row
     return db
-
-
-def _version(db: sqlite3.Connection) -> int:
-    version, tables = db.execute(
-        "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_user_version"
-    ).fetchone()
-    if version > VERSION:
-        raise ForeignFile(f"written by a newer release (format {version}; this one reads {VERSION})")
-    if version < 1 and tables:
-        raise ForeignFile("some other program's database")
-    return int(version)
-
-
-class DatabaseReader:
-    """Creates and changes nothing. An earlier release's store is read through an upgraded copy."""
-
-    def __init__(self, folder: Path) -> None:
-        self._path = (folder / FILE_NAME).absolute()
-        self._copy: sqlite3.Connection | None = None
-
-    @contextlib.contextmanager
-    def view(self, needs_oldest: bool) -> Iterator[sqlite3.Connection]:
-        """The store at one moment. A missing one is empty. The oldest calls are converted last."""
-        with contextlib.closing(_connect(self._address())) as db:
-            db.execute("BEGIN")
-            if _version(db) == VERSION and not (needs_oldest and has_calls_to_convert(db)):
-                self.close()
-                yield db
-            else:
-                self._copy = self._copy or _upgraded_copy(db)
-                yield self._copy
-
-    def _address(self) -> str:
-        if not self._path.exists():
-            return ":memory:"
-        # Unlike mode=ro, mode=rw removes its side files as it closes. A read-only folder can have none.
-        is_frozen = not os.access(self._path.parent, os.W_OK) and not Path(f"{self._path}-wal").exists()
-        return f"{self._path.as_uri()}?{'immutable=1' if is_frozen else 'mode=rw'}"
-
-    def close(self) -> None:
-        if self._copy:
-            self._copy.close()
-            self._copy = None
-
-
-def _upgraded_copy(db: sqlite3.Connection) -> sqlite3.Connection:
-    copy = _connect("")  # a temporary file, which SQLite deletes
-    try:
-        db.backup(copy)
-        with copy:
-            upgrade(copy, _version(copy))
-            while convert_calls(copy):
-                pass
-    except BaseException:
-        copy.close()
-        raise
-    return copy
 
 
 class Database:
@@ -135,7 +74,7 @@ class Database:
         if not path.exists():  # SQLite would create it readable by all
             os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
         self._files = {path: path.stat()}
-        self._db = _connect(path.absolute().as_uri())
+        self._db = connect(path.absolute().as_uri())
         try:
             self._prepare()
             with contextlib.suppress(FileNotFoundError):  # it holds the newest writes
@@ -146,11 +85,11 @@ class Database:
             raise
 
     def _prepare(self) -> None:
-        if _version(self._db) < VERSION:
+        if version_of(self._db) < VERSION:
             self._use_write_ahead_log()
             with self._db as db:
                 db.execute("BEGIN IMMEDIATE")
-                upgrade(db, _version(db))  # another proxy may have been quicker
+                upgrade(db)  # unless another proxy has been quicker
         self._db.execute("PRAGMA synchronous = NORMAL")
         self._db.execute("PRAGMA temp_store = MEMORY")  # else a statement of many rows writes a journal file
         self._db.execute("PRAGMA cache_size = -8000")  # KiB: room for the pages that one batch touches

@@ -30,9 +30,25 @@ _TABLES = (
 )
 
 
-def upgrade(db: sqlite3.Connection, version: int) -> None:
+class ForeignFile(Exception):
+    """The file is not one that this release may write to."""
+
+
+def version_of(db: sqlite3.Connection) -> int:
+    """0 for an empty file. Raises ForeignFile."""
+    version, tables = db.execute(
+        "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_user_version"
+    ).fetchone()
+    if version > VERSION:
+        raise ForeignFile(f"written by a newer release (format {version}; this one reads {VERSION})")
+    if version < 1 and tables:
+        raise ForeignFile("some other program's database")
+    return int(version)
+
+
+def upgrade(db: sqlite3.Connection) -> None:
     """From an empty file or an earlier format, within the caller's transaction."""
-    if version == VERSION:
+    if (version := version_of(db)) == VERSION:
         return
     if version == 2:
         db.execute("ALTER TABLE calls RENAME TO calls_2")

@@ -6,13 +6,13 @@ import secrets
 import tempfile
 from pathlib import Path
 
-FILE_NAME = "tenant-secret"
+SECRET_FILE = "tenant-secret"
 SIZE = 32
 
 
 def tenant_secret(folder: Path) -> bytes:
     """Where the folder cannot be used, it lasts only as long as the process, as the sessions then do."""
-    secret, path = secrets.token_bytes(SIZE), folder / FILE_NAME
+    secret, path = secrets.token_bytes(SIZE), folder / SECRET_FILE
     with contextlib.suppress(OSError):
         folder.mkdir(0o700, parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=folder, buffering=0) as draft:

@@ -5,40 +5,43 @@ import contextlib
 import math
 import sqlite3
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from agenthint_proxy.config.keys import Config
 from agenthint_proxy.facts.clock import Clock
+from agenthint_proxy.facts.document import Document
 from agenthint_proxy.facts.reply import Outcome
 from agenthint_proxy.prediction.statistics import MAX_SCOPES, Observations, Scope, StatisticsByScope
 from agenthint_proxy.sessions.registry import Registry
 from agenthint_proxy.sessions.session import Session
 from agenthint_proxy.store import session_format, statistics_format
+from agenthint_proxy.store.call_format import StoredCall
 from agenthint_proxy.store.call_storage import Unavailable
 from agenthint_proxy.store.sqlite.calls import SqliteCalls
 from agenthint_proxy.store.sqlite.database import (
     FILE_NAME,
     Database,
-    ForeignFile,
     Retention,
     SessionRow,
     describe_failure,
 )
 from agenthint_proxy.store.sqlite.presence import Presence
+from agenthint_proxy.store.sqlite.schema import ForeignFile
 from agenthint_proxy.store.sqlite.thread import StoreThread
 from agenthint_proxy.telemetry.logs import Log, describe
 
 SAVE_DELAY_S = 0.05
-LOOK_FOR_FILE_S = 1.0  # as it may have been deleted
+TIDY_EVERY_S = 1.0
 RETRY_S = 1.0
 LAST_SAVE_S = 3.0
-STATISTICS_EVERY_MS = 500
 PRUNE_EVERY_MS = 60_000
 SESSIONS_AT_ONCE = 200  # so that streams keep flowing
+
+Result = TypeVar("Result")
 
 
 def _retention(config: Config) -> Retention:
@@ -63,7 +66,7 @@ class StoreWriter:
         self._retention = _retention(config)
         self._database: Database | None = None
         self._presence, self._in_thread = Presence(folder), StoreThread()
-        self.calls = SqliteCalls(folder, self._write_calls, lambda: self._is_converting and not self._error)
+        self.calls = SqliteCalls(folder, self._append_calls, lambda: self._is_converting and not self._error)
         self.ready = asyncio.Event()
         """The newest sessions have been read, or cannot be."""
         self._read = self._given_up = False
@@ -73,15 +76,15 @@ class StoreWriter:
         self._changed = asyncio.Event()
         self._unsaved: set[str] = set()
         self._statistics_unsaved: set[Scope] = set()
-        self._statistics_saved_at = self._pruned_at = self._checked_at = -math.inf
-        self._forgotten = 0
+        self._tidied_at = self._pruned_at = -math.inf
+        self._has_forgotten = False
         registry.listeners.append(self._follow)
         statistics.on_observations = self._note
 
         self._restored = self._written = self._damaged = self._failures = 0
         self._error: str | None = None
 
-    def health(self) -> dict[str, Any]:
+    def health(self) -> Document:
         return {
             "path": str(self._folder / FILE_NAME),
             "ok": self._error is None,
@@ -96,7 +99,7 @@ class StoreWriter:
     def _follow(self, old: Session | None, new: Session | None) -> None:
         if old and not new:
             self._unsaved.discard(old.id)
-            self._forgotten += 1
+            self._has_forgotten = True
         elif new and not new.dormant:  # one that is may be alive in another proxy, which knows better
             self._unsaved.add(new.id)
             self._changed.set()
@@ -115,14 +118,13 @@ class StoreWriter:
             if self._error:
                 await asyncio.sleep(RETRY_S)
                 continue
-            pending_s = STATISTICS_EVERY_MS / 1000 if self._statistics_unsaved else LOOK_FOR_FILE_S
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(pending_s):  # `wait_for` can lose a cancellation on Python 3.11
+                async with asyncio.timeout(TIDY_EVERY_S):  # `wait_for` can lose a cancellation on Python 3.11
                     await self._changed.wait()
                 await asyncio.sleep(SAVE_DELAY_S)
 
     async def close(self) -> None:
-        self._statistics_saved_at = self._pruned_at = self._checked_at = -math.inf
+        self._tidied_at = self._pruned_at = -math.inf
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(LAST_SAVE_S):
                 if not self._given_up and (self._read or self._database):
@@ -133,15 +135,18 @@ class StoreWriter:
         self._in_thread.stop()
         self.calls.close()
 
-    async def _write_calls(self, write: Callable[[Database], None]) -> None:
-        def write_unless_gone() -> None:
-            if (database := self._open()).is_gone():
+    async def _append_calls(self, calls: Sequence[StoredCall]) -> None:
+        def append_unless_gone(database: Database) -> None:
+            if database.is_gone():
                 raise Unavailable(f"{FILE_NAME}: deleted or replaced")
-            write(database)
+            database.append_calls(calls)
 
         if self._given_up:
             raise Unavailable(self._error)
-        await self._in_thread(write_unless_gone)
+        await self._ask(append_unless_gone)
+
+    async def _ask(self, job: Callable[[Database], Result]) -> Result:
+        return await self._in_thread(lambda: job(self._open()))
 
     def _open(self) -> Database:
         if self._database is None:
@@ -162,8 +167,8 @@ class StoreWriter:
     async def _restore(self) -> None:
         self._registry.restoring, is_locked = True, False
         try:
-            self._is_converting = await self._in_thread(lambda: self._open().has_calls_to_convert())
-            for key, data in await self._in_thread(lambda: self._open().statistics()):
+            self._is_converting = await self._ask(Database.has_calls_to_convert)
+            for key, data in await self._ask(Database.statistics):
                 with self._costing_one_row():
                     statistics_format.load_statistics(key, data, self._statistics)
             running = await self._in_thread(self._presence.others)
@@ -179,7 +184,7 @@ class StoreWriter:
     async def _restore_page(self, running: set[str]) -> bool:
         """Whether there may be more."""
         since, offset = self._now() - self._retention.age_ms, self._clock.unix_offset
-        rows = await self._in_thread(lambda: self._open().sessions(self._read_up_to, since, SESSIONS_AT_ONCE))
+        rows = await self._ask(lambda database: database.sessions(self._read_up_to, since, SESSIONS_AT_ONCE))
         damaged = {row_id for _, row_id, *_ in rows}
         for seen_ms, row_id, data, called_through in rows:
             self._read_up_to = seen_ms, row_id
@@ -191,32 +196,30 @@ class StoreWriter:
                 self._restored += 1
                 damaged.remove(row_id)
         if damaged:  # its call index would keep a session of that id from being stored again
-            await self._in_thread(lambda: self._open().delete(damaged))
+            await self._ask(lambda database: database.delete(damaged))
         return len(rows) == SESSIONS_AT_ONCE and len(self._registry) < self._retention.sessions
 
     async def _keep_up(self) -> None:
         self._changed.clear()
-        if time.monotonic() - self._checked_at >= LOOK_FOR_FILE_S:
-            if await self._in_thread(lambda: self._open().is_gone()):
-                await self._start_afresh()
-            self._checked_at = time.monotonic()
+        is_time_to_tidy = time.monotonic() - self._tidied_at >= TIDY_EVERY_S
+        if is_time_to_tidy and await self._ask(Database.is_gone):
+            await self._start_afresh()
         for _ in range(0, len(self._unsaved), SESSIONS_AT_ONCE):
             await self._write_page()
-        now = self._clock()
-        if self._statistics_unsaved and now - self._statistics_saved_at >= STATISTICS_EVERY_MS:
-            await self._write_statistics()
-            self._statistics_saved_at = now
         if self._is_converting:
-            self._is_converting = await self._in_thread(lambda: self._open().convert_some_calls())
+            self._is_converting = await self._ask(Database.convert_some_calls)
             self._changed.set()
-        # Each prune counts the rows, so a busy proxy that is full lets a page of them gather first.
-        is_quiet = not self._unsaved and not self._statistics_unsaved
-        if now - self._pruned_at >= PRUNE_EVERY_MS or self._forgotten >= (
-            1 if is_quiet else SESSIONS_AT_ONCE
-        ):
-            self._forgotten, unix_now = 0, self._now()
-            await self._in_thread(lambda: self._open().prune(self._retention, unix_now))
-            self._pruned_at = now
+        if is_time_to_tidy:
+            await self._tidy()
+            self._tidied_at = time.monotonic()
+
+    async def _tidy(self) -> None:
+        if self._statistics_unsaved:
+            await self._write_statistics()
+        if self._has_forgotten or self._clock() - self._pruned_at >= PRUNE_EVERY_MS:
+            self._has_forgotten, unix_now = False, self._now()
+            await self._ask(lambda database: database.prune(self._retention, unix_now))
+            self._pruned_at = self._clock()
 
     async def _start_afresh(self) -> None:
         self._failures += 1
@@ -229,7 +232,7 @@ class StoreWriter:
         unsaved, self._statistics_unsaved = self._statistics_unsaved, set()
         rows = statistics_format.statistics_rows(self._statistics, unsaved)
         try:
-            await self._in_thread(lambda: self._open().save_statistics(rows, MAX_SCOPES))
+            await self._ask(lambda database: database.save_statistics(rows, MAX_SCOPES))
         except Exception:
             self._statistics_unsaved |= unsaved
             raise
@@ -241,7 +244,7 @@ class StoreWriter:
             with self._costing_one_row():
                 rows.append(SessionRow.of(session, self._clock.unix_offset, self._presence.name))
         try:
-            await self._in_thread(lambda: self._open().save(rows))
+            await self._ask(lambda database: database.save(rows))
         except Exception:
             self._unsaved.update(filter(self._registry.get, ids))
             raise

@@ -25,7 +25,7 @@ from agenthint_proxy.store.call_queries import session_ids_in, totals_in
 from agenthint_proxy.store.call_storage import Filter, Page, Selection, Unavailable, pages, serial_in
 from agenthint_proxy.store.call_table import query_in_memory
 from agenthint_proxy.store.earlier import valkey_calls as earlier_log
-from agenthint_proxy.store.valkey.link import ANSWER_S, PREFIX, SCRIPTS, Argument, Link, connect, explain
+from agenthint_proxy.store.valkey.link import ANSWER_S, PREFIX, SCRIPTS, Argument, Link, cause_of, connect
 from agenthint_proxy.store.valkey.names import name_of
 from agenthint_proxy.telemetry.calls import CallRecord
 from agenthint_proxy.telemetry.totals import Totals
@@ -41,8 +41,9 @@ class ValkeyCalls:
     """It has a connection of its own, so that no call waits behind a query."""
 
     def __init__(self, url: str, age_ms: int = 0, max_calls: int = 0) -> None:
-        """A reader needs no limits."""
+        """A mere reader, such as a command, gives no limits."""
         self._url, self._age_ms, self.max_calls = url, age_ms, max_calls
+        self._is_replica = max_calls > 0
         self._link: Link | None = None
         self._connecting, self._taking_over = asyncio.Lock(), asyncio.Lock()
         self._earlier = earlier_log.EarlierLog(self._ask, age_ms)
@@ -61,16 +62,14 @@ class ValkeyCalls:
                 return await asyncio.gather(*[self._link.send(*command) for command in commands])
         except (Unavailable, ValkeyError, OSError) as error:
             if self._link:
-                self._link.fail(explain(error))
-            raise Unavailable(f"Valkey: {explain(error)}") from None
+                self._link.fail(cause_of(error))
+            raise Unavailable(f"Valkey: {cause_of(error)}") from None
 
-    async def write(self, calls: Sequence[CallRecord]) -> int:
+    async def append(self, calls: Sequence[StoredCall]) -> None:
         await self._take_over_earlier_log()
-        stored = await store_in_turns(calls)
-        for start in range(0, len(stored), RECORDS_AT_ONCE):
-            arguments = self._to_append(stored[start : start + RECORDS_AT_ONCE])
+        for start in range(0, len(calls), RECORDS_AT_ONCE):
+            arguments = self._to_append(calls[start : start + RECORDS_AT_ONCE])
             await self._ask(("EVAL", SCRIPTS["append_calls"], 2, RECORDS, SUMMARIES, *arguments))
-        return len(stored)
 
     def _to_append(self, calls: Iterable[StoredCall]) -> list[Argument]:
         arguments: list[Argument] = [self._age_ms, self.max_calls]
@@ -83,7 +82,7 @@ class ValkeyCalls:
         """Replicas of release 0.2 add to it for as long as they run. A mere reader leaves it to them."""
         keys = (RECORDS, SUMMARIES, *earlier_log.KEYS)
         async with self._taking_over:
-            while self.max_calls and (found := await self._earlier.read(-1, RECORDS_AT_ONCE)):
+            while self._is_replica and (found := await self._earlier.read(-1, RECORDS_AT_ONCE)):
                 whole = {serial: call for serial, call in found.items() if call}
                 calls = self._to_append(store_calls(whole.values(), whole.keys()))
                 await self._ask(("EVAL", earlier_log.MOVE, len(keys), *keys, *calls, min(found), len(found)))
@@ -94,7 +93,7 @@ class ValkeyCalls:
         calls: list[CallRecord] = []
         while count := min(RECORDS_AT_ONCE, limit - len(calls)):
             found = await self._following(selection.session_id, last, count)
-            if not found and not self.max_calls:
+            if not found and not self._is_replica:
                 left = await self._earlier.read(last - EARLIER, count)
                 found = {EARLIER + serial: call for serial, call in left.items()}
             if not found:

@@ -50,7 +50,7 @@ _HASHES = {
 }
 
 
-def explain(error: BaseException) -> str:
+def cause_of(error: BaseException) -> str:
     """In our own words, as the client's may hold the URL."""
     if isinstance(error, Unavailable):
         return str(error)
@@ -149,7 +149,7 @@ class Link:
         try:
             yield
         except Exception as error:
-            self.fail(explain(error))
+            self.fail(cause_of(error))
 
     def fail(self, cause: str) -> None:
         if self.failure.done():

@@ -6,7 +6,6 @@ import math
 import re
 import secrets
 from collections.abc import Callable
-from typing import Any
 
 from msgspec.structs import replace
 from valkey.asyncio import Connection
@@ -14,6 +13,7 @@ from valkey.exceptions import ValkeyError
 from yarl import URL
 
 from agenthint_proxy.facts.clock import Clock
+from agenthint_proxy.facts.document import Document
 from agenthint_proxy.facts.tenants import Tenants
 from agenthint_proxy.net.outbound import displayed
 from agenthint_proxy.sessions.change import Change
@@ -21,10 +21,11 @@ from agenthint_proxy.sessions.lifecycle import State
 from agenthint_proxy.sessions.session import Session
 from agenthint_proxy.sessions.timers import what_is_due
 from agenthint_proxy.store.call_storage import Unavailable
-from agenthint_proxy.store.valkey import peers, statistics
+from agenthint_proxy.store.valkey import peers
 from agenthint_proxy.store.valkey.calls import ValkeyCalls
-from agenthint_proxy.store.valkey.link import ANSWER_S, PREFIX, SCRIPTS, Link, connect, explain
+from agenthint_proxy.store.valkey.link import ANSWER_S, PREFIX, SCRIPTS, Link, cause_of, connect
 from agenthint_proxy.store.valkey.shared import SharedSessions
+from agenthint_proxy.store.valkey.statistics import load_snapshot
 from agenthint_proxy.store.valkey.table import GRACE_MS, Table, lifetime_ms
 from agenthint_proxy.telemetry.logs import Log
 
@@ -33,7 +34,7 @@ FIRST_RETRY_S, LONGEST_RETRY_S = 0.02, 1.0
 OTHERS_REJOIN_MS = 2000  # after Valkey has lost its state, the other replicas bring theirs within this
 UPLOADED_AT_ONCE = 50
 UNKNOWN_VERSION = -1
-SESSION_BYTES, CALL_BYTES = 15_000, 1200  # in Valkey's memory, as benchmarks/replicas.py finds them
+SESSION_BYTES, LOGGED_CALL_BYTES = 15_000, 1200  # in Valkey's memory, as benchmarks/replicas.py finds them
 FLEET_KEYS = ("generation", "server", "secret", "recent", "timers", *[f"state:{state}" for state in State])
 
 
@@ -46,22 +47,20 @@ class Membership:
         tenants: Tenants,
         clock: Clock,
         log: Log,
-        describe_upstreams: Callable[[], list[dict[str, Any]]],
+        describe_upstreams: Callable[[], list[Document]],
     ) -> None:
         self._url, self._sessions, self._registry = url, sessions, sessions.registry
         self._tenants, self._clock, self._log = tenants, clock, log
         self.calls = ValkeyCalls(url, lifetime_ms(sessions.registry.delays) - GRACE_MS, max_calls)
         self._name = secrets.token_hex(8)
-        self._statistics = statistics.SharedStatistics(sessions.registry.statistics, self._name)
-        self._peers = peers.Peers(self._name, describe_upstreams)
-        self._generation: bytes | None = None
+        self._peers = peers.Peers(self._name, describe_upstreams, sessions.registry.statistics)
         self._complete_at = -math.inf
         self._brought_back = self._failures = 0
         self._error: str | None = None
         self.ready = asyncio.Event()
         """It has joined, or has failed to."""
 
-    def health(self) -> dict[str, Any]:
+    def health(self) -> Document:
         table = self._sessions.table
         failure = table.link.failure if table else None
         error = _alone(failure.result()) if failure and failure.done() else self._error
@@ -84,7 +83,7 @@ class Membership:
             try:
                 await self._take_part()
             except (Unavailable, ValkeyError, OSError) as error:
-                cause = explain(error)
+                cause = cause_of(error)
             except Exception as error:
                 cause = "an internal fault"
                 self._log.fault("store", error)
@@ -104,9 +103,7 @@ class Membership:
             stack.push_async_callback((link := Link(await connect(self._url))).close)
             stack.push_async_callback((subscription := await connect(self._url)).disconnect, nowait=True)
             async with asyncio.timeout(ANSWER_S):
-                await subscription.send_command(
-                    "SUBSCRIBE", f"{PREFIX}replica:{self._name}", statistics.CHANNEL, peers.CHANNEL
-                )
+                await subscription.send_command("SUBSCRIBE", f"{PREFIX}replica:{self._name}", peers.CHANNEL)
                 await subscription.read_response()
                 table = await self._join(link)
             heard = asyncio.Event()
@@ -122,13 +119,12 @@ class Membership:
             while not link.failure.done():
                 self._registry.restoring = self._clock() < self._complete_at
                 table.delays = self._registry.delays  # a reload may have changed them
-                self._peers.publish(link, table.generation)
                 self.ready.set()
                 await asyncio.wait([link.failure], timeout=HEARTBEAT_S)
                 async with asyncio.timeout(ANSWER_S):
                     await self._say_alive(link)
                     await table.compare_clocks()
-                    await self._statistics.publish(link, lifetime_ms(table.delays))
+                    await self._peers.publish(link, lifetime_ms(table.delays))
                     # A load balancer may drop a connection without a word, above all an idle one.
                     heard.clear()
                     await subscription.send_command("PING")
@@ -150,16 +146,16 @@ class Membership:
         await self._say_alive(link)
         table = Table(link, generation, self._name, self._clock, delays, self._sessions.open_here)
         await table.compare_clocks()
-        if self._generation is None:
+        if not self._peers.generation:
             self._warn_if_too_small(max_memory)
-        elif self._generation != generation:
+        elif self._peers.generation != generation:
             self._recall_everything()
-        self._generation = generation
-        await self._statistics.load(link, generation)
+        self._peers.generation = generation
+        await load_snapshot(link, self._registry.statistics)
         return table
 
     def _warn_if_too_small(self, max_memory: int) -> None:
-        needed = self._registry.max_sessions * SESSION_BYTES + self.calls.max_calls * CALL_BYTES
+        needed = self._registry.max_sessions * SESSION_BYTES + self.calls.max_calls * LOGGED_CALL_BYTES
         if 0 < max_memory < needed:
             self._log(
                 "warning",
@@ -209,12 +205,10 @@ class Membership:
                 kind, *content = await subscription.read_response()
                 if kind == b"pong":
                     heard.set()
-                elif (kind, content[0]) == (b"message", statistics.CHANNEL.encode()):
-                    self._statistics.receive(content[1])
-                elif (kind, content[0]) == (b"message", peers.CHANNEL.encode()):
+                elif kind == b"message":
                     self._peers.receive(content[1])
         except (ValkeyError, OSError) as error:
-            link.fail(explain(error))  # without its subscription, the others take this replica for dead
+            link.fail(cause_of(error))  # without its subscription, the others take this replica for dead
 
 
 def _alone(cause: str) -> str:

@@ -1,45 +1,64 @@
-"""Replicas tell each other how their upstreams are doing, so that any of them can show the whole fleet's."""
+"""What replicas tell each other at every heartbeat: how their upstreams do, and what they have learned."""
 
 import contextlib
 import socket
 import time
 from collections.abc import Callable
-from typing import Any
 
-import msgspec
+from msgspec import Struct, msgpack
 
+from agenthint_proxy.facts.document import Document
+from agenthint_proxy.prediction.statistics import Observations, StatisticsByScope
 from agenthint_proxy.store.valkey.link import PREFIX, Link
+from agenthint_proxy.store.valkey.statistics import save_snapshot
 
-CHANNEL = f"{PREFIX}health"
+CHANNEL = f"{PREFIX}peers"
 FORGOTTEN_AFTER_S = 3
+MAX_UNSENT = 200  # a window holds only the last few samples in any case
 
-Document = dict[str, Any]
 
-
-class _Message(msgspec.Struct):
+class _Broadcast(Struct):
     generation: bytes
-    """Fleets in different databases share their channels."""
+    """A channel reaches every database of a server, and so other fleets."""
+    replica: str
     name: str
     upstreams: list[Document]
+    observed: list[Observations]
 
 
 class Peers:
-    def __init__(self, replica: str, describe_upstreams: Callable[[], list[Document]]) -> None:
-        self.own_name, self._describe_upstreams = f"{socket.gethostname()}-{replica[:4]}", describe_upstreams
-        self._generation = b""
+    def __init__(
+        self, replica: str, describe_upstreams: Callable[[], list[Document]], statistics: StatisticsByScope
+    ) -> None:
+        self.own_name = f"{socket.gethostname()}-{replica[:4]}"
+        self.generation = b""
+        """That of the state in Valkey which this replica has joined."""
+        self._replica, self._describe_upstreams, self._statistics = replica, describe_upstreams, statistics
         self._heard: dict[str, tuple[float, list[Document]]] = {}
+        self._unsent: list[Observations] = []
+        statistics.on_observations = self._note
 
-    def publish(self, link: Link, generation: bytes) -> None:
-        self._generation, oldest = generation, time.monotonic() - FORGOTTEN_AFTER_S
+    def _note(self, observed: Observations) -> None:
+        if len(self._unsent) < MAX_UNSENT:
+            self._unsent.append(observed)
+
+    async def publish(self, link: Link, lifetime_ms: int) -> None:
+        oldest = time.monotonic() - FORGOTTEN_AFTER_S
         self._heard = {name: heard for name, heard in self._heard.items() if heard[0] > oldest}
         called = [each for each in self._describe_upstreams() if each["calls"] or each["in_flight"]]
-        link.send("PUBLISH", CHANNEL, msgspec.json.encode(_Message(generation, self.own_name, called)))
+        observed, self._unsent = self._unsent, []
+        broadcast = _Broadcast(self.generation, self._replica, self.own_name, called, observed)
+        link.send("PUBLISH", CHANNEL, msgpack.encode(broadcast))
+        if observed:
+            await save_snapshot(link, self._statistics, {each.scope for each in observed}, lifetime_ms)
 
     def receive(self, data: bytes) -> None:
-        with contextlib.suppress(msgspec.DecodeError):
-            message = msgspec.json.decode(data, type=_Message)
-            if message.generation == self._generation and message.name != self.own_name:
-                self._heard[message.name] = time.monotonic(), message.upstreams
+        with contextlib.suppress(ValueError):
+            broadcast = msgpack.decode(data, type=_Broadcast)
+            if broadcast.generation == self.generation and broadcast.replica != self._replica:
+                self._heard[broadcast.name] = time.monotonic(), broadcast.upstreams
+                for observed in broadcast.observed:
+                    self._statistics.to_add_to(observed.scope).apply(observed)
 
     def describe(self) -> list[Document]:
         return [

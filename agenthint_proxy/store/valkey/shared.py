@@ -41,7 +41,7 @@ class SharedSessions(LocalSessions):
         registry.mirrors.append(lambda old, new: self.unshared.discard(old.id) if old and not new else None)
 
     def _joined(self) -> Table:
-        if self.table is None or self.table.link.failure.done():
+        if not (self.table and self.is_remote):
             self.registry.restoring = True  # a history that is not in memory may be another replica's
             raise Unavailable
         return self.table
@@ -129,14 +129,12 @@ class SharedSessions(LocalSessions):
     def update(
         self, session_id: str, change_of: Callable[[Session], Change | None]
     ) -> asyncio.Future[object] | None:
-        if self.is_remote:
-            task: asyncio.Task[object] = asyncio.create_task(self._update(session_id, change_of))
-            self._updates.add(task)
-            task.add_done_callback(self._updates.discard)
-            return task
-        if (session := self.registry.get(session_id)) and (change := change_of(session)):
-            self._commit_in_memory(change)
-        return None
+        if not self.is_remote:
+            return super().update(session_id, change_of)
+        task: asyncio.Task[object] = asyncio.create_task(self._update(session_id, change_of))
+        self._updates.add(task)
+        task.add_done_callback(self._updates.discard)
+        return task
 
     async def _update(self, session_id: str, change_of: Callable[[Session], Change | None]) -> None:
         def decide(candidates: Candidates) -> tuple[Change | None, None]:
