@@ -25,7 +25,7 @@ from agenthint_proxy.relay.listener import Listener
 from agenthint_proxy.relay.relays import Relays
 from agenthint_proxy.store.call_log import CallLog
 from agenthint_proxy.store.choice import open_store
-from agenthint_proxy.telemetry.calls import CallRecord, document
+from agenthint_proxy.telemetry.calls import UNPLACED, CallRecord, brief, document
 from agenthint_proxy.telemetry.counters import Counters
 from agenthint_proxy.telemetry.logs import Log
 from agenthint_proxy.telemetry.releaser import Releaser
@@ -145,6 +145,8 @@ class Proxy:
     def _log_call(self, call: CallRecord) -> None:
         if self.config.log_calls:
             self.log.always("info", "call", document(call.in_unix_time(self.tracker.clock.unix_offset)))
+        elif self.log.verbose and call.kind != UNPLACED:
+            self.log("debug", "call", **brief(call))
 
     async def _vet(self, config: Config) -> None:
         for own in config.by_upstream().values():

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import copy
-from functools import partial
 from typing import Self
 
 from agenthint_proxy.agents.base import Headers
@@ -32,7 +31,6 @@ from agenthint_proxy.observe.reply_reading import ReplyReading, Resources
 from agenthint_proxy.observe.tracker import Attempt, Tracker
 from agenthint_proxy.scheduling.shape import Shape
 from agenthint_proxy.scheduling.ticket import Ticket
-from agenthint_proxy.telemetry.calls import write_line
 from agenthint_proxy.telemetry.counters import Counters
 from agenthint_proxy.telemetry.logs import Log
 
@@ -49,7 +47,7 @@ class Observer:
         # Replies have a worker of their own, so that no stream waits while a large request is read.
         self._resources = Resources(config.limits, self.budget, Worker(), log)
         tracker.first_token_listeners.append(counters.count_first_token)
-        tracker.ending_listeners += [counters.count_ending, partial(write_line, log)]
+        tracker.ending_listeners.append(counters.count_ending)
         self.upstream, self.config, self.composer = UNNAMED_UPSTREAM, config, composer
         self.gates, self._server = Gates(tracker, log), ""
         self._prompts = prompt_readers(config.limits.max_messages, self._outline_failed)

@@ -2,17 +2,15 @@
 
 import asyncio
 import contextlib
-import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Hashable
 from functools import partial
-from typing import TypeVar, cast
 
 from agenthint_proxy.cache.prices import LookUp, look_up
 from agenthint_proxy.facts.clock import Clock
 from agenthint_proxy.facts.document import Document
 from agenthint_proxy.store.call_format import store_in_turns
 from agenthint_proxy.store.call_storage import CallStorage, Filter, Page, Selection, Unavailable
+from agenthint_proxy.store.costly_answers import CostlyAnswers
 from agenthint_proxy.telemetry.calls import CallRecord
 from agenthint_proxy.telemetry.logs import Log, describe
 from agenthint_proxy.telemetry.open_calls import OpenCalls
@@ -23,12 +21,7 @@ WRITTEN_AT_ONCE, MAX_WAITING = 2000, 10_000
 PER_SESSION = 100
 FLUSH_BEFORE_READING_S = 0.25
 LAST_FLUSH_S = READ_S = 2.0
-MANY_CALLS, SLOW_S = 20_000, 0.1
-REUSE_FACTOR = 30  # a report on many calls is reused for so many times as long as it took
-LONGEST_REUSE_S = 10
-REPORTS_KEPT = 8
-
-Result = TypeVar("Result")
+MANY_CALLS, SLOW_S = 20_000, 0.1  # past which a report, or a search, is costly
 
 
 class CallLog:
@@ -39,8 +32,7 @@ class CallLog:
         self._being_written: list[CallRecord] = []
         self._has_news = asyncio.Event()
         self._writing: asyncio.Task[None] | None = None
-        self._reporting = asyncio.Lock()
-        self._costly_answers: dict[Hashable, tuple[float, object]] = {}
+        self._answers = CostlyAnswers(partial(self.flush, FLUSH_BEFORE_READING_S))
         self._started = clock()
         self._written = self._dropped = 0
         self._error: str | None = None
@@ -137,35 +129,14 @@ class CallLog:
             totals = await self._storage.totals(self._selection(session_id, age_ms), by)
             return await asyncio.to_thread(report_from, totals, self.look_up_prices)
 
-        return await self._reused(
+        return await self._answers.get(
             (session_id, age_ms, by), make, lambda report, _: report["calls"] > MANY_CALLS
         )
 
     async def session_ids(self, wanted: Filter) -> list[str]:
-        return await self._reused(
+        return await self._answers.get(
             wanted, partial(self._storage.session_ids, wanted), lambda _, took_s: took_s > SLOW_S
         )
-
-    async def _reused(
-        self,
-        question: Hashable,
-        answer: Callable[[], Awaitable[Result]],
-        is_costly: Callable[[Result, float], bool],
-    ) -> Result:
-        """One at a time, and a costly answer is reused, because every open page keeps asking for it."""
-        async with self._reporting:
-            good_until, kept = self._costly_answers.get(question, (0.0, None))
-            if time.monotonic() < good_until:
-                return cast(Result, kept)
-            await self.flush(FLUSH_BEFORE_READING_S)
-            began = time.monotonic()
-            result, took_s = await answer(), time.monotonic() - began
-            if len(self._costly_answers) >= REPORTS_KEPT:
-                self._costly_answers.clear()
-            if is_costly(result, took_s):
-                good_until = time.monotonic() + min(REUSE_FACTOR * took_s, LONGEST_REUSE_S)
-                self._costly_answers[question] = good_until, result
-            return result
 
     async def own_report(self) -> Document | None:
         """On the calls that this process has served, if the storage gives it soon."""

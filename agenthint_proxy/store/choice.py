@@ -62,7 +62,7 @@ def open_store(
     config, registry = settings.config, sessions.registry
     if config.state_url is None:
         tenants.secret = tenant_secret(settings.state_dir) if tenants.header else None
-        return StoreWriter(settings.state_dir, config, registry, registry.statistics, clock, log)
+        return StoreWriter(settings.state_dir, config, registry, clock, log)
     from agenthint_proxy.store.valkey.membership import Membership
     from agenthint_proxy.store.valkey.shared import SharedSessions
 

@@ -10,7 +10,6 @@ from agenthint_proxy.facts.document import Document
 from agenthint_proxy.facts.ids import header_value
 from agenthint_proxy.facts.reply import Outcome, Usage
 from agenthint_proxy.hint import encoding
-from agenthint_proxy.telemetry.logs import Log
 
 MAIN, RETRY, SIDE = "main", "retry", "side"
 UNPLACED = "unplaced"  # its request was not read, and its evidence says why
@@ -129,17 +128,14 @@ def document(call: CallRecord) -> Document:
     }
 
 
-def write_line(log: Log, call: CallRecord) -> None:
-    """Tell the operator's log of a call that has ended."""
-    if log.verbose and call.kind != UNPLACED:
-        log(
-            "debug",
-            "call",
-            session=call.session_id and header_value(call.session_id),
-            upstream=call.upstream,
-            call_index=call.call_index,
-            epoch=call.epoch,
-            kind=call.kind,
-            evidence=call.evidence,
-            outcome=call.outcome.value,
-        )
+def brief(call: CallRecord) -> Document:
+    """What fits on a line of the log."""
+    return {
+        "session": call.session_id and header_value(call.session_id),
+        "upstream": call.upstream,
+        "call_index": call.call_index,
+        "epoch": call.epoch,
+        "kind": call.kind,
+        "evidence": call.evidence,
+        "outcome": call.outcome.value,
+    }

@@ -69,7 +69,7 @@ class UpstreamHealth:
         self.latency = Histogram(LATENCY_BOUNDS_S)
         self._open: set[SentCall] = set()
         self._recent: deque[_Ended] = deque(maxlen=RECENT_CALLS)
-        self._failed = self._failed_in_a_row = 0
+        self._failed_in_a_row = 0
         self._last_failure: dict[str, object] | None = None
         self._first_left_at = -math.inf
         """When a client last left an overdue call, with none having done so recently."""
@@ -93,7 +93,7 @@ class UpstreamHealth:
             "recent": {"calls": len(results), "answered": results.count(ANSWERED), "hanging": hanging},
             "calls": self.results.total(),
             "in_flight": len(self._open),
-            "failed": self._failed,
+            "failed": sum(self.results[each] for each in (REFUSED, *FAULTS)),
             "failed_in_a_row": self._failed_in_a_row,
             "last_failure": self._last_failure,
         }
@@ -172,7 +172,6 @@ class UpstreamHealth:
         return call.record.sent >= self._first_left_at or 0 < 2 * slowest_ms < waited_ms
 
     def _fail(self, cause: str) -> None:
-        self._failed += 1
         self._failed_in_a_row += 1
         self._last_failure = {"cause": cause, "at_ms": int(self._clock() + self._clock.unix_offset)}
         self.log_failure(cause)

@@ -18,7 +18,8 @@ from agenthint_proxy.cache.explanation import Cause, Where
 from agenthint_proxy.cli import running
 from agenthint_proxy.facts.durations import duration_ms
 from agenthint_proxy.facts.reply import Usage
-from agenthint_proxy.telemetry.export import as_text
+from agenthint_proxy.telemetry.calls import document
+from agenthint_proxy.telemetry.export import CsvTable, as_text
 from agenthint_proxy.telemetry.totals import bucket_starts
 from tests.support import wire
 from tests.support.call_logs import record, write_log
@@ -208,6 +209,19 @@ def test_a_closed_pipe_ends_an_export_quietly(folder):
         process.stdout.readline()
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 0)
+
+
+def test_a_label_that_only_a_later_page_has_is_a_column_of_every_row():
+    table = CsvTable()
+    for labels in (None, {"team": "ads"}, {"step": "7", "model": "=1"}):
+        table.add([document(record(labels=labels))])
+    head, *rows = csv.reader(io.StringIO(b"".join(table.parts()).decode("utf-8-sig"), newline=""))
+    assert [row[head.index("hint") + 1 :] for row in (head, *rows)] == [
+        ["label_model", "step", "team"],
+        ["", "", ""],
+        ["", "", "ads"],
+        ["'=1", "7", ""],
+    ]
 
 
 def test_csv_has_one_flat_row_for_each_call(folder):

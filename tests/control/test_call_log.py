@@ -11,6 +11,7 @@ from aiohttp import web
 from agenthint_proxy.store import call_log
 from agenthint_proxy.store.call_log import CallLog
 from agenthint_proxy.store.sqlite import database
+from agenthint_proxy.store.sqlite.calls import SqliteCalls
 from benchmarks.processes import free_port
 from tests.support import wire
 from tests.support.call_logs import storage_in
@@ -207,6 +208,22 @@ async def test_with_the_store_locked_calls_go_on_and_a_bounded_number_wait(start
         (5, 1000),
     ]
     assert (await world.get())["call_log"]["error"] is None
+
+
+async def test_a_call_that_is_being_written_stays_in_its_session(tmp_path):
+    direct, began, release = Direct(), asyncio.Event(), asyncio.Event()
+
+    async def stall(_):
+        began.set()
+        await release.wait()
+
+    with contextlib.closing(SqliteCalls(tmp_path, stall)) as storage:
+        log = CallLog(storage, direct.tracker.open_calls, direct.clock, direct.log)
+        direct.tracker.ending_listeners.append(log.add)
+        await named(direct, "s-1").ask("Hello")
+        assert ([call.call_index for call in await log.of_session("s-1")], began.is_set()) == ([1], True)
+        release.set()
+        await log.flush()
 
 
 async def test_with_a_corrupt_store_a_session_still_shows_its_calls(start, tmp_path):

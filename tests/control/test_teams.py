@@ -130,7 +130,9 @@ def test_from_python_a_label_keeps_its_name():
 
 
 async def test_with_log_calls_each_record_is_a_line_of_the_log(serve, config_file):
-    world = await serve("--config", config_file({"logCalls": True, "labelHeaders": LABELS}))
+    world = await serve(
+        "--config", config_file({"logCalls": True, "logLevel": "debug", "labelHeaders": LABELS})
+    )
     await spend(world, 5, team=ODD)
     await world.send(b"not JSON", answer=400)
     records = (await world.get("/calls"))["calls"]

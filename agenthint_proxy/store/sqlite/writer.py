@@ -15,7 +15,7 @@ from agenthint_proxy.config.keys import Config
 from agenthint_proxy.facts.clock import Clock
 from agenthint_proxy.facts.document import Document
 from agenthint_proxy.facts.reply import Outcome
-from agenthint_proxy.prediction.statistics import MAX_SCOPES, Observations, Scope, StatisticsByScope
+from agenthint_proxy.prediction.statistics import MAX_SCOPES, Observations, Scope
 from agenthint_proxy.sessions.registry import Registry
 from agenthint_proxy.sessions.session import Session
 from agenthint_proxy.store import session_format, statistics_format
@@ -52,16 +52,8 @@ def _retention(config: Config) -> Retention:
 
 
 class StoreWriter:
-    def __init__(
-        self,
-        folder: Path,
-        config: Config,
-        registry: Registry,
-        statistics: StatisticsByScope,
-        clock: Clock,
-        log: Log,
-    ) -> None:
-        self._folder, self._registry, self._statistics = folder, registry, statistics
+    def __init__(self, folder: Path, config: Config, registry: Registry, clock: Clock, log: Log) -> None:
+        self._folder, self._registry, self._statistics = folder, registry, registry.statistics
         self._clock, self._log = clock, log
         self._retention = _retention(config)
         self._database: Database | None = None
@@ -79,7 +71,7 @@ class StoreWriter:
         self._tidied_at = self._pruned_at = -math.inf
         self._has_forgotten = False
         registry.listeners.append(self._follow)
-        statistics.on_observations = self._note
+        registry.statistics.on_observations = self._note
 
         self._restored = self._written = self._damaged = self._failures = 0
         self._error: str | None = None
@@ -100,7 +92,7 @@ class StoreWriter:
         if old and not new:
             self._unsaved.discard(old.id)
             self._has_forgotten = True
-        elif new and not new.dormant:  # one that is may be alive in another proxy, which knows better
+        elif new and not new.dormant:  # a dormant one may be alive in another proxy, which knows better
             self._unsaved.add(new.id)
             self._changed.set()
 

@@ -7,6 +7,7 @@ also leads to one session's records.
 
 import asyncio
 import hashlib
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -19,7 +20,6 @@ from agenthint_proxy.store.call_format import (
     load_call,
     load_summaries,
     store_calls,
-    store_in_turns,
 )
 from agenthint_proxy.store.call_queries import session_ids_in, totals_in
 from agenthint_proxy.store.call_storage import Filter, Page, Selection, Unavailable, pages, serial_in
@@ -139,16 +139,17 @@ class ValkeyCalls:
 
     async def _summaries(self, selection: Selection) -> Iterable[Summary]:
         """At least those that are selected."""
-        rows: list[bytes] = []
+        left: list[Summary] = []
         async for calls in pages(self, selection, str(EARLIER)):  # a replica takes them over instead
-            rows += [dump_summary(each.summary) for each in await store_in_turns(calls)]
+            left += [each.summary for each in store_calls(calls)]
+        rows: list[bytes] = []
         start, end = _range_of(selection.session_id) if selection.session_id else (b"-", b"+")
         while entries := (
             await self._ask(("ZRANGEBYLEX", SUMMARIES, start, end, "LIMIT", 0, SUMMARIES_AT_ONCE))
         )[0]:
             rows += [entry[OWNER_SIZE + 2 * DIGITS :] for entry in entries]
             start = b"(" + entries[-1]
-        return load_summaries(rows)
+        return itertools.chain(left, load_summaries(rows))
 
 
 def _owner(session_id: str | None) -> bytes:
