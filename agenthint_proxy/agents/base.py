@@ -29,6 +29,8 @@ class Agent:
     """Tools whose permission request is a question to the person, and no approval."""
     hooks_name_the_session: bool = True
     """Their `session_id` is also on its model calls."""
+    probes: bool = False
+    """It asks for one token only to try a key or to warm a cache."""
     side_wording: tuple[str, ...] = ()
     """How the last message of its side calls begins, or what stands near the start of their system prompt."""
     note_wording: tuple[str, ...] = ()

@@ -42,6 +42,7 @@ AGENT = Agent(
     program="claude",
     hooks=HOOKS,
     question_tools=("AskUserQuestion",),
+    probes=True,
     side_wording=("CRITICAL: Respond with TEXT ONLY", "[SUGGESTION MODE", "You are naming a coding session"),
     note_wording=(
         "This session is being continued from a previous conversation",

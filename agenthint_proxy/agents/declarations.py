@@ -34,10 +34,12 @@ def read_declarations(headers: Headers, path_session: str | None) -> Declaration
         declared.agent_type = agent.name
         if agent.read_headers:
             agent.read_headers(headers, declared)
+            declared.one_chat_per_id = bool(declared.session_id)
 
     if named := headers.get(SESSION_HEADER) or path_session:
         if named != declared.session_id:  # what the agent said was about another id
             declared.parent_id = declared.relation = declared.window = None
+            declared.one_chat_per_id = False
         declared.session_id, declared.evidence, declared.shared_id = named, "declared", False
     elif not declared.session_id and (common := headers.get("x-session-id")):
         # Many clients send this one, each with its own idea of a session.

@@ -18,6 +18,7 @@ AGENTS = (
     Agent(
         "aider",
         user_agents=("aider/",),
+        probes=True,
         system_prompts=("Act as an expert",),
         note_wording=("I added these files to the chat", "# Fix any errors below", "I ran this command:"),
     ),

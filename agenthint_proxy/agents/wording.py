@@ -11,10 +11,9 @@ from agenthint_proxy.agents.base import Agent
 from agenthint_proxy.apis.user_text import PERSON_TAG
 from agenthint_proxy.facts.history import SYSTEM, ends_of
 from agenthint_proxy.facts.lazy import lazy
-from agenthint_proxy.facts.request import Housekeeping, Prompt
+from agenthint_proxy.facts.request import Prompt
 
 HEAD, SYSTEM_HEAD, EDGE = 300, 1000, 4000
-PROBING_AGENTS = ("claude-code", "aider")
 MAX_TEXTS = 6
 LONG_ORDER = 400  # a person asks for a summary in a line; a compaction prompt takes paragraphs
 
@@ -41,7 +40,10 @@ _CONTEXT_TAG = re.compile(
 _TALK = "(conversation|chat|history|transcript|dialog(ue)?|session|thread|trajectory|context|messages|events)"
 _JOB_WORDS = ("summar", "compact", "condens", "compress", "checkpoint", "title", "memor", "commit message")
 _CONDENSE = r"\b(summar|compact|condens|compress)\w*"
-_SUMMARY = re.compile(rf"{_CONDENSE}[^.]{{0,80}}\b{_TALK}|\b{_TALK}[^.]{{0,80}}{_CONDENSE}")
+_HOUSEKEEPING = re.compile(
+    rf"({_CONDENSE}|\btitle\b)[^.]{{0,80}}\b{_TALK}|\b{_TALK}( title\b|[^.]{{0,80}}{_CONDENSE})"
+    r"|\bextract\w*[^.]{0,60}\bmemor|\bmemory[- ](extraction|manager)|\bcommit messages?\b"
+)
 _ANY_SUMMARY_ORDER = re.compile(
     r"\b(summari[sz]e|condense|compress|(create|write|provide|produce|generate)[^.]{0,40} summary (of|for))"
 )
@@ -62,13 +64,11 @@ _AGENTS_VOICE = re.compile(
     r"|\bnot (call|use) any tools"
 )
 _PERSONS_VOICE = re.compile(r"\b(i|me|my)\b(?!\.e\.)")
-_TITLE = re.compile(rf"\btitle\b[^.]{{0,80}}\b{_TALK}|\b{_TALK} title\b")
 _TITLE_ORDER = re.compile(
     r"\btitles?\b[^.]{0,60}\b(for|of|on|from|summari[sz]\w+|describ\w+|captur\w+) (the|this|a)( [\w']+){0,7}"
     r" (conversation|chat( history)?|thread|(coding|chat) session)\b(?! (app|bot|room|feature))"
 )
 _OPENS_WITH_MAKING = re.compile(r"[^.\n]*?\b(generat|creat|writ(e|es|ing)\b|produc|provid|giv)[^.\n]*")
-_MEMORY = re.compile(r"\bextract\w*[^.]{0,60}\bmemor|\bmemory[- ](extraction|manager)|\bcommit messages?\b")
 _JOB = re.compile(rf"(?P<notes>\btitle|\bmemor|\bcommit message)|{_CONDENSE}")  # the first one named
 _USER_LABEL = re.compile(r"""(?:[\[<"'\n]|^)(?:user|human)(?:[\]>:"']|message\()""")
 _MODEL_LABEL = re.compile(
@@ -85,6 +85,7 @@ class RequestWording:
         # Before the model has spoken there are no tool results, whatever a text looks like.
         is_asked = prompt.ends_in_user_text or (prompt.last_two and not self._has_history)
         self._asked = prompt.last_text if is_asked else prompt.closing_order
+        self.is_long = len(self._asked) > LONG_ORDER
 
     @lazy
     def _systems(self) -> list[str]:
@@ -92,14 +93,10 @@ class RequestWording:
         return [text[:SYSTEM_HEAD].lstrip() for kind, text in pieces if kind == SYSTEM][:MAX_TEXTS]
 
     @lazy
-    def _asked_edges(self) -> str:
-        return _edges(self._asked)
-
-    @lazy
     def _words(self) -> str:
         """Where an order would stand. A system prompt may well speak of summaries, but not at its start."""
         if self._has_history or self._prompt.tools:
-            return "\n".join([*(text[:HEAD].lower() for text in self._systems), self._asked_edges])
+            return "\n".join([*(text[:HEAD].lower() for text in self._systems), _edges(self._asked)])
         said = [text for kind, text in self._prompt.source.opening() if kind != SYSTEM][:MAX_TEXTS]
         return "\n".join([*map(str.lower, self._systems), *map(_edges, said)])
 
@@ -116,47 +113,33 @@ class RequestWording:
         return is_known or (stands_alone and any(map(_opens_by_ordering_a_title, heads)))
 
     @lazy
-    def housekeeping(self) -> Housekeeping:
-        if not self._asked:
-            return Housekeeping.NO
-        if self.declares_side_call:
-            return Housekeeping.CERTAIN
-        words = self._asked_edges if self._has_history and self._prompt.tools else self._words
-        if not any(map(words.__contains__, _JOB_WORDS)):  # far quicker than the patterns, and usually enough
-            return Housekeeping.NO
-        words, stands_alone = self._words, not self._has_history and not self._prompt.tools
-        is_long = self._has_history and len(self._asked) > LONG_ORDER
-        if is_long and _is_order(self._asked_edges):
-            return Housekeeping.LIKELY if _is_in_an_agents_voice(self._asked_edges) else Housekeeping.ORDERED
-        if stands_alone and _TITLE_ORDER.search(words):
-            return Housekeeping.LIKELY
-        if not _names_a_job(words):
-            return Housekeeping.NO
-        if is_long and _ANY_SUMMARY_ORDER.search(self._asked_edges[:HEAD]):
-            return Housekeeping.ORDERED
-        return Housekeeping.LIKELY if stands_alone and self.is_transcript else Housekeeping.PLAUSIBLE
+    def asks_for_housekeeping(self) -> bool:
+        return bool(self._asked) and (self.declares_side_call or _names_housekeeping(self._words))
+
+    def orders_housekeeping(self, in_mid_turn: bool) -> bool:
+        if not (self._has_history and _has_a_job_word(text := _edges(self._asked))):
+            return False
+        if not in_mid_turn:
+            return _is_order(text) and _is_in_an_agents_voice(text)
+        opens_with_an_order = _ANY_SUMMARY_ORDER.search(text[:HEAD]) is not None
+        return _is_order(text) or (opens_with_an_order and self.asks_for_housekeeping)
 
     @property
     def is_housekeepers_prompt(self) -> bool:
-        return any(_names_a_job(text[:HEAD].lower()) for text in self._systems)
-
-    @property
-    def is_worded_as_an_order(self) -> bool:
-        is_markup = self._asked.startswith("<") and self._asked.endswith(">")
-        return is_markup or bool(self._prompt.closing_order) or self.housekeeping is not Housekeeping.NO
+        return any(_names_housekeeping(text[:HEAD].lower()) for text in self._systems)
 
     @property
     def reads_like_an_order(self) -> bool:
-        return len(self._asked) > LONG_ORDER or self.is_worded_as_an_order
+        is_markup = self._asked.startswith("<") and self._asked.endswith(">")
+        return self.is_long or is_markup or _names_housekeeping(self._asked.lower())
 
     @property
     def is_probe(self) -> bool:
-        probing = [agent for agent in AGENTS if agent.name in PROBING_AGENTS]
-        return self._prompt.max_tokens in (0, 1) and any(map(self._is_from, probing))
+        return self._prompt.max_tokens in (0, 1) and any(self._is_from(one) for one in AGENTS if one.probes)
 
     @property
     def takes_notes(self) -> bool:
-        job = _JOB.search(self._asked_edges[:HEAD] if self._has_history else self._words)
+        job = _JOB.search(self._asked[:HEAD].lower() if self._has_history else self._words)
         return bool(job and job["notes"])
 
     @lazy
@@ -183,8 +166,13 @@ def _edges(text: str) -> str:
     return ends_of(text, EDGE).lower()
 
 
-def _names_a_job(text: str) -> bool:
-    return any(pattern.search(text) for pattern in (_SUMMARY, _TITLE, _MEMORY))
+def _has_a_job_word(text: str) -> bool:
+    """Far quicker than the patterns, and usually enough."""
+    return any(map(text.__contains__, _JOB_WORDS))
+
+
+def _names_housekeeping(text: str) -> bool:
+    return _has_a_job_word(text) and bool(_HOUSEKEEPING.search(text))
 
 
 def _opens_by_ordering_a_title(system: str) -> bool:

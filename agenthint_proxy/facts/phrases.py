@@ -9,6 +9,7 @@ Phrase hashes are stored, so how one is made is a part of the store's format.
 import re
 from collections.abc import Iterable
 from itertools import filterfalse
+from typing import TypeVar
 
 from xxhash import xxh3_64_intdigest
 
@@ -22,6 +23,7 @@ EDGE_LENGTH = 24
 MAX_HEADING_WORDS = 6
 
 Phrases = tuple[int, ...]
+Item = TypeVar("Item")
 
 _PHRASE = re.compile(rf"""[^\s\\:"'<>\[\]=][^\n\\:"'<>\[\]=]{{{MIN_LENGTH - 1},}}""")
 _PHRASE_AND_COLON = re.compile(f"{_PHRASE.pattern}:?")
@@ -83,9 +85,11 @@ def sample_phrases(text: str, count: int, limit: int = SAMPLED_LENGTH) -> Phrase
     """Up to `count` phrases of prose, spread over the first and last `limit` characters."""
     if len(text) < MIN_LENGTH or not (prose := _prose(text, limit)):
         return ()
-    if len(prose) > count:
-        prose = [prose[at * len(prose) // count] for at in range(count)]
-    return tuple(dict.fromkeys(_hashes(prose)))
+    return tuple(dict.fromkeys(_hashes(spread(prose, count))))
+
+
+def spread(items: list[Item], count: int) -> list[Item]:
+    return [items[at * len(items) // count] for at in range(count)] if len(items) > count else items
 
 
 def _is_heading(phrase: str) -> bool:

@@ -1,6 +1,5 @@
 """What is known of a request."""
 
-import enum
 from typing import Protocol
 
 from msgspec import Struct
@@ -119,6 +118,8 @@ class Declarations(Struct, gc=False):
     evidence: str = "declared"
     shared_id: bool = False
     """The id comes from an agent that may give it to its sub-agents too."""
+    one_chat_per_id: bool = False
+    """The id is in the own header of a known agent, which gives each new chat a new one."""
     parent_id: str | None = None
     relation: str | None = None
     possible_parent_id: str | None = None
@@ -139,25 +140,22 @@ class Declarations(Struct, gc=False):
     """The name of the upstream that its path leads to."""
 
 
-class Housekeeping(enum.IntEnum):
-    """How strongly a request's wording says that it asks for a title, a summary, a memory or the like."""
-
-    NO = 0
-    PLAUSIBLE = 1  # it asks for one, but so might a person
-    ORDERED = 2  # a long message gives the order, which a person would not give in mid-turn
-    LIKELY = 3  # it asks as agents do, which counts once the request is tied to a session
-    CERTAIN = 4  # the program says so itself, in its system prompt or in its known words
-
-
 class Wording(Protocol):
     """What a request's words suggest. Each answer is worked out when it is first asked for."""
+
+    is_long: bool
+    """Its last message is longer than a person's wish for a summary would be."""
 
     @property
     def declares_side_call(self) -> bool:
         """The program says so itself, in its system prompt or in its known words."""
 
     @property
-    def housekeeping(self) -> Housekeeping: ...
+    def asks_for_housekeeping(self) -> bool:
+        """It speaks of a title, a summary, a memory or the like. So might a person."""
+
+    def orders_housekeeping(self, in_mid_turn: bool) -> bool:
+        """Its last message gives that order. Between turns, it must be in an agent's voice."""
 
     @property
     def is_probe(self) -> bool:
@@ -172,12 +170,8 @@ class Wording(Protocol):
         """Its system prompt begins by naming such a job."""
 
     @property
-    def is_worded_as_an_order(self) -> bool:
-        """It speaks of housekeeping, or ends in markup or in a system message."""
-
-    @property
     def reads_like_an_order(self) -> bool:
-        """That, or it ends in user text so long that the agent may have written it, in any language."""
+        """Its last message is long, is markup or speaks of housekeeping, so the agent may have written it."""
 
     @property
     def is_transcript(self) -> bool:

@@ -25,6 +25,7 @@ from agenthint_proxy.facts.history import (
     last_reply_end,
     last_reply_in,
 )
+from agenthint_proxy.sessions.lifecycle import State
 from agenthint_proxy.sessions.session import Call, Exchange, Session
 
 _REPLY = re.compile(b"[%b]+" % FROM_MODEL)
@@ -49,8 +50,6 @@ class Alignment(Struct, frozen=True, gc=False):
     shares_user_text: bool
     at_last_exchange: bool
     """The request's last reply is the session's latest, and follows the piece that it answered."""
-    restores_calls: bool
-    """Tool calls that the session's last request had left out are back, as after a handoff."""
 
     @property
     def continues(self) -> bool:
@@ -60,6 +59,10 @@ class Alignment(Struct, frozen=True, gc=False):
 def latest_call(session: Session) -> Call:
     assert session.call is not None  # a session has no keys until it has made a call
     return session.call
+
+
+def is_busy(session: Session) -> bool:
+    return latest_call(session).is_open or session.status.state is State.TOOL
 
 
 def common_pieces(one: bytes, other: bytes) -> int:
@@ -111,17 +114,12 @@ def align(session: Session, new: bytes) -> Alignment:
     kinds = kinds_of(old[:start] + b"".join(kept))
     unique_ids = kinds_of(old[:start]).count(UNIQUE_CALL) + len({d for d in kept if d[:1] == UNIQUE_CALL})
 
-    restores_calls = bool(rest and returned) and _restores_calls(old + reply, sent, spare)
-    if restores_calls:
-        relation = Relation.REWRITES
-    elif _takes_another_reply(old + reply, common, from_model, new):
+    if _takes_another_reply(old + reply, common, from_model, new):
         relation = Relation.BRANCHES
     else:
         relation = _relation(call, new, common, solid, bool(returned))
     at_last_exchange = bool(reply) and new.endswith(exchange, 0, last_reply_end(new))
-    return Alignment(
-        session, relation, common, len(kinds), unique_ids, HUMAN in kinds, at_last_exchange, restores_calls
-    )
+    return Alignment(session, relation, common, len(kinds), unique_ids, HUMAN in kinds, at_last_exchange)
 
 
 def _which_are_solid(digests: list[bytes], preceding: bytes, sent: set[bytes]) -> list[bool]:
@@ -132,11 +130,6 @@ def _which_are_solid(digests: list[bytes], preceding: bytes, sent: set[bytes]) -
         was_sent[at] and was_sent[at + 2] if digest[0] in from_user else digest[0] != text or was_sent[at + 1]
         for at, digest in enumerate(digests)
     ]
-
-
-def _restores_calls(known: bytes, sent: set[bytes], spare: Counter[bytes]) -> bool:
-    calls = {digest for digest in sent.intersection(spare) if digest[:1] == UNIQUE_CALL and spare[digest] > 0}
-    return bool(calls) and not calls.issubset(digests_in(known))
 
 
 def _relation(call: Call, new: bytes, common: int, solid: list[bool], reply_returned: bool) -> Relation:

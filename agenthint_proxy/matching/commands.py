@@ -25,7 +25,7 @@ def commands_in(reply: str) -> list[str]:
     said = block[1] if block else ending
     if said.endswith("}") and (values := _JSON_VALUE.findall(said)):
         return values
-    return [said.partition("\n")[0]] if block else _LABELLED.findall(said)
+    return said.strip().splitlines()[:1] if block else _LABELLED.findall(said)
 
 
 def _echoes(text: str, reply: str) -> bool:

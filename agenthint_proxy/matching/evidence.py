@@ -1,6 +1,5 @@
 """One request, held against the sessions. Each answer is worked out once, when a rule first needs it."""
 
-from array import array
 from collections.abc import Iterable
 from operator import attrgetter
 
@@ -58,11 +57,8 @@ class Evidence:
     def has_same_tools(self, session: Session) -> bool:
         return latest_call(session).tools == self.prompt.tools
 
-    def has_reordered_tools(self, session: Session) -> bool:
-        earlier, outline = latest_call(session).last_prompt, self.prompt.outline
-        if not (earlier and outline and outline.tools.digests):
-            return False
-        return sorted(array("I", earlier.outline.tools.digests)) == sorted(array("I", outline.tools.digests))
+    def has_same_instructions(self, call: Exchange) -> bool:
+        return (call.system, call.tools) == self._instructions
 
     def is_same_agent(self, call: Exchange) -> bool:
         return call.system == self.prompt.system or call.tools == self.prompt.tools != 0
@@ -82,6 +78,10 @@ class Evidence:
         if session.id not in self._alignments:
             self._alignments[session.id] = align(session, self.history)
         return self._alignments[session.id]
+
+    @lazy
+    def knows_last_reply(self) -> bool:
+        return bool(self.find(self.last_reply[-DIGEST_SIZE:]))
 
     @lazy
     def last_reply_without_ids(self) -> int:

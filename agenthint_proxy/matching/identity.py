@@ -4,23 +4,25 @@ import re
 from collections.abc import Callable, Iterable
 
 from agenthint_proxy.facts.history import (
+    CALL,
     DIGEST_SIZE,
     FROM_MODEL,
-    HUMAN,
     TEXT,
     UNIQUE_CALL,
     digests_in,
     history_of,
     kinds_of,
+    last_reply_end,
 )
-from agenthint_proxy.facts.request import Housekeeping
+from agenthint_proxy.facts.phrases import Phrases
 from agenthint_proxy.matching import keys, steps
 from agenthint_proxy.matching.alignment import Alignment, Relation, latest_call, reply_starts
 from agenthint_proxy.matching.evidence import Evidence
-from agenthint_proxy.matching.quotes import holds_reply
-from agenthint_proxy.matching.rollouts import extended_prompt
+from agenthint_proxy.matching.quotes import Quote, holds_reply
+from agenthint_proxy.matching.rollouts import extended_prompt, forked_prompt
 from agenthint_proxy.matching.steps import Match, step_within
 from agenthint_proxy.sessions.decision import Step
+from agenthint_proxy.sessions.fingerprints import FIRST_PHRASES
 from agenthint_proxy.sessions.lifecycle import Compaction, State
 from agenthint_proxy.sessions.session import Session
 
@@ -39,8 +41,8 @@ def _by_exact_key(evidence: Evidence, key: int) -> list[Session]:
 
 def _is_under_way(evidence: Evidence, session: Session) -> bool:
     """Its latest request held the model's own words, and not just a greeting or examples."""
-    call = latest_call(session)
-    return bool(evidence.replied) and (call.index > 1 or UNIQUE_CALL in kinds_of(call.history))
+    call, has_spoken = latest_call(session), evidence.replied or evidence.prompt.flat
+    return bool(has_spoken) and (call.index > 1 or UNIQUE_CALL in kinds_of(call.history))
 
 
 def same_request(evidence: Evidence) -> Match | None:
@@ -69,12 +71,13 @@ def reply_returned(evidence: Evidence) -> Match | None:
     if not evidence.replied:
         return None
     found = evidence.find(keys.answered_key(evidence.history[: evidence.replied]))
-    last = evidence.last_reply[-DIGEST_SIZE:]
     if len(found) > 1:  # one id may have been given to calls with other arguments
         same = evidence.answered_with_the_same_calls()
         found = [each for each in same if evidence.last_reply in latest_call(each).replies] or found
-    elif not found and not (last[:1] == UNIQUE_CALL and evidence.find(last)):  # its ids may be rewritten
-        found = evidence.answered_with_the_same_calls()
+    elif not found and not (
+        kinds_of(evidence.last_reply).endswith(UNIQUE_CALL) and evidence.knows_last_reply
+    ):
+        found = evidence.answered_with_the_same_calls()  # its ids may have been rewritten
     return Match(Step.NEXT, found[0]) if found else None
 
 
@@ -82,89 +85,42 @@ def shared_history(evidence: Evidence) -> Match | None:
     """The next call of an agent that edits its history."""
     most_ids = max([each.unique_ids for each in evidence.relatives], default=0)
     going_on = [each for each in evidence.relatives if each.continues and each.unique_ids == most_ids]
-    summarised = [each for each in going_on if _is_summarised(evidence, each)]
-    fitting = summarised or [each for each in going_on if _is_tied(evidence, each)]
+    awaiting = [each for each in going_on if each.session.fingerprints.summaries]
+    summarised = [each for each in awaiting if steps.summary_held(evidence, each.session)]
+    if not (fitting := summarised or [each for each in going_on if _is_tied(evidence, each)]):
+        return None
 
     def strength(each: Alignment) -> tuple[bool, ...]:
         same_calls = latest_call(each.session).reply_without_ids == evidence.last_reply_without_ids
         return each.at_last_exchange, evidence.has_same_system(each.session), same_calls
 
-    best = max(fitting, key=strength) if len(fitting) > 1 else next(iter(fitting), None)
-    if best is None or (not summarised and _is_another_task(evidence, best)):
-        return None
-    return step_within(evidence, best.session)
-
-
-def _is_another_task(evidence: Evidence, alignment: Alignment) -> bool:
-    """It opens with other words than this request, which some session has sent word for word."""
-    opens_otherwise = alignment.common * DIGEST_SIZE < reply_starts(evidence.history)[0]
-    return opens_otherwise and bool(evidence.find(keys.request_key(evidence.history)))
-
-
-def _is_summarised(evidence: Evidence, alignment: Alignment) -> bool:
-    return alignment.relation is Relation.REWRITES and steps.holds_awaited_summary(
-        evidence, alignment.session
-    )
+    best = max(fitting, key=strength) if len(fitting) > 1 else fitting[0]
+    # It may be another task's, which has sent this very request.
+    opens_otherwise = best.common * DIGEST_SIZE < reply_starts(evidence.history)[0]
+    is_anothers = opens_otherwise and not summarised and evidence.find(keys.request_key(evidence.history))
+    return None if is_anothers else step_within(evidence, best.session)
 
 
 def _is_tied(evidence: Evidence, alignment: Alignment) -> bool:
     """Replies repeat and so do some providers' call ids, so one of them alone ties nothing."""
-    most = evidence.relatives[0].shared  # another run may be a step ahead, and so have one more of the words
-    if alignment.shared < most and not (alignment.at_last_exchange and 2 * alignment.shared > most):
+    session, shared, most = alignment.session, alignment.shared, evidence.relatives[0].shared
+    if shared < most and not (alignment.at_last_exchange and 2 * shared > most):  # a twin may be a step ahead
         return False
-    if alignment.unique_ids > 1 or alignment.restores_calls:
+    if alignment.unique_ids > 1 or (latest_call(session).partial and shared > 1):
         return True
-    if latest_call(alignment.session).partial and alignment.shared > 1:
-        return True
-    if alignment.relation is Relation.REWRITES:
-        return _is_what_a_window_kept(evidence, alignment)
-    return _goes_on_from_its_question(evidence, alignment)
-
-
-def _is_what_a_window_kept(evidence: Evidence, alignment: Alignment) -> bool:
-    if alignment.shared == 1:  # only the last tool call, or the provider's summary
-        is_telling = bool(alignment.unique_ids) or alignment.session.compaction is Compaction.COUNTED
-        return is_telling and evidence.history[0] in FROM_MODEL
-    if alignment.unique_ids or evidence.has_same_system(alignment.session):
-        return True
-    # The next member of a group chat is shown the same words, under its own instructions and tools.
-    session = alignment.session
-    return alignment.shared > 2 and (
-        evidence.has_same_tools(session) or evidence.has_reordered_tools(session)
-    )
-
-
-def _goes_on_from_its_question(evidence: Evidence, alignment: Alignment) -> bool:
-    session = alignment.session
-    before_reply = evidence.history[: evidence.replied - len(evidence.last_reply)]
-    follows = alignment.at_last_exchange or latest_call(session).history.startswith(before_reply)
-    if alignment.shares_user_text and (follows or alignment.unique_ids or _is_under_way(evidence, session)):
-        return True
-    # The question may have come back without its reminder.
-    return not evidence.phrases.by_user.isdisjoint(session.fingerprints.questions)
-
-
-def request_returned(evidence: Evidence) -> Match | None:
-    """A session's last request again, or with more added and no reply between."""
-    history = memoryview(evidence.history)
-    shortest = max(evidence.replied, len(history) - ADDED_PIECES * DIGEST_SIZE, DIGEST_SIZE)
-    for end in range(len(history), shortest - 1, -DIGEST_SIZE):
-        repeats = end == len(history)
-        for session in _by_exact_key(evidence, keys.request_key(history[:end])):
-            call = latest_call(session)
-            if call.is_open and not (repeats and evidence.declared.retry):
-                continue
-            # Other runs of the task, and tasks with the same brief, open in the same way.
-            if _is_under_way(evidence, session) or (not repeats and _is_asked_again(evidence, session)):
-                return step_within(evidence, session)
-    return None
-
-
-def _is_asked_again(evidence: Evidence, session: Session) -> bool:
-    """The reply was of no use: it did not arrive, or the agent itself complains of it."""
-    kind, text = evidence.prompt.last_two[-1] if evidence.prompt.last_two else (HUMAN, "")
-    from_agent = kind != HUMAN or evidence.wording.is_agents_note(text)
-    return evidence.is_live(session) and (from_agent or not latest_call(session).reply)
+    if alignment.relation is Relation.EXTENDS:
+        before_reply = evidence.history[: evidence.replied - len(evidence.last_reply)]
+        follows = alignment.at_last_exchange or latest_call(session).history.startswith(before_reply)
+        is_telling = follows or alignment.unique_ids or _is_under_way(evidence, session)
+        if is_telling and alignment.shares_user_text:
+            return True
+        return not evidence.phrases.by_user.isdisjoint(session.fingerprints.questions)  # less its reminder
+    if shared == 1:  # a window has kept only the last tool call, or the provider's summary
+        is_telling = alignment.unique_ids or session.compaction is Compaction.COUNTED
+        return bool(is_telling) and evidence.history[0] in FROM_MODEL
+    # The next member of a group chat is shown the same words, but has its own tools and sees no calls.
+    is_alike = evidence.has_same_tools(session) or CALL in kinds_of(evidence.last_reply)
+    return bool(alignment.unique_ids) or evidence.has_same_system(session) or (shared > 2 and is_alike)
 
 
 def detour_ended(evidence: Evidence) -> Match | None:
@@ -173,50 +129,12 @@ def detour_ended(evidence: Evidence) -> Match | None:
     return Match(Step.NEXT, session, ends_detour=True) if (session := next(found, None)) else None
 
 
-def summary_came_back(evidence: Evidence) -> Match | None:
-    """The model's summary of a session, wherever the request holds it."""
-    found: dict[tuple[int, int], Match] = {}
-    for quote in evidence.quotes:
-        session, call = quote.session, latest_call(quote.session)
-        if not call.is_open and (evidence.is_same_agent(call) or evidence.is_same_agent(call.before or call)):
-            match = steps.summary_returned(evidence, session)
-            if match and not (match.ends_detour and _may_be_pasted(evidence, session)):
-                # Runs of one task may get the same summary. What was kept beside it tells them apart.
-                held = evidence.phrases.anywhere.intersection(match.summary)
-                found.setdefault((len(held), evidence.alignment(session).shared), match)
-    return found[max(found)] if found else None
-
-
-def _may_be_pasted(evidence: Evidence, session: Session) -> bool:
-    """Little set its latest call apart from a question, whose answer a person may take to a new chat."""
-    call = latest_call(session)
-    before = call.before or call
-    had_other_instructions = (before.system, before.tools) != (call.system, call.tools)
-    if had_other_instructions or evidence.opens_like(session) or evidence.alignment(session).shared:
-        return False
-    came_at_once = evidence.now - session.last_seen <= PASTING_MS
-    return came_at_once + bool(call.tools) + call.reads_like_an_order < 2  # signs of a program
-
-
-def handoff(evidence: Evidence) -> Match | None:
-    """A session has asked to be handed over, and this retells its history or repeats its question."""
-    quotes = [quote for quote in evidence.quotes if is_handing_over(quote.session) and any(quote.weight)]
-    waiting = [quote.session for quote in quotes if quote.weight == quotes[0].weight]
-    if len(waiting) != 1 or evidence.has_same_system(waiting[0]):
-        return None
-    step = Step.NEXT if evidence.history == latest_call(waiting[0]).history else Step.REWRITE
-    return Match(step, waiting[0]) if evidence.wording.housekeeping < Housekeeping.CERTAIN else None
-
-
-def is_handing_over(session: Session) -> bool:
-    return any(_HANDOFF_TOOL.search(tool.name) for tool in session.status.tools)
-
-
 def reply_edited(evidence: Evidence) -> Match | None:
-    """A session's latest reply has been trimmed, added to or retold, or its place has been taken."""
+    """A session's latest reply has been trimmed, added to, or written into one message with all the rest."""
     if not evidence.replied:
-        return _with_history_as_text(evidence)
-    if evidence.find(evidence.last_reply[-DIGEST_SIZE:]):
+        retold = (quote.session for quote in evidence.quotes if _is_written_out(evidence, quote))
+        return Match(Step.NEXT, session) if (session := next(retold, None)) else None
+    if evidence.knows_last_reply:
         return None
     said = next((piece for piece in reversed(evidence.prompt.latest) if piece[0] == TEXT), (TEXT, ""))
     found = []
@@ -227,14 +145,43 @@ def reply_edited(evidence: Evidence) -> Match | None:
         is_held = by_id or holds_reply(evidence.phrases.of(said), session.fingerprints.last_reply)
         if opens_alike and is_held and evidence.has_same_system(session):
             found.append((by_id or history_of([(TEXT, said[1][: call.reply_length])]) == call.reply, session))
-    if found:
-        return step_within(evidence, max(found, key=lambda pair: pair[0])[1])
-    return _before_unseen_replies(evidence)
+    return step_within(evidence, max(found, key=lambda pair: pair[0])[1]) if found else None
+
+
+def _is_written_out(evidence: Evidence, quote: Quote) -> bool:
+    call, kept = latest_call(quote.session), quote.session.fingerprints
+    if not evidence.has_same_instructions(call) or last_reply_end(call.history):
+        return False
+    has_its_task = quote.questions >= len(kept.questions[:FIRST_PHRASES])
+    has_grown = evidence.history != call.history and holds_reply(evidence.phrases.by_user, kept.last_reply)
+    return has_its_task and has_grown and evidence.opens_like(quote.session)
+
+
+def request_returned(evidence: Evidence) -> Match | None:
+    """A session's last request again, with more added, or with replies that the proxy did not see."""
+    history = memoryview(evidence.history)
+    shortest = max(evidence.replied, len(history) - ADDED_PIECES * DIGEST_SIZE, DIGEST_SIZE)
+    for end in range(len(history), shortest - 1, -DIGEST_SIZE):
+        repeats = end == len(history)
+        for session in _by_exact_key(evidence, keys.request_key(history[:end])):
+            if latest_call(session).is_open and not (repeats and evidence.declared.retry):
+                continue
+            # Other runs of the task, and tasks with the same brief, open in the same way.
+            if _is_under_way(evidence, session) or (not repeats and _is_asked_again(evidence, session)):
+                return step_within(evidence, session)
+    return _before_unseen_replies(evidence) if evidence.replied and not evidence.knows_last_reply else None
+
+
+def _is_asked_again(evidence: Evidence, session: Session) -> bool:
+    """The reply was of no use: it did not arrive, or the agent itself complains of it."""
+    prompt = evidence.prompt
+    from_agent = not prompt.ends_in_user_text or evidence.wording.is_agents_note(prompt.last_text)
+    return evidence.is_live(session) and (from_agent or not latest_call(session).reply)
 
 
 def _before_unseen_replies(evidence: Evidence) -> Match | None:
     starts = reply_starts(evidence.history)
-    for start in dict.fromkeys([*starts[::-1][:UNSEEN_REPLIES], *starts[:1]]):
+    for start in dict.fromkeys([*starts[::-1][:UNSEEN_REPLIES], starts[0]]):
         found = evidence.find(keys.request_key(evidence.history[:start]))
         if start == starts[0]:  # every run of a task has this request, so it must be the only one
             found = [each for each in found if len(starts) == 1 or each.may_lag]
@@ -245,25 +192,50 @@ def _before_unseen_replies(evidence: Evidence) -> Match | None:
     return None
 
 
-def _with_history_as_text(evidence: Evidence) -> Match | None:
-    """The agent writes its whole history into one message."""
+def summary_came_back(evidence: Evidence) -> Match | None:
+    """The model's summary of a session, wherever the request holds it."""
+    found: dict[tuple[int, int], dict[Phrases, Match]] = {}
     for quote in evidence.quotes:
-        session, call, kept = quote.session, latest_call(quote.session), quote.session.fingerprints
-        if (
-            evidence.has_same_system(session)
-            and evidence.has_same_tools(session)
-            and evidence.opens_like(session)
-            and quote.questions >= len(kept.questions[:2])
-            and holds_reply(evidence.phrases.by_user, kept.last_reply)
-            and evidence.history != call.history
-            and not reply_starts(call.history)  # last, as it takes long for a long history
-        ):
-            return Match(Step.NEXT, session)
-    return None
+        session, call = quote.session, latest_call(quote.session)
+        if not call.is_open and (evidence.is_same_agent(call) or evidence.is_same_agent(call.before or call)):
+            match = steps.summary_returned(evidence, session)
+            if match and not (match.ends_detour and _may_be_pasted(evidence, session)):
+                # Runs of one task may get the same summary. What was kept beside it tells them apart.
+                held = evidence.phrases.anywhere.intersection(match.summary)
+                by_task = found.setdefault((len(held), evidence.alignment(session).shared), {})
+                by_task.setdefault(session.fingerprints.questions[:FIRST_PHRASES], match)
+    best = list(found[max(found)].values()) if found else []
+    return best[0] if len(best) == 1 else None  # what several tasks were told is none of theirs
+
+
+def _may_be_pasted(evidence: Evidence, session: Session) -> bool:
+    """Little set its latest call apart from a question, whose answer a person may take to a new chat."""
+    call = latest_call(session)
+    keeps_more = evidence.opens_like(session) or evidence.alignment(session).shared
+    is_a_programs = evidence.now - session.last_seen <= PASTING_MS and (
+        call.tools or call.reads_like_an_order
+    )
+    return evidence.has_same_instructions(call) and not (keeps_more or is_a_programs)
+
+
+def handoff(evidence: Evidence) -> Match | None:
+    """A session has asked to be handed over, and this retells its history or repeats its question."""
+    quotes = [quote for quote in evidence.quotes if is_handing_over(quote.session) and any(quote.weight)]
+    waiting = [quote.session for quote in quotes if quote.weight == quotes[0].weight]
+    if len(waiting) != 1 or evidence.has_same_system(waiting[0]):
+        return None
+    step = Step.NEXT if evidence.history == latest_call(waiting[0]).history else Step.REWRITE
+    return None if evidence.wording.declares_side_call else Match(step, waiting[0])
+
+
+def is_handing_over(session: Session) -> bool:
+    return any(_HANDOFF_TOOL.search(tool.name) for tool in session.status.tools)
 
 
 def forked_history(evidence: Evidence) -> Match | None:
     """An earlier point of a session, with a reply that the model sent to it."""
+    if evidence.prompt.flat:
+        return forked_prompt(evidence)
     if evidence.prompt.partial:
         parents = evidence.find(evidence.prompt.previous) if evidence.prompt.previous else []
         return Match(Step.FIRST, parent=parents[0]) if parents else None
@@ -292,20 +264,20 @@ RULES: dict[str, Callable[[Evidence], Match | None]] = {
     "same_request": same_request,
     "previous_response_id": previous_response_id,
     "reply_returned": reply_returned,
+    "extended_prompt": extended_prompt,
     "shared_history": shared_history,
-    "request_returned": request_returned,
     "detour_ended": detour_ended,
     "reply_edited": reply_edited,
+    "request_returned": request_returned,
     "summary_returned": summary_came_back,
     "handoff": handoff,
     "forked_history": forked_history,
-    "extended_prompt": extended_prompt,
 }
 
 
 def _rules_for(evidence: Evidence) -> Iterable[str]:
     if evidence.prompt.flat:
-        return "same_request", "extended_prompt"
+        return "same_request", "extended_prompt", "request_returned", "forked_history"
     if evidence.prompt.partial:
         return "same_request", "previous_response_id", "forked_history"
     return ("same_request", "request_returned") if evidence.is_unrelated else RULES

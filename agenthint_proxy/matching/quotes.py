@@ -1,7 +1,6 @@
 """What a request's text holds, as hashes: the phrases and tool-call ids by which it may quote a session."""
 
 import re
-from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -20,6 +19,7 @@ from agenthint_proxy.facts.lazy import lazy
 from agenthint_proxy.facts.phrases import Phrases, all_phrases, edges_of_sentences, opening_hash, phrase_hash
 from agenthint_proxy.facts.recent import Recent
 from agenthint_proxy.facts.request import Prompt
+from agenthint_proxy.sessions.fingerprints import PHRASES_PER_SUMMARY
 from agenthint_proxy.sessions.session import Session
 
 SEARCHED = 16_000  # characters at each end of a text
@@ -30,6 +30,7 @@ REMEMBERED_PHRASES = 8000  # under 1 MB
 REPLY_SHARE = 1 / 3  # of its phrases; agents trim a reply, or keep only some of its fields
 
 _LIKE_AN_ID = re.compile(rf"[\w-]{{{UNIQUE_ID_LENGTH},}}", re.ASCII)
+_in_system_prompts: Recent[set[int]] = Recent(REMEMBERED_PHRASES, lambda found: len(found) + 8)
 
 
 class Quote(Struct, frozen=True, gc=False):
@@ -58,32 +59,20 @@ def holds_reply(phrases: set[int], reply: Phrases) -> bool:
     return bool(reply) and len(phrases.intersection(reply)) >= REPLY_SHARE * len(reply)
 
 
-def holds_summary(phrases: set[int], summary: Phrases) -> bool:
-    """Summaries of other tasks share a form's wording, so it takes most of its phrases."""
-    return len(phrases.intersection(summary)) > len(summary) // 2
+def holds_summary(phrases: set[int], summary: Phrases, is_long: bool = False) -> bool:
+    """Other tasks' summaries share stock sentences, so a short one is known only as a whole."""
+    if is_long or len(summary) >= PHRASES_PER_SUMMARY:
+        return len(phrases.intersection(summary)) > len(summary) // 2
+    return bool(summary) and phrases.issuperset(summary)
 
 
-class _Found(NamedTuple):
-    phrases: set[int]
-    ids: list[bytes]
-    """The digest that each of its last long words would have, if it were the id of a tool call."""
-
-
-_in_system_prompts: Recent[_Found] = Recent(REMEMBERED_PHRASES, lambda found: sum(map(len, found)) + 8)
-
-
-def _search(text: str) -> _Found:
-    words = _LIKE_AN_ID.findall(ends_of(text, SEARCHED))[-MAX_IDS:]
-    return _Found(all_phrases(text, SEARCHED), [history_of([(UNIQUE_CALL, word)]) for word in words])
-
-
-def _found_in(kind: bytes, text: str) -> _Found:
+def _phrases_of(kind: bytes, text: str) -> set[int]:
     """Every conversation of an agent begins with one system prompt, so what is in it is remembered."""
     if kind != SYSTEM:
-        return _search(text)
+        return all_phrases(text, SEARCHED)
     key = phrase_hash(ends_of(text, SEARCHED))
     if (found := _in_system_prompts.get(key)) is None:
-        found = _search(text)
+        found = all_phrases(text, SEARCHED)
         _in_system_prompts.put(key, found)
     return found
 
@@ -95,24 +84,24 @@ class RequestPhrases:
         self._prompt = prompt
 
     @lazy
-    def _searched(self) -> dict[Piece, _Found]:
+    def _searched(self) -> dict[Piece, set[int]]:
         """What was said comes first, then the system prompt, then the results in the opening."""
         opening = self._prompt.source.opening()
         said = [piece for piece in self._prompt.latest[::-1] + opening if piece[0] in (HUMAN, TEXT)]
         others = [piece for kind in (SYSTEM, RESULT) for piece in opening if piece[0] == kind]
-        searched: dict[Piece, _Found] = {}
+        searched: dict[Piece, set[int]] = {}
         budget = BUDGET
         for piece in said[:MAX_TEXTS] + others[:MAX_TEXTS]:
             if budget > 0 and piece not in searched:
-                searched[piece] = _found_in(*piece)
+                searched[piece] = _phrases_of(*piece)
                 budget -= min(len(piece[1]), 2 * SEARCHED)
         return searched
 
     def of(self, piece: Piece) -> set[int]:
-        return self._searched[piece].phrases if piece in self._searched else set()
+        return self._searched.get(piece, set())
 
     def _of_kinds(self, kinds: bytes) -> set[int]:
-        return set().union(*[found.phrases for (kind, _), found in self._searched.items() if kind in kinds])
+        return set().union(*[found for (kind, _), found in self._searched.items() if kind in kinds])
 
     @lazy
     def by_user(self) -> set[int]:
@@ -130,8 +119,10 @@ class RequestPhrases:
 
     @lazy
     def ids(self) -> list[bytes]:
-        digests = [digest for found in self._searched.values() for digest in found.ids]
-        return list(dict.fromkeys(digests[-MAX_IDS:]))
+        """The digest that each of the last long words in its messages would have as a tool call's id."""
+        texts = [ends_of(text, SEARCHED) for kind, text in self._searched if kind != SYSTEM]
+        words = _LIKE_AN_ID.findall(" ".join(texts))[-MAX_IDS:]
+        return [history_of([(UNIQUE_CALL, word)]) for word in dict.fromkeys(words)]
 
     @lazy
     def openings(self) -> list[int]:

@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from itertools import islice
 
 from agenthint_proxy.facts.flat_text import STEPS, FlatText
-from agenthint_proxy.matching import keys
 from agenthint_proxy.matching.alignment import latest_call
 from agenthint_proxy.matching.evidence import Evidence
 from agenthint_proxy.matching.keys import Role, flat_key
@@ -56,40 +55,26 @@ def _origins(evidence: Evidence, text: FlatText) -> Iterator[tuple[list[Session]
         yield evidence.find(flat_key(Role.PASSED, prompt)), False
 
 
-def _origin(evidence: Evidence, text: FlatText) -> tuple[list[Session], bool]:
-    return next((origin for origin in _origins(evidence, text) if origin[0]), ([], False))
-
-
-def _fork_of(sessions: list[Session]) -> Match | None:
-    """Rollouts that are equal so far could each be the parent, and then none is named."""
-    return Match(Step.FIRST, parent=sessions[0] if len(sessions) == 1 else None) if sessions else None
+def _origin(evidence: Evidence) -> tuple[list[Session], bool]:
+    origins = _origins(evidence, evidence.prompt.flat) if evidence.prompt.flat else ()
+    return next((origin for origin in origins if origin[0]), ([], False))
 
 
 def extended_prompt(evidence: Evidence) -> Match | None:
-    """A flat prompt that goes on from an earlier one: its session's next call, or else a fork."""
-    if (text := evidence.prompt.flat) is None:
-        return None
-    # A first prompt is sent by every rollout of the task. Only a later one can be known to be sent again.
-    repeated = [each for each in evidence.find(keys.request_key(evidence.history)) if each.call_index > 1]
-    if repeated and evidence.declared.retry:
-        return Match(Step.RETRY, repeated[0])
-    sessions, are_waiting = _origin(evidence, text)
-    if are_waiting:
-        return Match(Step.NEXT, sessions[0])
-    if resampled := next((each for each in repeated if not latest_call(each).is_open), None):
-        return step_within(evidence, text, resampled)
-    return _fork_of(sessions)
+    """A flat prompt that goes on from the latest one of a session."""
+    sessions, are_waiting = _origin(evidence)
+    return Match(Step.NEXT, sessions[0]) if are_waiting else None
 
 
-def forked_prompt(evidence: Evidence, text: FlatText) -> Match | None:
-    """For a new declared id, which takes over no session, even one that is waiting."""
-    return _fork_of(_origin(evidence, text)[0])
+def forked_prompt(evidence: Evidence) -> Match | None:
+    """Rollouts that are equal so far could each be the parent, and then none is named."""
+    sessions = _origin(evidence)[0]
+    return Match(Step.FIRST, parent=sessions[0] if len(sessions) == 1 else None) if sessions else None
 
 
-def step_within(evidence: Evidence, text: FlatText, session: Session) -> Match:
+def step_to(text: FlatText, session: Session) -> Match:
+    """Of a session that is known to be the right one, and whose last prompt was another."""
     call, points = latest_call(session), session.fingerprints.points
-    if call.history == evidence.history:
-        return Match(Step.RETRY if call.failed or evidence.declared.retry else Step.NEXT, session)
     if call.is_open or not points or text.starts_with(points[-1].stem):
         return Match(Step.NEXT, session)
     kept = next((point for point in reversed(points) if text.starts_with(point.prompt)), None)

@@ -6,9 +6,8 @@ The first rule in `RULES` that fits decides. Words alone seldom do, as a person 
 from collections.abc import Callable
 
 from agenthint_proxy.facts.history import DIGEST_SIZE, HUMAN, TEXT
-from agenthint_proxy.facts.request import Housekeeping
 from agenthint_proxy.matching import keys
-from agenthint_proxy.matching.alignment import latest_call
+from agenthint_proxy.matching.alignment import is_busy, latest_call
 from agenthint_proxy.matching.commands import commands_in
 from agenthint_proxy.matching.evidence import Evidence
 from agenthint_proxy.matching.identity import is_handing_over
@@ -58,9 +57,18 @@ def _owner_in_doubt(evidence: Evidence, match: Match) -> Session | None:
 
 
 def declared_side(evidence: Evidence, match: Match) -> Subjects:
-    """Our header, the agent's, or the API itself says so."""
+    """Our header, the agent's, the API itself or a hook says so."""
     is_declared = evidence.declared.side or evidence.prompt.asks_for_compaction
-    return _subjects(evidence, match) if is_declared else None
+    return _subjects(evidence, match) if is_declared or _is_in_a_compaction(evidence, match) else None
+
+
+def _is_in_a_compaction(evidence: Evidence, match: Match) -> bool:
+    """One has been declared to start, and this is not yet the history that it leaves."""
+    owner = _owner(evidence, match)
+    if not owner or owner.compaction is not Compaction.RUNNING or owner.side_calls >= MAX_COMPACTION_CALLS:
+        return False
+    is_rewritten = match.step is Step.REWRITE and owner.side_calls and evidence.has_same_tools(owner)
+    return not (match.summary or is_rewritten)
 
 
 def side_thread(evidence: Evidence, match: Match) -> Subjects:
@@ -105,26 +113,18 @@ def cache_warming(evidence: Evidence, match: Match) -> Subjects:
     return found or (_subjects(evidence, match) if evidence.wording.is_probe else None)
 
 
-def compaction_event(evidence: Evidence, match: Match) -> Subjects:
-    """It comes while a declared compaction runs."""
-    owner = _owner(evidence, match)
-    if owner is None:
-        quotes = [] if evidence.prompt.tools else _quotes(evidence, match)
-        return _most_quoted([quote for quote in quotes if quote.session.compaction is Compaction.RUNNING])
-    if owner.compaction is not Compaction.RUNNING or owner.side_calls >= MAX_COMPACTION_CALLS:
-        return None
-    is_rewritten = match.step is Step.REWRITE and owner.side_calls and evidence.has_same_tools(owner)
-    return None if match.summary or is_rewritten else [owner]
-
-
 def quotes_session(evidence: Evidence, match: Match) -> Subjects:
     """It retells a conversation under other instructions, in whatever language."""
     return _most_quoted([quote for quote in _quotes(evidence, match) if _retells(evidence, quote)])
 
 
 def _retells(evidence: Evidence, quote: Quote) -> bool:
-    prompt, wording = evidence.prompt, evidence.wording
-    is_asked_for, is_task = bool(wording.housekeeping), task_phrases(evidence, quote)
+    prompt, wording, call = evidence.prompt, evidence.wording, latest_call(quote.session)
+    last_piece = prompt.history[-DIGEST_SIZE:]
+    if quote.questions and quote.parts == 1 and last_piece and last_piece in call.history:
+        # Anybody may ask the same, so only its system prompt can make it the helper of an agent.
+        return wording.is_housekeepers_prompt and bool(call.tools) and not evidence.is_same_agent(call)
+    is_asked_for, is_task = wording.asks_for_housekeeping, task_phrases(evidence, quote)
     if prompt.tools and not prompt.limits_tool_choice:  # an agent that is handed another's work looks alike
         is_apart = is_task or evidence.has_same_tools(quote.session) or _is_its_own(evidence, quote)
         return not is_apart and quote.parts + quote.ids > 1 and (wording.is_transcript or is_asked_for)
@@ -142,70 +142,48 @@ def _is_its_own(evidence: Evidence, quote: Quote) -> bool:
     return evidence.opens_like(session) and not (evidence.replied and quote.exchanges > 1)
 
 
-def repeats_question(evidence: Evidence, match: Match) -> Subjects:
-    """A helper is given the question of an agent with tools: to pick them, to guard it, or to note it."""
-    quotes = [] if evidence.replied else _quotes(evidence, match)
-    return _most_quoted([quote for quote in quotes if quote.questions and _helps(evidence, quote)])
-
-
-def _helps(evidence: Evidence, quote: Quote) -> bool:
-    session, call, history = quote.session, latest_call(quote.session), evidence.history
-    if not call.tools or evidence.is_same_agent(call) or task_phrases(evidence, quote):
-        return False
-    verbatim = bool(history) and history[-DIGEST_SIZE:] in call.history
-    if verbatim and evidence.wording.housekeeping:
-        return True
-    is_busy = call.is_open or session.status.state is State.TOOL
-    # Another person may ask a chat the same. That reply is streamed, where a program waits for all of it.
-    is_bare = not (evidence.prompt.tools or quote.exchanges or evidence.prompt.asks_for_stream)
-    return is_busy and is_bare and (verbatim or not evidence.opens_like(session))
-
-
 def other_instructions(evidence: Evidence, match: Match) -> Subjects:
     """A session's history or id, under another system prompt or without its tools."""
     if (owner := _owner_in_doubt(evidence, match)) is None:
         return None
-    prompt, call = evidence.prompt, latest_call(owner)
-    withdrawn = bool(call.tools and not prompt.tools) or prompt.limits_tool_choice > call.limits_tool_choice
-    fits = _gives_an_order if evidence.replied or prompt.partial else _asks_beside
-    return [owner] if fits(evidence, owner, withdrawn) else None
+    fits = _gives_an_order if evidence.replied or evidence.prompt.partial else _asks_beside
+    return [owner] if fits(evidence, owner) else None
 
 
-def _gives_an_order(evidence: Evidence, owner: Session, tools_withdrawn: bool) -> bool:
-    """On the session's history, where a person's next message would stand."""
-    prompt, call, new_system = evidence.prompt, latest_call(owner), not evidence.has_same_system(owner)
-    wording = evidence.wording
-    if tools_withdrawn:  # between turns, a person may switch the tools off and write at length
-        is_long_in_mid_turn = wording.reads_like_an_order and owner.status.state is State.TOOL
-        is_a_guard = new_system and prompt.history == call.history  # it is sent the call's very history
-        return wording.is_worded_as_an_order or is_long_in_mid_turn or is_a_guard
-    # A system prompt also changes with the date or the mode, so a person's wish may come under a new one.
-    is_ordered = wording.housekeeping >= Housekeeping.LIKELY or wording.is_housekeepers_prompt
-    return new_system and not evidence.is_same_agent(call) and is_ordered
-
-
-def _asks_beside(evidence: Evidence, owner: Session, tools_withdrawn: bool) -> bool:
-    """With the session's id and none of its replies, and not as its first question again."""
+def _gives_an_order(evidence: Evidence, owner: Session) -> bool:
+    """On the session's history, where the message of a person who has switched the tools off would stand."""
     prompt, call, wording = evidence.prompt, latest_call(owner), evidence.wording
-    if tools_withdrawn and (wording.housekeeping or wording.is_transcript):
+    if not evidence.is_same_agent(call) and wording.is_housekeepers_prompt:
         return True
-    starts_over = call.history.startswith(prompt.history) and (call.failed or not call.tools or prompt.tools)
-    if starts_over or evidence.has_same_system(owner):
+    if not (call.tools and not prompt.tools) and prompt.limits_tool_choice <= call.limits_tool_choice:
         return False
-    is_in_a_tool = owner.status.state is State.TOOL and not evidence.declared.shared_id
-    return not prompt.tools or (is_in_a_tool and prompt.tools != call.tools)
+    is_long_in_mid_turn = wording.is_long and owner.status.state is State.TOOL
+    is_a_guard = call.is_open and prompt.history == call.history and not evidence.has_same_system(owner)
+    is_agents_wish = wording.is_agents_note(prompt.last_text) and wording.asks_for_housekeeping
+    return bool(prompt.closing_order) or is_long_in_mid_turn or is_a_guard or is_agents_wish
+
+
+def _asks_beside(evidence: Evidence, owner: Session) -> bool:
+    """With the session's id and none of its replies, and with more to show that it is no new chat."""
+    prompt, call, wording = evidence.prompt, latest_call(owner), evidence.wording
+    if prompt.tools:  # a sub-agent inside a tool, unless it is handed the first question
+        is_in_a_tool = owner.status.state is State.TOOL and not evidence.declared.shared_id
+        return is_in_a_tool and not (evidence.is_same_agent(call) or call.history.startswith(prompt.history))
+    if wording.is_transcript and (call.tools or wording.asks_for_housekeeping):
+        return True
+    is_about_it = wording.is_housekeepers_prompt or evidence.phrases.quote_of(owner).exchanges > 0
+    is_no_new_chat = is_about_it or is_busy(owner) or evidence.declared.one_chat_per_id
+    return is_no_new_chat and not evidence.has_same_system(owner)
 
 
 def side_wording(evidence: Evidence, match: Match) -> Subjects:
-    """The program's own words say so, or a session's history or id comes with an order for housekeeping."""
+    """The program's own words say so, or a session's history comes with a long order for housekeeping."""
     if evidence.wording.declares_side_call:
         return _subjects(evidence, match)
     owner = _owner_in_doubt(evidence, match)
-    if owner is None or (housekeeping := evidence.wording.housekeeping) < Housekeeping.ORDERED:
+    if owner is None or match.step is Step.REWRITE or not evidence.wording.is_long:
         return None
-    if match.step is Step.REWRITE and (evidence.replied or evidence.prompt.tools):
-        return None
-    return [owner] if housekeeping is Housekeeping.LIKELY or _is_in_mid_turn(evidence, owner) else None
+    return [owner] if evidence.wording.orders_housekeeping(_is_in_mid_turn(evidence, owner)) else None
 
 
 def _is_in_mid_turn(evidence: Evidence, session: Session) -> bool:
@@ -221,9 +199,7 @@ RULES: dict[str, Callable[[Evidence, Match], Subjects]] = {
     "declared_side": declared_side,
     "side_thread": side_thread,
     "cache_warming": cache_warming,
-    "compaction_event": compaction_event,
     "quotes_session": quotes_session,
-    "repeats_question": repeats_question,
     "other_instructions": other_instructions,
     "side_wording": side_wording,
 }
@@ -249,6 +225,6 @@ def _side_call(evidence: Evidence, rule: str, subjects: list[Session]) -> SideCa
     last_piece = evidence.history[-DIGEST_SIZE:] if is_apart or not evidence.has_system_prompt else None
     if rule == "cache_warming" or wording.takes_notes:
         return SideCall(rule, tuple(subjects), declared_id, last_piece=last_piece)
-    is_asked_for = rule in ("declared_side", "compaction_event") or wording.housekeeping
+    is_asked_for = rule == "declared_side" or wording.asks_for_housekeeping
     needed, quoted = 1 if is_asked_for else UNASKED_SUMMARY_PHRASES, frozenset(evidence.phrases.anywhere)
     return SideCall(rule, tuple(subjects), declared_id, needed, quoted, last_piece)

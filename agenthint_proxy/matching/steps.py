@@ -2,13 +2,16 @@
 
 from msgspec import Struct
 
-from agenthint_proxy.facts.history import DIGEST_SIZE
+from agenthint_proxy.facts.history import DIGEST_SIZE, last_reply_end
 from agenthint_proxy.facts.phrases import Phrases
+from agenthint_proxy.facts.request import Prompt
 from agenthint_proxy.matching.alignment import Relation, latest_call
 from agenthint_proxy.matching.evidence import Evidence
 from agenthint_proxy.matching.quotes import holds_summary
 from agenthint_proxy.sessions.decision import Step
-from agenthint_proxy.sessions.session import Session
+from agenthint_proxy.sessions.session import Call, Session
+
+LONG_SUMMARY = 1000  # characters
 
 
 class Match(Struct, frozen=True):
@@ -29,8 +32,6 @@ class Match(Struct, frozen=True):
 def step_within(evidence: Evidence, session: Session) -> Match:
     prompt, call = evidence.prompt, latest_call(session)
     if prompt.history == call.history and prompt.previous == call.previous:
-        if returns_from_detour(evidence, session):
-            return Match(Step.NEXT, session, ends_detour=True)
         return Match(Step.RETRY if call.failed or evidence.declared.retry else Step.NEXT, session)
     if prompt.partial or (call.reply and prompt.history.startswith(call.history + call.reply)):
         return Match(Step.NEXT, session)
@@ -42,36 +43,33 @@ def step_within(evidence: Evidence, session: Session) -> Match:
     # With nothing lost, words that come back are a quotation (a commit message, say) and no summary.
     if extends and not call.failed and (alignment.common or evidence.opens_like(session)):
         return Match(Step.NEXT, session)
-    if summary := summary_returned(evidence, session):
-        return summary
     if not extends and returns_from_detour(evidence, session):
         return Match(Step.NEXT, session, ends_detour=True)
+    if summary := summary_returned(evidence, session):
+        return summary
     rewritten = alignment.relation in (Relation.REWRITES, Relation.REPLACES) and not call.is_open
-    return Match(Step.REWRITE if rewritten else Step.NEXT, session)
+    is_aside = not evidence.has_same_instructions(call) and (may_be_a_helper(call) or may_be_a_helper(prompt))
+    return Match(Step.REWRITE if rewritten and not is_aside else Step.NEXT, session)
 
 
-def holds_awaited_summary(evidence: Evidence, session: Session) -> bool:
-    """The reply to one of the session's side calls has come back, in place of the history."""
-    return (
-        any(holds_summary(evidence.phrases.anywhere, each) for each in session.fingerprints.each_summary())
-        and not evidence.history.startswith(latest_call(session).history)
-        and not evidence.continues_side_call_of(session)
-    )
+def may_be_a_helper(request: Prompt | Call) -> bool:
+    """With no tools and no reply, it is a title call or a guard as likely as a new chat."""
+    return not (request.tools or request.partial or last_reply_end(request.history))
 
 
 def summary_held(evidence: Evidence, session: Session) -> Match | None:
     """The request has a summary of the session, and not the history that it stands for."""
     kept, call, history = session.fingerprints, latest_call(session), evidence.history
-    if holds_awaited_summary(evidence, session):
+    if history.startswith(call.history):
+        return None
+    is_held = any(holds_summary(evidence.phrases.anywhere, each) for each in kept.each_summary())
+    if is_held and not evidence.continues_side_call_of(session):
         return Match(Step.REWRITE, session, summary=kept.summaries)
-    # The latest reply has come back, and not as the conversation's next message: it was the summary.
-    if call.before is None or not evidence.is_same_agent(call.before):
+    # The latest reply may have been the summary, if it comes back in the user's role.
+    is_next_message = call.history[-DIGEST_SIZE:] + call.reply in history
+    if is_next_message or call.before is None or not evidence.is_same_agent(call.before):
         return None
-    if history.startswith(call.history) or call.history[-DIGEST_SIZE:] + call.reply in history:
-        return None
-    # A new chat may well have the last one's answer in its system prompt, so that takes more.
-    phrases = evidence.phrases.anywhere if call.reads_like_an_order else evidence.phrases.by_user
-    if holds_summary(phrases, kept.last_reply):
+    if holds_summary(evidence.phrases.by_user, kept.last_reply, call.reply_length > LONG_SUMMARY):
         return Match(Step.REWRITE, session, ends_detour=True, summary=kept.last_reply)
     return None
 
@@ -93,8 +91,6 @@ def returns_from_detour(evidence: Evidence, session: Session) -> bool:
     """The request goes on as if the session's latest call had not been made, and the agent had made it."""
     call, prompt = latest_call(session), evidence.prompt
     before = call.before
-    if before and prompt.history == call.history:  # a guardrail was sent just ahead of the call
-        return bool(before.tools and prompt.tools) and not call.tools and call.system != prompt.system
     if before is None or before.tools != prompt.tools:
         return False
     other_instructions = before.tools != call.tools or call.system != before.system == prompt.system

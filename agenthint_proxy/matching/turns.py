@@ -1,6 +1,5 @@
 """Whether a request brings a person's input. The first rule in `RULES` that has an answer decides."""
 
-import re
 from collections.abc import Callable
 
 from agenthint_proxy.facts.history import (
@@ -8,27 +7,21 @@ from agenthint_proxy.facts.history import (
     HUMAN,
     MEDIA,
     RESULT,
+    TEXT,
     digests_in,
-    ends_of,
     history_of,
     kinds_of,
 )
 from agenthint_proxy.facts.lazy import lazy
-from agenthint_proxy.facts.phrases import own_phrases
 from agenthint_proxy.matching.alignment import common_pieces, latest_call, returned_reply
-from agenthint_proxy.matching.commands import ENDING
 from agenthint_proxy.matching.evidence import Evidence
 from agenthint_proxy.matching.identity import is_handing_over
 from agenthint_proxy.matching.lineage import delegators
 from agenthint_proxy.matching.steps import Match
 from agenthint_proxy.sessions.decision import Step
-from agenthint_proxy.sessions.fingerprints import PHRASES_PER_REPLY
 from agenthint_proxy.sessions.session import SPAWN, Exchange, Lineage
 
-SPEAKER_LABEL = 80  # characters that a group chat may add to a reply
 LONG_INSTRUCTIONS = 120  # characters; a person may well say a short thing twice
-
-_NUMBER = re.compile(r"\d+")
 
 
 class NewInput:
@@ -129,26 +122,14 @@ def written_by_agent(new: NewInput) -> bool | None:
     return False
 
 
-def repeated_instructions(new: NewInput) -> bool | None:
-    """Between its steps, the agent says again a long text of its own, numbers aside."""
-    evidence, text = new.evidence, new.messages[-1]
-    if len(text) < LONG_INSTRUCTIONS or (evidence.prompt.tools and RESULT not in new.kinds):
-        return None
-    earlier = [said for kind, said in evidence.prompt.latest[:-1] if kind == HUMAN]
-    earlier += [evidence.first_text(HUMAN)] if RESULT in new.kinds else []
-    part = _NUMBER.sub("", ends_of(text, ENDING))
-    is_repeated = any(part in _NUMBER.sub("", ends_of(each, ENDING)) for each in earlier)
-    return False if is_repeated and text != evidence.first_text(HUMAN) else None
-
-
 def relayed_reply(new: NewInput) -> bool | None:
-    """The last message is the whole of another agent's latest reply, as in a group chat."""
+    """The last message is the whole of another agent's latest reply, perhaps after the speaker's name."""
     evidence, text = new.evidence, new.messages[-1]
-    for session in evidence.find_all(own_phrases(text, 2 * PHRASES_PER_REPLY)):
-        reply, length = session.fingerprints.last_reply, latest_call(session).reply_length
-        is_whole = length <= len(text) <= length + SPEAKER_LABEL
-        is_another_agents = evidence.is_live(session) and not evidence.has_same_system(session)
-        if reply and is_whole and is_another_agents and evidence.phrases.of((HUMAN, text)).issuperset(reply):
+    replies = [history_of([(TEXT, said)]) for said in (text, text.partition(": ")[2])]
+    for session in evidence.find_all(replies):
+        is_anothers = evidence.is_live(session) and not evidence.has_same_system(session)
+        # A word or two leave no phrase, and may as well be a person's.
+        if is_anothers and latest_call(session).reply in replies and session.fingerprints.last_reply:
             return False
     return None
 
@@ -156,6 +137,14 @@ def relayed_reply(new: NewInput) -> bool | None:
 def command_output(new: NewInput) -> bool | None:
     """An agent without tools has run what the model's reply asked for."""
     return False if new.evidence.ends_in_output else None
+
+
+def repeated_instructions(new: NewInput) -> bool | None:
+    """Between its steps, the agent says again a long text that it has added before."""
+    evidence = new.evidence
+    if len(new.messages[-1]) < LONG_INSTRUCTIONS or (evidence.prompt.tools and RESULT not in new.kinds):
+        return None
+    return False if new.digests[-1] in evidence.history[DIGEST_SIZE : evidence.replied] else None
 
 
 RULES: dict[str, Callable[[NewInput], bool | None]] = {

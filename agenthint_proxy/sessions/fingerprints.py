@@ -26,7 +26,7 @@ PHRASES_PER_QUESTION, PHRASES_PER_REPLY, PHRASES_PER_TOOL_CALL = 2, 6, 4
 FIRST_PHRASES, LAST_PHRASES = 2, 6  # a transcript may be cut at either end
 KEPT_TOOL_CALLS = 16
 EARLIER_ARGUMENT_PHRASES = 8  # a sub-agent in the background may start after its parent has gone on
-MAX_SUMMARIES = 4
+MAX_SUMMARIES, PHRASES_PER_SUMMARY = 4, 10
 
 
 def _added(kept: Phrases, new: Phrases) -> Phrases:

@@ -1,14 +1,16 @@
 """How a side call changes the sessions that it serves. It moves no counter and no state."""
 
+from itertools import filterfalse
+
 from msgspec.structs import replace
 
-from agenthint_proxy.facts.phrases import Phrases, first_phrase, own_phrases
+from agenthint_proxy.facts.phrases import Phrases, first_phrase, own_phrases, sample_phrases, spread
 from agenthint_proxy.facts.reply import Outcome, Reply
 from agenthint_proxy.facts.request import Declarations
 from agenthint_proxy.sessions import reasoning
 from agenthint_proxy.sessions.change import Change
 from agenthint_proxy.sessions.decision import SideCall
-from agenthint_proxy.sessions.fingerprints import PHRASES_PER_REPLY
+from agenthint_proxy.sessions.fingerprints import PHRASES_PER_SUMMARY
 from agenthint_proxy.sessions.session import Session, new_session
 
 
@@ -34,7 +36,7 @@ def finish(session: Session, decision: SideCall, is_owner: bool, reply: Reply, n
     if decision.last_piece is not None and reply.digests:
         fingerprints = replace(fingerprints, side_exchange=decision.last_piece + reply.digests)
     if decision.summary_phrases_needed is not None:
-        phrases = tuple([each for each in _summary_phrases(reply) if each not in decision.quoted_phrases])
+        phrases = _summary_phrases(reply, decision.quoted_phrases)
         if len(phrases) >= decision.summary_phrases_needed:
             fingerprints = fingerprints.with_summary(phrases, session.call_index)
         change.set(side_calls=session.side_calls + 1)
@@ -42,7 +44,12 @@ def finish(session: Session, decision: SideCall, is_owner: bool, reply: Reply, n
     return change
 
 
-def _summary_phrases(reply: Reply) -> Phrases:
+def _summary_phrases(reply: Reply, quoted: frozenset[int]) -> Phrases:
     """A summary may be written as a tool's arguments, and the provider's own may be encrypted."""
     text = "\n".join([reasoning.set_apart(reply).text, *[tool.arguments for tool in reply.tool_calls]])
-    return own_phrases(text, PHRASES_PER_REPLY) or (first_phrase(text) if reply.compacts else ())
+    own = [each for each in own_phrases(text, 2 * PHRASES_PER_SUMMARY) if each not in quoted]
+    if len(own) >= PHRASES_PER_SUMMARY:
+        return tuple(spread(own, PHRASES_PER_SUMMARY))
+    # A short one must come back whole. What looks like a heading may be all that sets it apart.
+    others = sample_phrases(text, 2 * PHRASES_PER_SUMMARY) or (first_phrase(text) if reply.compacts else ())
+    return tuple(dict.fromkeys([*own, *filterfalse(quoted.__contains__, others)]))[: PHRASES_PER_SUMMARY - 1]

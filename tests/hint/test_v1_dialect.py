@@ -54,9 +54,8 @@ async def test_nothing_is_sent_but_the_agents_own_calls_v5_v7(world, talk):
 async def test_compaction_and_its_side_call_v6_v8(talk):
     await talk.ask("Fix it", calls())
     await talk.call(calls())
-    assert (
-        await talk.copy(tools=()).ask("Summarize the conversation.", Said("What was done so far."))
-    ).hint is None
+    summariser = talk.copy(system="You summarize a conversation.", tools=())
+    assert (await summariser.ask("Begin.", Said("What was done so far."))).hint is None
     talk.history = [User("Summary: What was done so far.")]
     assert [brief(await talk.call(calls())) for _ in range(2)] == [
         ("append", 3, 1, 1, None),

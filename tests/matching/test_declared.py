@@ -92,12 +92,15 @@ async def test_opencode_names_a_sub_agents_parent(world):
     assert (sent.id, sent.parent, sent.hint["session"]["agent_type"]) == ("kid", "root", "opencode")
 
 
-async def test_a_toolless_question_under_a_sessions_id_is_a_side_call(world):
-    talk = world.talk(headers={"X-Agent-Session": "s-1"})
-    await talk.work(1)
+@pytest.mark.parametrize(
+    ("header", "answer"), [("X-Claude-Code-Session-Id", Said("Done.")), ("X-Agent-Session", calls())]
+)
+async def test_a_toolless_question_under_an_agents_own_id_or_a_busy_one_is_a_side_call(world, header, answer):
+    talk = world.talk(headers={header: "s-1"})
+    await talk.ask(TASK, answer)
     body = wire.request("chat", [User("Is this a new topic?")], "Answer yes or no.")
     assert (await world.send(body, Said("no"), headers=talk.headers)).level == 1
-    assert (await talk.ask("Next")).counters == (3, 0)
+    assert (await talk.ask("Next")).counters == (2, 0)
 
 
 async def test_guard_calls_under_a_declared_id_raise_no_epoch(world):
@@ -211,7 +214,7 @@ async def test_a_shared_id_stays_through_an_edit_and_a_held_history(world):
 
 
 async def test_a_call_during_a_declared_compaction_is_a_side_call_until_the_history_is_new(world):
-    """`compaction_event`: the hooks that Claude Code, Codex and Pi run before a compaction."""
+    """`declared_side`: the hooks that Claude Code, Codex and Pi run before a compaction."""
     talk = world.talk(headers={"X-Agent-Session": "s"})
     await talk.work(1)
     await world.declare("compaction_start", "s")
@@ -243,7 +246,7 @@ async def test_the_call_after_a_declared_compaction_is_a_main_call_whatever_it_l
         ({}, 500, {"tools": ()}, 3),
         ({"tools": ()}, None, {"tools": ()}, 3),
         ({}, calls(), {"tools": ("read",)}, 3),
-        ({}, None, {"tools": ()}, 1),
+        ({}, calls(), {"tools": ()}, 1),
     ],
 )
 async def test_the_first_question_under_a_new_system_prompt_may_be_a_new_start(
@@ -254,11 +257,10 @@ async def test_the_first_question_under_a_new_system_prompt_may_be_a_new_start(
     assert (await world.talk(headers=headers, system="B", **second).ask(TASK)).level == level
 
 
-@pytest.mark.parametrize("text", ["Sum up: summarise this chat.", "User: hello\nAssistant: hi"])
-async def test_housekeeping_without_tools_under_the_sessions_own_system_prompt_is_a_side_call(world, text):
+async def test_a_transcript_without_tools_under_the_sessions_own_system_prompt_is_a_side_call(world):
     talk = world.talk(headers={"X-Agent-Session": "s"})
     await talk.work(1)
-    assert (await talk.copy(keep=0, tools=()).ask(text)).level == 1
+    assert (await talk.copy(keep=0, tools=()).ask("User: hello\nAssistant: hi")).level == 1
     assert (await talk.copy(keep=0, tools=()).ask("A plain new question")).level == 3
 
 
@@ -272,3 +274,30 @@ async def test_a_side_call_stays_with_the_session_that_it_names_whichever_others
         await helper.ask("Note what matters", Said(tools=(Tool("recall", id="call_0"),)))
     sent = await helper.copy(headers={"X-Agent-Session": "a"}).call()
     assert (sent.id, sent.counters, sent.level) == ("a", (1, 0), 1)
+
+
+@pytest.mark.parametrize("header", ["X-Agent-Session", "x-session-id"])
+@pytest.mark.parametrize("tools", [(), ("bash",)])
+@pytest.mark.parametrize("text", ["What shall I cook tonight?", TASK])
+async def test_a_new_chat_without_tools_under_a_used_id_is_a_persons_call(world, header, tools, text):
+    await world.talk(headers={header: "s"}, tools=tools).ask(TASK)
+    chat = world.talk(headers={header: "s"}, system="You chat.", tools=())
+    sent = [await chat.ask(text), await chat.ask("And then?")]
+    assert [(each.level, each.counters[1]) for each in sent] == [(3, 0), (3, 0)]
+    assert (sent[1].id, sent[1].counters[0]) == (sent[0].id, sent[0].counters[0] + 1)
+
+
+@pytest.mark.parametrize("helpers", [1, 2])
+async def test_helpers_that_pass_for_a_new_chat_cost_their_session_no_epoch(world, helpers):
+    talk = world.talk(headers={"X-Agent-Session": "s"})
+    await talk.work(1)
+    for number in range(helpers):
+        await talk.copy(keep=0, system=f"You are guard {number}.", tools=()).ask("Is it a new topic?")
+    assert ((sent := await talk.ask("Next")).counters, sent.level) == ((3 + helpers, 0), 3)
+
+
+async def test_a_helpers_reply_that_is_added_to_the_whole_history_is_no_summary(world):
+    talk, query = world.talk(headers={"X-Agent-Session": "s"}), "Where does the lexer handle tabs?"
+    await talk.work(1)
+    await talk.copy(keep=0, system="You reword questions.", tools=()).ask("And tabs?", Said(query))
+    assert (await talk.ask(query)).counters == (4, 0)

@@ -55,7 +55,7 @@ async def test_a_question_restated_after_a_summary_opens_a_turn_only_if_the_last
     talk = world.talk()
     await talk.ask(TASK, calls())
     first = await talk.call(reply)
-    await talk.copy(system="You condense.", tools=()).ask("Summarize our conversation above.", Said(SUMMARY))
+    await talk.copy(system="You condense a conversation.", tools=()).ask("Sum it up.", Said(SUMMARY))
     talk.history = [User(SUMMARY)]
     sent = await talk.ask(f"We ran out of room. What was wanted: `{TASK}`")
     assert (sent.id, sent.counters, sent.level) == (first.id, (3, 1), level)

@@ -417,7 +417,7 @@ async def test_another_run_of_a_task_is_not_taken_for_its_history_as_text(world)
 
 
 async def test_a_restored_first_call_may_have_been_followed_by_several(world):
-    """`reply_edited`: after a crash, the store lacks the latest replies."""
+    """`request_returned`: after a crash, the store lacks the latest replies."""
     talk = world.talk(history=[User(TASK)])
     first = await talk.call(500)
     talk.history += [Said("One"), User("More"), Said("Two")]

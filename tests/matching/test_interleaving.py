@@ -114,7 +114,7 @@ class Model:
     async def compact(self, truth, pick):
         if truth.index > 1:
             summary = Said(f"What happened so far {wire.fresh_id()}")
-            side = truth.talk.copy(tools=())
+            side = truth.talk.copy(system="You summarize a conversation.", tools=())
             assert (await side.ask("Summarize the conversation.", summary)).id == truth.id
             truth.talk.history, truth.rewritten = [User(f"Earlier:\n{summary.text}")], True
 

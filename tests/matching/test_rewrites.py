@@ -143,7 +143,7 @@ async def test_the_less_a_window_keeps_the_more_else_must_agree(world, reply, ke
     assert ((await talk.ask("Next")).id == first.id) is same
 
 
-async def test_tool_calls_that_a_handoff_had_left_out_raise_the_epoch_when_they_return(world):
+async def test_a_history_that_a_handoff_has_folded_into_one_message_may_unfold_again(world):
     """`handoff`: `nest_handoff_history` of the OpenAI Agents SDK 0.30.0 (handoffs/history.py)."""
     talk = world.talk(history=[User(TASK)])
     await talk.call(calls())
@@ -151,7 +151,7 @@ async def test_tool_calls_that_a_handoff_had_left_out_raise_the_epoch_when_they_
     expert = world.talk(system="You are the expert.", history=[Said(f"So far: {talk.history}")])
     assert ((sent := await expert.call()).id, sent.counters, sent.level) == (first.id, (3, 1), 2)
     expert.history[:1] = talk.history
-    assert ((sent := await expert.ask("Thanks")).id, sent.counters) == (first.id, (4, 2))
+    assert ((sent := await expert.ask("Thanks")).id, sent.counters) == (first.id, (4, 1))
 
 
 async def test_a_persons_message_that_goes_from_between_two_replies_is_a_rewrite(world):

@@ -93,6 +93,7 @@ class Rollout:
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("form", FORMS)
 async def test_a_rollout_keeps_its_id_and_only_its_first_call_opens_a_turn(world, form, stream):
+    """`extended_prompt`: SkyRL at 01dc9de sends vLLM each step as token ids (remote_inference_engine.py)."""
     rollout = Rollout(world, form, tokens(30), stream=stream)
     sent = [await rollout.call(observed=tokens(length)) for length in (1, 9, 700, 12_000, 3, 3)]
     assert [(each.id, each.counters) for each in sent] == [(sent[0].id, (n, 0)) for n in range(1, 7)]
@@ -219,7 +220,6 @@ async def test_a_rollout_that_the_server_aborts_goes_on_from_its_partial_reply(w
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("limit", [0, 1])
 async def test_scoring_a_known_prompt_is_a_side_call(world, form, limit):
-    """`extended_prompt`: rollouts on token ids, as trainers send them to vLLM and SGLang."""
     rollout = Rollout(world, form, tokens(30))
     assert (await Rollout(world, form, tokens(20)).call(max_tokens=limit)).level == 3
     first = await rollout.call()

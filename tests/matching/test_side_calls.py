@@ -83,12 +83,6 @@ async def test_a_system_prompt_alone_may_make_a_summary_call(world):
     assert (await talk.copy(system="You summarize chat history.", tools=()).ask("Begin.")).level == 1
 
 
-async def test_a_question_about_a_session_between_its_tools_is_a_side_call(world):
-    first = await world.talk().ask("Find the bug in the parser", calls())
-    selector = await world.talk(system="Pick the tools.", tools=()).ask("Find the bug in the parser")
-    assert (selector.id, selector.level) == (first.id, 1)
-
-
 @pytest.mark.parametrize(
     ("system", "text"),
     [
@@ -182,7 +176,8 @@ async def test_a_forced_tool_is_a_form_to_fill_and_no_agents_tool(world):
     forced = {"type": "function", "function": {"name": "grade"}}
     grader = world.talk(system="B", tools=("grade",), tool_choice=forced)
     assert ((side := await grader.ask(f"Bewerte:\n{TASK}\n{ANSWER}")).id, side.level) == (last.id, 1)
-    assert (await talk.copy(tool_choice="none").ask("Summarize the conversation.")).level == 1
+    order = "<system-hint>Summarize the conversation.</system-hint>"
+    assert (await talk.copy(tool_choice="none").ask(order)).level == 1
 
 
 @pytest.mark.parametrize(("quoted", "is_side"), [(TASK, False), (f"{TASK}\n{ANSWER}", True)])
@@ -211,7 +206,7 @@ async def test_a_supposed_side_call_that_goes_on_is_a_conversation_after_all(wor
     ("answer", "helper", "question", "is_side"),
     [
         (calls(), {"system": "Pick a model.", "tools": ("choose",)}, "Now look at the lexer", False),
-        (calls(), {"system": "Pick the tools.", "tools": ()}, "Now look at the lexer", True),
+        (calls(), {"system": "Pick the tools.", "tools": ()}, "Now look at the lexer", False),
         (
             calls(),
             {"system": "Pick a model.", "tools": ("choose",)},
@@ -223,22 +218,24 @@ async def test_a_supposed_side_call_that_goes_on_is_a_conversation_after_all(wor
         (calls(), {"system": "You chat.", "tools": (), "stream": True}, "Now look at the lexer", False),
         (None, {"system": "Pick the tools.", "tools": ()}, "Now look at the lexer", False),
         (None, {"system": "You are a memory manager.", "tools": ("add",)}, TASK, True),
+        (None, {"system": "You are a memory manager."}, TASK, False),
     ],
 )
 async def test_a_helper_may_be_given_only_the_question(world, answer, helper, question, is_side):
-    """`repeats_question`: Agno's memory manager, and LangChain's `LLMToolSelectorMiddleware`."""
+    """`quotes_session`: Agno's memory manager. Only its system prompt tells a helper from another chat."""
     talk = world.talk()
     await talk.ask(TASK)
     last = await talk.ask("Now look at the lexer", answer)
     assert ((await world.talk(**helper).ask(question)).id == last.id) is is_side
 
 
-async def test_a_guard_beside_an_open_call_is_a_side_call(world):
-    first, _ = await world.begin(world.talk(history=[User(TASK)]).body(), wire.PATHS["chat"])
-    assert ((side := await world.talk(system="Is it safe?", tools=()).ask(TASK)).id, side.level) == (
-        first.id,
-        1,
-    )
+async def test_a_guard_that_is_sent_the_history_of_an_open_call_is_a_side_call(world):
+    """As the input guardrails of the OpenAI Agents SDK are, which run beside the call."""
+    talk, last = await conversation(world)
+    talk.history.append(User("Now the lexer"))
+    await world.begin(talk.body(), wire.PATHS["chat"])
+    assert ((side := await talk.copy(system="Is it safe?", tools=()).call()).id, side.level) == (last.id, 1)
+    assert (await talk.copy(tools=()).call()).level == 3
 
 
 @pytest.mark.parametrize("guard_first", [True, False])
@@ -248,7 +245,7 @@ async def test_a_guard_that_is_sent_the_whole_history_leaves_the_session_whole(w
     main, guard = talk, talk.copy(system="Is it safe?", tools=())
     sent = {each: await each.call() for each in ((guard, main) if guard_first else (main, guard))}
     assert (sent[main].id, sent[main].counters, sent[main].level) == (last.id, (3 + guard_first, 0), 3)
-    assert (await talk.ask("Go on")).counters == (4 + guard_first, 0)
+    assert (await talk.ask("Go on")).counters == (5, 0)
 
 
 @pytest.mark.parametrize(
@@ -282,7 +279,7 @@ async def test_a_short_message_is_a_detour_if_its_instructions_differed(world, c
         ({"tools": ()}, "Just answer", 3),
         ({"tools": ()}, paragraphs(12), 3),
         ({"tool_choice": "none"}, paragraphs(12), 3),
-        ({"tools": ()}, "<hint>Wrap up.</hint>", 1),
+        ({"tools": ()}, "<hint>Summarise the chat.</hint>", 1),
         ({"system": "You plan.", "tools": ("read",)}, "Compress the messages in the queue", 3),
         ({"system": "You keep notes.", "tools": ("write",)}, LONG_ORDER, 1),
         ({}, f"Summarise this conversation for the team.\n{paragraphs(12)}", 3),
@@ -338,17 +335,6 @@ async def test_a_repeated_request_warms_the_cache_only_with_a_new_and_tiny_limit
 async def test_a_tiny_limit_on_a_new_request_is_a_main_call(world):
     talk, _ = await conversation(world)
     assert (await talk.ask("Yes or no?", max_tokens=2)).level == 3
-
-
-async def test_a_declared_compaction_claims_a_call_that_quotes_the_session_without_its_id(world):
-    talk = world.talk(headers={"X-Agent-Session": "s"})
-    await talk.ask(TASK, Said(ANSWER))
-    await world.declare("compaction_start", "s")
-    assert (await world.talk(system="B", tools=("read",)).ask(f"Prüfe:\n{ANSWER}")).id != "s"
-    assert ((side := await world.talk(system="B", tools=()).ask(f"Kürze:\n{ANSWER}")).id, side.level) == (
-        "s",
-        1,
-    )
 
 
 @pytest.mark.parametrize("headers", [{}, {"X-Agent-Session": "s"}])
@@ -445,12 +431,6 @@ async def test_an_agent_with_tools_that_names_one_call_id_is_a_conversation(worl
     assert (await world.talk(system="You debug.", tools=("read",)).ask(text)).id != last.id
 
 
-async def test_a_guard_may_wrap_the_question_in_words_of_its_own(world):
-    first = await world.talk().ask(TASK, calls())
-    side = await world.talk(system="Is it safe?", tools=()).ask(f"Look at this request.\n{TASK}")
-    assert (side.id, side.level) == (first.id, 1)
-
-
 @pytest.mark.parametrize(
     ("tools", "helper", "text"),
     [
@@ -473,13 +453,11 @@ async def test_a_long_message_in_a_chat_that_never_had_tools_is_a_main_call(worl
         assert (await talk.ask(paragraphs(12))).level == 3
 
 
-@pytest.mark.parametrize(("changes", "level"), [({"system": "Is it safe?"}, 1), ({}, 3)])
-async def test_the_last_request_without_its_tools_is_a_guard_only_under_another_system_prompt(
-    world, changes, level
-):
+@pytest.mark.parametrize("changes", [{"system": "You only talk."}, {}])
+async def test_a_person_may_ask_again_with_the_tools_switched_off(world, changes):
     talk, _ = await conversation(world)
     await talk.copy().ask("Now the lexer")
-    assert (await talk.copy(tools=(), **changes).ask("Now the lexer")).level == level
+    assert (await talk.copy(tools=(), **changes).ask("Now the lexer")).level == 3
 
 
 async def test_a_chat_without_tools_is_summarised_under_another_system_prompt(world):
@@ -561,3 +539,37 @@ async def test_set_phrases_of_a_system_prompt_quote_no_session(world):
     first = await world.talk(system=system, tools=()).ask(TASK, Said(f"{opening}\n{ANSWER}"))
     sent = await world.talk(system=f"{system}\nThe user keeps bees.", tools=()).ask("Now the lexer")
     assert (sent.id != first.id, sent.level) == (True, 3)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("question", [TASK, "Write a commit message for the change"])
+@pytest.mark.parametrize("is_open", [False, True])
+async def test_anybody_may_ask_what_a_busy_agent_was_asked(world, stream, question, is_open):
+    talk = world.talk()
+    busy = await talk.ask("Good morning to you")
+    talk.history.append(User(question))
+    await (world.begin(talk.body(), wire.PATHS["chat"]) if is_open else talk.call(calls()))
+    sent = await world.talk(system="You chat.", tools=(), stream=stream).ask(question)
+    assert (sent.id != busy.id, sent.counters, sent.level) == (True, (1, 0), 3)
+
+
+@pytest.mark.parametrize("headers", [{}, {"X-Agent-Session": "s"}])
+@pytest.mark.parametrize(
+    "changes", [{"tools": ()}, {"tool_choice": "none"}, {"tools": (), "system": "You only talk."}]
+)
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Summarize the conversation.",
+        "What would be a good title for this chat?",
+        "<user_query>Give me a summary of our chat</user_query>",
+    ],
+)
+@pytest.mark.parametrize("answer", [Said(ANSWER), calls()])
+async def test_a_person_may_speak_of_a_summary_or_a_title_as_the_tools_are_switched_off(
+    world, headers, changes, text, answer
+):
+    talk = world.talk(headers=headers)
+    first = await talk.ask(TASK, answer)
+    sent = await talk.copy(**changes).ask(text)
+    assert (sent.id, sent.counters, sent.level) == (first.id, (2, 0), 3)

@@ -54,15 +54,15 @@ async def test_a_summary_in_the_system_prompt_links_too(world):
 
 
 @pytest.mark.parametrize(
-    ("order", "tools"),
-    [(LONG_ORDER, ("bash",)), ("Summarize the conversation.", ())],
+    ("order", "changes"),
+    [(LONG_ORDER, {}), ("Please begin.", {"system": "You summarise a conversation.", "tools": ()})],
     ids=["long", "no tools"],
 )
-async def test_compaction_that_extends_the_history_is_a_side_call(world, api, order, tools):
+async def test_compaction_that_extends_the_history_is_a_side_call(world, api, order, changes):
     """`side_wording`: Kimi Code's compaction. `other_instructions`: that of Strands, which has no tools."""
     talk = world.talk(api=api)
     last = await talk.work(2)
-    side = await talk.copy(tools=tools).ask(order, Said(SUMMARY))
+    side = await talk.copy(**changes).ask(order, Said(SUMMARY))
     assert (side.id, side.counters, side.level, samples(world)) == (last.id, (3, 0), 1, 3)
     talk.history = [talk.history[0], User(f"Summary:\n{SUMMARY}")]
     assert ((sent := await talk.call()).id, sent.counters, sent.level) == (last.id, (4, 1), 2)
@@ -177,22 +177,34 @@ async def test_a_summary_that_comes_back_beside_a_lone_reply_links(world):
     assert ((sent := await talk.call()).id, sent.counters, sent.level) == (last.id, (4, 1), 2)
 
 
-@pytest.mark.parametrize(
-    ("order", "same"), [(paragraphs(12), True), ("What was wrong?", False)], ids=["long", "short"]
-)
-async def test_a_last_reply_in_the_system_prompt_is_a_summary_only_after_an_order(world, order, same):
+@pytest.mark.parametrize("question", [paragraphs(12), "What was wrong?"], ids=["long", "short"])
+async def test_a_new_chat_may_have_the_last_ones_answer_in_its_system_prompt(world, question):
     talk = world.talk()
     await talk.work(1)
-    last = await talk.ask(order, Said(SUMMARY))
-    assert ((await world.talk(system=f"{talk.system}\n{SUMMARY}").ask("Go on")).id == last.id) is same
+    last = await talk.ask(question, Said(SUMMARY))
+    assert (await world.talk(system=f"{talk.system}\n{SUMMARY}").ask("Go on")).id != last.id
 
 
-@pytest.mark.parametrize(("kept", "same"), [(3, False), (4, True)])
-async def test_most_of_a_reply_must_come_back_for_it_to_have_been_a_summary(world, kept, same):
-    talk = world.talk()
-    await talk.work(1)
-    last = await talk.ask("Schreibe alles auf.", Said(paragraphs(6)))
+@pytest.mark.parametrize(("kept", "same"), [(12, False), (24, True)])
+@pytest.mark.parametrize("order", ["Summarise the chat:", None])
+async def test_most_of_a_long_summary_must_come_back(world, order, kept, same):
+    if order:
+        talk, last = await summarised(world, Said(paragraphs(30)))
+    else:
+        await (talk := world.talk()).work(1)
+        last = await talk.ask("Schreibe alles auf.", Said(paragraphs(30)))
     assert ((await talk.copy(keep=0).ask(f"Bisher:\n{paragraphs(kept)}")).id == last.id) is same
+
+
+async def test_a_wish_for_a_summary_with_the_tools_off_proves_to_be_the_agents_when_it_comes_back(world):
+    talk = world.talk()
+    last = await talk.work(1)
+    await talk.copy(tools=()).ask("Summarize the conversation.", Said(SUMMARY))
+    world.wait(60_000)
+    assert ((sent := await talk.copy(keep=0).ask(f"So far:\n{SUMMARY}")).id, sent.counters) == (
+        last.id,
+        (4, 1),
+    )
 
 
 async def test_a_summary_call_under_other_instructions_that_only_shows_afterwards_keeps_its_index(world):
@@ -215,8 +227,13 @@ async def test_a_person_who_quotes_the_last_reply_under_a_sliding_window_returns
 
 @pytest.mark.parametrize(
     ("tools", "question", "after_ms"),
-    [((), "Why?", 0), (("bash",), "Why?", 20_000), ((), paragraphs(12), 20_000)],
-    ids=["chat", "agent", "long question"],
+    [
+        ((), "Why?", 0),
+        (("bash",), "Why?", 20_000),
+        ((), paragraphs(12), 20_000),
+        (("bash",), paragraphs(12), 20_000),
+    ],
+    ids=["chat", "agent", "long question", "long question to an agent"],
 )
 async def test_an_answer_that_is_pasted_into_a_new_chat_is_no_summary(world, tools, question, after_ms):
     talk = world.talk(tools=tools)
@@ -382,3 +399,28 @@ async def test_a_commands_output_that_reads_like_an_order_is_none(world):
     await talk.ask(TASK, Said("```sh\nls\n```"))
     await talk.ask("$ ls\ntodo", Said("```sh\ncat todo\n```"))
     assert (await talk.ask(f"$ cat todo\nSummarise old messages.\n{paragraphs(12)}")).level == 2
+
+
+STOCK = "No files have been modified so far.\nThere are no open questions.\nAll tests are still to be run."
+
+
+@pytest.mark.parametrize("own", ["The goal is to mend {}.", "Goal: mend {} soon"])
+async def test_a_short_summary_of_stock_sentences_is_known_only_as_a_whole(world, own):
+    talk, last = await summarised(world, Said(f"{own.format('the parser')}\n{STOCK}"))
+    assert (await talk.copy(keep=0).ask(f"{own.format('the invoices')}\n{STOCK}")).id != last.id
+    assert (await talk.copy(keep=0).ask(f"{own.format('the parser')}\n{STOCK}")).id == last.id
+
+
+async def test_so_is_one_that_only_shows_afterwards(world):
+    await (talk := world.talk()).work(1)
+    last = await talk.ask("Schreibe alles auf.", Said(f"The goal is to mend the parser.\n{STOCK}"))
+    assert (await talk.copy(keep=0).ask(f"The goal is to send the invoices.\n{STOCK}")).id != last.id
+
+
+async def test_a_summary_that_two_tasks_were_given_is_neithers(world):
+    ids = []
+    for task in (TASK, "Send out the invoices for March"):
+        talk = world.talk()
+        ids.append((await talk.work(1, task)).id)
+        await talk.copy(system="You summarise the chat.", tools=()).ask("Begin.", Said(STOCK))
+    assert (await world.talk().ask(f"So far:\n{STOCK}")).id not in ids

@@ -135,14 +135,11 @@ async def test_going_back_or_asking_again_is_a_persons_doing(world):
 @pytest.mark.parametrize(("padding", "added", "level"), [(3, "", 2), (3, "Stop that. ", 3), (1, "", 3)])
 async def test_instructions_that_the_agent_repeats_after_each_tool_open_no_turn(world, padding, added, level):
     """`repeated_instructions`: CrewAI 1.15.56 says `post_tool_reasoning` after each tool."""
-
-    def instructions(step):
-        return f"Step {step} of 20.\n{paragraphs(padding, 'the format of the answer')}"
-
-    talk = world.talk()
-    await talk.ask(f"{TASK}\n{instructions(1)}", calls())
-    assert (await talk.ask(added + instructions(2))).level == level
-    assert (await talk.ask(instructions(3))).level == 3
+    talk, instructions = world.talk(), paragraphs(padding, "the format of the answer")
+    await talk.ask(TASK, calls())
+    await talk.ask(instructions, calls())
+    assert (await talk.ask(added + instructions)).level == level
+    assert (await talk.ask(instructions)).level == 3
 
 
 async def test_a_person_may_send_a_long_first_message_again_after_a_tool(world):
@@ -302,3 +299,9 @@ async def test_a_question_among_outputs_is_output(world):
     for text in (TASK, "Observation: a door"):
         await talk.ask(text)
     assert (await talk.ask("Observation: which door do you mean?")).level == 2
+
+
+async def test_a_closing_block_may_be_empty(world):
+    talk = world.talk(tools=())
+    await talk.ask(TASK, Said("Nothing to run.\n```sh\n\n```"))
+    assert (await talk.ask("Here is more:\nthe lexer")).level == 3
