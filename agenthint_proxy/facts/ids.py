@@ -14,11 +14,10 @@ MAX_HASHED = 4096
 UNKNOWN_TOOL = "unknown"
 
 # Latin, Greek and Cyrillic part their words with spaces. In other scripts a sentence may look like one word.
-_IN_A_WORD = r"\w\u00c0-\u052f"
+MAX_WORDS, MAX_UNSPACED_LETTERS = 3, 10
+_LAST_SPACED_LETTER = "\u052f"
 # An MCP server's name may lead a tool's, and `$` that of a provider's own tool.
-_TOOL_NAME = re.compile(
-    rf"(?=.{{1,128}}\Z)\$?[{_IN_A_WORD}][{_IN_A_WORD}.:-]*(?:/[{_IN_A_WORD}][{_IN_A_WORD}-]*)?", re.ASCII
-)
+_TOOL_NAME = re.compile(r"(?=.{1,128}\Z)\$?\w[\w.:-]*(?:/\w[\w-]*)?")
 _TOOL_CALL_ID = re.compile(r"(?![./])[\w.:/|@#+-]{1,256}={0,2}", re.ASCII)
 _MODEL_NAME = re.compile(r"[\w.:/\\@+~\[\]-]{1,200}", re.ASCII)
 _FOLDERS_IN_A_HOME = re.compile(
@@ -57,9 +56,21 @@ def _encodable(text: str) -> str:
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
-def session_id_from(text: str) -> str:
+def _is_a_sentence(text: str) -> bool:
+    unspaced = 0 if text.isascii() else sum([each > _LAST_SPACED_LETTER and each.isalpha() for each in text])
+    return unspaced > MAX_UNSPACED_LETTERS or len(text.split()) > MAX_WORDS
+
+
+def without_key(text: str) -> str:
+    """A key, or what is too long for an id, is replaced by its digest."""
     text = _encodable(text)
     return text if len(text) <= MAX_ID_LENGTH and not _SECRET_ID.match(text) else digest_id(text)
+
+
+def session_id_from(text: str) -> str:
+    """A client may name a session by its first question, which is private."""
+    text = without_key(text)
+    return digest_id(text) if _is_a_sentence(text) else text
 
 
 @lru_cache(maxsize=256)  # the same few names come with every call
@@ -71,7 +82,8 @@ def _holds_secret(name: str) -> bool:
 
 def tool_name_from(text: str) -> str:
     """A model that garbles a call may put its arguments where the name belongs, and those are private."""
-    return text if _TOOL_NAME.fullmatch(text) and not _holds_secret(text) else UNKNOWN_TOOL
+    is_a_name = _TOOL_NAME.fullmatch(text) and not (_is_a_sentence(text) or _holds_secret(text))
+    return text if is_a_name else UNKNOWN_TOOL
 
 
 def model_name_from(text: str) -> str | None:

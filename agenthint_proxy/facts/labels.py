@@ -2,7 +2,7 @@
 
 import re
 
-from agenthint_proxy.facts.ids import digest_id, session_id_from
+from agenthint_proxy.facts.ids import digest_id, without_key
 
 MAX_LABELS, MAX_VALUE_LENGTH = 8, 64
 NAME = re.compile("[A-Za-z][A-Za-z0-9_]{0,31}")
@@ -31,8 +31,8 @@ def carries_key(header: str) -> bool:
 
 def label_from(value: str) -> str:
     """A key that was sent by mistake becomes a digest. So does the end of a long value, to keep it apart."""
-    text = session_id_from(value)
-    if any(session_id_from(word) != word for word in _WORD.findall(text)):
+    text = without_key(value)
+    if any(without_key(word) != word for word in _WORD.findall(text)):
         return digest_id(text)
     if not text.isprintable():
         text = text.encode("unicode_escape").decode()

@@ -5,7 +5,14 @@ import string
 
 import pytest
 
-from agenthint_proxy.facts.ids import model_name_from, session_id_from, tool_call_id_from, tool_name_from
+from agenthint_proxy.facts.ids import (
+    digest_id,
+    model_name_from,
+    session_id_from,
+    tool_call_id_from,
+    tool_name_from,
+)
+from agenthint_proxy.facts.labels import label_from
 
 HEX = "5c7d5dc6dd8bf75c1acaa8565735e7986bc5b66206b55cca93cb72c9bf15ccaa"
 KEYS = [
@@ -37,9 +44,17 @@ def test_a_key_that_is_given_as_an_id_is_kept_as_a_digest(text):
     assert session_id_from(text)[:4] == tool_call_id_from(text)[:4] == "sid:"
 
 
-@pytest.mark.parametrize("text", ["task-" + HEX[:32], "shop-sk-2026-01-04-nightly", "会话-7"])
+@pytest.mark.parametrize(
+    "text", ["task-" + HEX[:32], "shop-sk-2026-01-04-nightly", "会话-7", "nightly run 7"]
+)
 def test_real_ids_stay(text):
     assert session_id_from(text) == text
+
+
+@pytest.mark.parametrize("text", ["Why was my card declined?", "请帮我看一下这份合同里的违约条款"])
+def test_a_sentence_that_is_given_as_an_id_is_kept_as_a_digest_but_a_label_stays(text):
+    assert session_id_from(text) == session_id_from(session_id_from(text)) == digest_id(text)
+    assert label_from(text) == text
 
 
 def test_a_key_of_an_unknown_kind_is_no_name():
@@ -61,7 +76,7 @@ def test_a_path_is_no_tools_name(path):
         *("Bash", "str_replace_based_edit_tool", "mcp__claude_ai_Google_Calendar__find_free_time"),
         *("functions.bash", "default_api:read_file", "github-mcp-server/search_code", "task-list"),
         *("hf_doc_search", "getS3BucketLifecycleConfigurationV2", "sk_search", "_Exception"),
-        *("$web_search", "größe_prüfen", "поиск_файлов"),
+        *("$web_search", "größe_prüfen", "поиск_файлов", "查询天气", "ファイル読み込み", "erp/获取订单_v2"),
         "mcp__123e4567-e89b-42d3-a456-426614174000__search",
     ],
 )
