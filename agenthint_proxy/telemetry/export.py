@@ -50,7 +50,9 @@ _NOT_READ_AS_TEXT = re.compile(
 
 
 def json_lines(calls: Iterable[Document]) -> bytes:
-    return b"".join([orjson.dumps(call, option=orjson.OPT_APPEND_NEWLINE) for call in calls])
+    lines = io.BytesIO()  # a list of them would keep all the room that orjson reserves for each
+    lines.writelines(orjson.dumps(call, option=orjson.OPT_APPEND_NEWLINE) for call in calls)
+    return lines.getvalue()
 
 
 class CsvTable:
