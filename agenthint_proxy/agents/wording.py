@@ -13,8 +13,8 @@ from agenthint_proxy.facts.history import SYSTEM, ends_of
 from agenthint_proxy.facts.lazy import lazy
 from agenthint_proxy.facts.request import Prompt
 
-HEAD, SYSTEM_HEAD, EDGE = 300, 1000, 4000
-MAX_TEXTS = 6
+HEAD, EDGE = 300, 4000
+MAX_PIECES = 24
 LONG_ORDER = 400  # a person asks for a summary in a line; a compaction prompt takes paragraphs
 
 _AGENT_NOTE = re.compile(
@@ -89,16 +89,9 @@ class RequestWording:
 
     @lazy
     def _systems(self) -> list[str]:
-        pieces = self._prompt.source.opening()
-        return [text[:SYSTEM_HEAD].lstrip() for kind, text in pieces if kind == SYSTEM][:MAX_TEXTS]
-
-    @lazy
-    def _words(self) -> str:
-        """Where an order would stand. A system prompt may well speak of summaries, but not at its start."""
-        if self._has_history or self._prompt.tools:
-            return "\n".join([*(text[:HEAD].lower() for text in self._systems), _edges(self._asked)])
-        said = [text for kind, text in self._prompt.source.opening() if kind != SYSTEM][:MAX_TEXTS]
-        return "\n".join([*map(str.lower, self._systems), *map(_edges, said)])
+        """How each begins. One may well speak of summaries further down."""
+        pieces = self._prompt.source.opening()[:MAX_PIECES]
+        return [text[:HEAD].lstrip() for kind, text in pieces if kind == SYSTEM]
 
     @lazy
     def declares_side_call(self) -> bool:
@@ -107,14 +100,15 @@ class RequestWording:
             return bool(self._asked)
         if self._prompt.tools and self._has_history:
             return False
-        heads = [text[:HEAD] for text in self._systems]
         stands_alone = not (self._has_history or self._prompt.tools)
-        is_known = any(each in head for each in known for head in heads)
-        return is_known or (stands_alone and any(map(_opens_by_ordering_a_title, heads)))
+        is_known = any(each in system for each in known for system in self._systems)
+        return is_known or (stands_alone and any(map(_opens_by_ordering_a_title, self._systems)))
 
     @lazy
     def asks_for_housekeeping(self) -> bool:
-        return bool(self._asked) and (self.declares_side_call or _names_housekeeping(self._words))
+        return (
+            self.declares_side_call or self.is_housekeepers_prompt or _names_housekeeping(_edges(self._asked))
+        )
 
     def orders_housekeeping(self, in_mid_turn: bool) -> bool:
         if not (self._has_history and _has_a_job_word(text := _edges(self._asked))):
@@ -126,7 +120,7 @@ class RequestWording:
 
     @property
     def is_housekeepers_prompt(self) -> bool:
-        return any(_names_housekeeping(text[:HEAD].lower()) for text in self._systems)
+        return any(_names_housekeeping(text.lower()) for text in self._systems)
 
     @property
     def reads_like_an_order(self) -> bool:
@@ -139,12 +133,13 @@ class RequestWording:
 
     @property
     def takes_notes(self) -> bool:
-        job = _JOB.search(self._asked[:HEAD].lower() if self._has_history else self._words)
+        orders = [self._asked[:HEAD]] if self._has_history else [*self._systems, _edges(self._asked)]
+        job = _JOB.search("\n".join(orders).lower())
         return bool(job and job["notes"])
 
     @lazy
     def is_transcript(self) -> bool:
-        pieces = self._prompt.source.opening()[-4 * MAX_TEXTS :]
+        pieces = self._prompt.source.opening()[-MAX_PIECES:]
         text = "\n".join([_edges(text) for kind, text in pieces if kind != SYSTEM or len(text) < 2 * EDGE])
         return bool(_USER_LABEL.search(text) and _MODEL_LABEL.search(text))
 

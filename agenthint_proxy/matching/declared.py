@@ -6,7 +6,7 @@ from agenthint_proxy.facts.history import HUMAN
 from agenthint_proxy.matching import identity, rollouts, side_calls
 from agenthint_proxy.matching.alignment import is_busy, latest_call
 from agenthint_proxy.matching.evidence import Evidence
-from agenthint_proxy.matching.steps import Match, may_be_a_helper, step_within
+from agenthint_proxy.matching.steps import Match, step_within
 from agenthint_proxy.sessions.decision import Step
 from agenthint_proxy.sessions.lifecycle import Compaction
 from agenthint_proxy.sessions.session import Session
@@ -35,7 +35,7 @@ def _is_another_conversation(evidence: Evidence, holder: Session) -> bool:
     if call.reply and prompt.history.startswith(call.history + call.reply):
         return False
     alignment = evidence.alignment(holder)
-    began_with_a_helper = call.index == 1 and may_be_a_helper(call) and prompt.tools
+    began_with_a_helper = call.fresh and not call.tools and prompt.tools  # a title, say
     if began_with_a_helper or (alignment.continues and alignment.shared):
         return False
     if other := identity.recognise(evidence)[1].session:

@@ -109,9 +109,7 @@ def _is_tied(evidence: Evidence, alignment: Alignment) -> bool:
     if alignment.unique_ids > 1 or (latest_call(session).partial and shared > 1):
         return True
     if alignment.relation is Relation.EXTENDS:
-        before_reply = evidence.history[: evidence.replied - len(evidence.last_reply)]
-        follows = alignment.at_last_exchange or latest_call(session).history.startswith(before_reply)
-        is_telling = follows or alignment.unique_ids or _is_under_way(evidence, session)
+        is_telling = alignment.at_last_exchange or alignment.unique_ids or _is_under_way(evidence, session)
         if is_telling and alignment.shares_user_text:
             return True
         return not evidence.phrases.by_user.isdisjoint(session.fingerprints.questions)  # less its reminder
@@ -211,11 +209,10 @@ def summary_came_back(evidence: Evidence) -> Match | None:
 def _may_be_pasted(evidence: Evidence, session: Session) -> bool:
     """Little set its latest call apart from a question, whose answer a person may take to a new chat."""
     call = latest_call(session)
-    keeps_more = evidence.opens_like(session) or evidence.alignment(session).shared
     is_a_programs = evidence.now - session.last_seen <= PASTING_MS and (
         call.tools or call.reads_like_an_order
     )
-    return evidence.has_same_instructions(call) and not (keeps_more or is_a_programs)
+    return evidence.has_same_instructions(call) and not (is_a_programs or evidence.alignment(session).shared)
 
 
 def handoff(evidence: Evidence) -> Match | None:

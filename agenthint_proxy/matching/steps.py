@@ -2,14 +2,13 @@
 
 from msgspec import Struct
 
-from agenthint_proxy.facts.history import DIGEST_SIZE, last_reply_end
+from agenthint_proxy.facts.history import DIGEST_SIZE
 from agenthint_proxy.facts.phrases import Phrases
-from agenthint_proxy.facts.request import Prompt
 from agenthint_proxy.matching.alignment import Relation, latest_call
 from agenthint_proxy.matching.evidence import Evidence
 from agenthint_proxy.matching.quotes import holds_summary
 from agenthint_proxy.sessions.decision import Step
-from agenthint_proxy.sessions.session import Call, Session
+from agenthint_proxy.sessions.session import Session
 
 LONG_SUMMARY = 1000  # characters
 
@@ -48,13 +47,9 @@ def step_within(evidence: Evidence, session: Session) -> Match:
     if summary := summary_returned(evidence, session):
         return summary
     rewritten = alignment.relation in (Relation.REWRITES, Relation.REPLACES) and not call.is_open
-    is_aside = not evidence.has_same_instructions(call) and (may_be_a_helper(call) or may_be_a_helper(prompt))
-    return Match(Step.REWRITE if rewritten and not is_aside else Step.NEXT, session)
-
-
-def may_be_a_helper(request: Prompt | Call) -> bool:
-    """With no tools and no reply, it is a title call or a guard as likely as a new chat."""
-    return not (request.tools or request.partial or last_reply_end(request.history))
+    # With no tools and no reply, under other instructions, it is a guard as likely as a new chat.
+    may_be_a_helper = not (prompt.tools or evidence.replied or evidence.has_same_instructions(call))
+    return Match(Step.REWRITE if rewritten and not may_be_a_helper else Step.NEXT, session)
 
 
 def summary_held(evidence: Evidence, session: Session) -> Match | None:

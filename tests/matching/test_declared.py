@@ -296,6 +296,11 @@ async def test_helpers_that_pass_for_a_new_chat_cost_their_session_no_epoch(worl
     assert ((sent := await talk.ask("Next")).counters, sent.level) == ((3 + helpers, 0), 3)
 
 
+async def test_two_chats_without_tools_that_start_at_once_under_a_shared_id_each_get_their_own(world):
+    await world.begin(world.talk(tools=(), history=[User(TASK)]).body(), wire.PATHS["chat"], SHARED)
+    assert (await world.talk(tools=(), headers=SHARED).ask("A new chat")).id != "family"
+
+
 async def test_a_helpers_reply_that_is_added_to_the_whole_history_is_no_summary(world):
     talk, query = world.talk(headers={"X-Agent-Session": "s"}), "Where does the lexer handle tabs?"
     await talk.work(1)

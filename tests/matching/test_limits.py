@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from agenthint_proxy.agents import wording
 from agenthint_proxy.facts.history import RESPONSE, TEXT, history_of
 from agenthint_proxy.facts.reply import Outcome, Reply, ToolCall
 from agenthint_proxy.matching import evidence, quotes
@@ -101,19 +102,21 @@ ORDER = "Summarise the chat."
 
 
 @pytest.mark.parametrize(
-    ("system", "texts"),
-    [(FILLER[:1002] + ORDER, []), ("B", [FILLER + ORDER + FILLER]), ("B", [*"abcdef", ORDER])],
-    ids=["deep in the system prompt", "in the middle of a document", "in a late message"],
+    ("system", "text"),
+    [(FILLER[:300] + ORDER, ""), ("B", FILLER + ORDER + FILLER)],
+    ids=["deep in the system prompt", "in the middle of a document"],
 )
-async def test_wording_counts_only_where_an_order_would_stand(world, system, texts):
+async def test_wording_counts_only_where_an_order_would_stand(world, system, text):
     await world.talk().ask(TASK, Said(answer := "The loop stops one token early."))
-    assert (await world.talk(system=system, tools=(), history=map(User, texts)).ask(answer)).level > 1
+    assert (await world.talk(system=system, tools=()).ask(f"{answer}\n{text}")).level > 1
 
 
-async def test_a_system_prompt_may_speak_of_summaries_after_its_start(world):
-    talk = world.talk(system=f"{FILLER[:300]}Earlier messages may be summarised.")
+async def test_a_bounded_number_of_texts_are_searched_for_speakers(world, monkeypatch):
+    talk, searched = world.talk(headers={"X-Agent-Session": "s"}), counting(monkeypatch, wording, "_edges")
     await talk.ask(TASK)
-    assert (await talk.copy(tools=()).ask("Just answer")).level == 3
+    parts = [{"text": f"Part {number}"} for number in range(200)]
+    await world.send({"messages": [{"role": "user", "content": parts}]}, headers=talk.headers)
+    assert len(searched) < 30
 
 
 async def test_a_long_question_is_known_by_two_phrases_from_its_start(world):

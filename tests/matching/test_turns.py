@@ -305,3 +305,10 @@ async def test_a_closing_block_may_be_empty(world):
     talk = world.talk(tools=())
     await talk.ask(TASK, Said("Nothing to run.\n```sh\n\n```"))
     assert (await talk.ask("Here is more:\nthe lexer")).level == 3
+
+
+async def test_a_person_may_say_the_word_that_another_agent_has_just_said(world):
+    talk = world.talk()
+    await talk.ask(TASK)
+    await world.talk(system="You judge.").ask("Is the sky blue?", Said("yes"))
+    assert (await talk.ask("yes")).level == 3
