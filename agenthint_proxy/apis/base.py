@@ -132,6 +132,8 @@ def is_failure(finish_reason: str) -> bool:
 
 def limits_tools(raw: Raw) -> bool:
     """Whether a `tool_choice` of any API forbids tools, or demands one of those that it names."""
+    if not raw:
+        return False
     tool_choice = untyped(raw)
     if not isinstance(tool_choice, dict):
         return bool(tool_choice == "none")

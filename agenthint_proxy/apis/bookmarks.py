@@ -31,7 +31,7 @@ class Bookmark(Struct, gc=False):
 
     def size(self) -> int:
         digested = self.digested
-        return sum(map(len, (digested.history, digested.exact, digested.sizes, digested.layouts)))
+        return len(digested.history) + len(digested.sizes) + len(digested.descriptions)
 
 
 AT_START = Bookmark(0, 0, Digested(), 0, True)

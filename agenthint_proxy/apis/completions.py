@@ -176,7 +176,7 @@ class CompletionReader:
         text = _read_text(request.prompt) if ids is None else self._read_ids(ids)
         if not text.length:
             raise Unreadable("no_messages")
-        whole = text.whole()
+        whole, terms = text.whole(), parameters.cache_terms(request)
         return Prompt(
             history=history_of([(HUMAN, str(whole.exact))]),
             last_two=[],
@@ -189,8 +189,8 @@ class CompletionReader:
             model=model_name_from(request.model or ""),
             outline=Outline(
                 xxh3_64_intdigest((request.model or "").encode()),
-                parameters=parameters.digests(request),
-                lifetime_s=parameters.lifetime(request),
+                parameters=terms.digests,
+                lifetime_s=terms.lifetime_s,
                 flat=whole,
             ),
             flat=text,

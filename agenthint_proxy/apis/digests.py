@@ -11,7 +11,7 @@ from agenthint_proxy.apis import exact
 from agenthint_proxy.apis.base import Api
 from agenthint_proxy.apis.exact import FaultHandler
 from agenthint_proxy.facts.history import DIGEST_SIZE, SYSTEM, Piece, history_of
-from agenthint_proxy.facts.outline import HASH_SIZE, INSTRUCTS, count_leading
+from agenthint_proxy.facts.outline import INSTRUCTS
 
 SYSTEM_MESSAGES = 8  # `Prompt.system` covers no more. It is stored, so this is a part of the store's format
 
@@ -20,11 +20,11 @@ MessageDigests = bytes
 
 One string takes less than half the memory of a struct, and very many are remembered."""
 
-_exact, _lifetime, _layout, _system, _history = map(
-    itemgetter, (slice(4), slice(4, 8), slice(8, 11), slice(11, 19), slice(19, None))
-)
+FIXED_BYTES = exact.DESCRIPTION_SIZE + DIGEST_SIZE
 _NO_DESCRIPTION, _NO_SYSTEM = bytes(exact.DESCRIPTION_SIZE), bytes(DIGEST_SIZE)
-FIXED_BYTES = len(_NO_DESCRIPTION + _NO_SYSTEM)
+_description = itemgetter(slice(exact.DESCRIPTION_SIZE))
+_system = itemgetter(slice(exact.DESCRIPTION_SIZE, FIXED_BYTES))
+_history = itemgetter(slice(FIXED_BYTES, None))
 
 
 def read_messages(
@@ -51,14 +51,12 @@ class Digested(Struct, gc=False):
     """The digests of the system text that comes before any history."""
     leading_hash: int = 0
     """Of the very bytes of the system messages that open the list."""
+    count: int = 0
     history: bytes = b""
     sizes: bytes = b""
     """An array of unsigned ints: how many bytes of the history each message gave."""
-    exact: bytes = b""
-    """A digest of each message; see `facts/outline.py`."""
-    lifetime_s: int = 0
-    layouts: bytes = b""
-    """Of each message; see `exact.describe`."""
+    descriptions: bytes = b""
+    """See `exact.describe`."""
 
     @classmethod
     def before(cls, messages: list[Raw], digests: list[MessageDigests]) -> "Digested":
@@ -76,24 +74,20 @@ class Digested(Struct, gc=False):
 
     @property
     def leading(self) -> int:
-        return count_leading(self.exact)
+        """How many system messages open the list."""
+        return self.count - len(exact.kinds_in(self.descriptions).lstrip(INSTRUCTS))
 
     @property
-    def count(self) -> int:
-        return len(self.exact) // HASH_SIZE
-
-    @property
-    def lacks_exact_digest(self) -> bool:
-        return _NO_DESCRIPTION[0] in self.exact[::HASH_SIZE]
+    def lacks_description(self) -> bool:
+        return _NO_DESCRIPTION[0] in exact.kinds_in(self.descriptions)
 
     def followed_by(self, messages: list[MessageDigests]) -> "Digested":
         histories = list(map(_history, messages))
         return Digested(
             self.system,
             self.leading_hash,
-            self.history + b"".join(histories),
+            self.count + len(messages),
+            b"".join([self.history, *histories]),
             self.sizes + array("I", map(len, histories)).tobytes(),
-            self.exact + b"".join(map(_exact, messages)),
-            exact.shortest([self.lifetime_s, *map(int.from_bytes, set(map(_lifetime, messages)))]),
-            self.layouts + b"".join(map(_layout, messages)),
+            b"".join([self.descriptions, *map(_description, messages)]),
         )

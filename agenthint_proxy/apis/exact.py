@@ -5,6 +5,8 @@ and members that it does not know.
 """
 
 import re
+import struct
+from array import array
 from codecs import utf_16_le_encode
 from collections.abc import Callable, Iterable
 from functools import lru_cache
@@ -23,7 +25,7 @@ from agenthint_proxy.facts.history import FROM_MODEL, HUMAN, SYSTEM, TEXT, Piece
 from agenthint_proxy.facts.outline import BY_MODEL, HASH_SIZE, INSTRUCTS, OTHER, SUMMARISES
 
 MARKER_LIFETIME_S, BREAKPOINT_LIFETIME_S = 300, 1800  # Anthropic's and OpenAI's, where no `ttl` is given
-DESCRIPTION_SIZE, LAYOUT_SIZE, MAX_BLOCKS = 11, 3, 255
+DESCRIPTION_SIZE, MAX_BLOCKS = 12, 255
 NO_MARKER = Raw()
 MAX_MARKER_BYTES = 256
 SUMMARY_LABEL = 300  # a summary says what it is within this many characters
@@ -40,6 +42,7 @@ _TTL = re.compile(rb'"([1-9][0-9]{0,4})([smh])"')
 _SECONDS = {b"s": 1, b"m": 60, b"h": 3600}
 _values = attrgetter("input", "thinking", "signature", "is_error", "tool_name")
 _media = attrgetter("image_url", "source", "file", "file_data", "file_id", "file_url", "input_audio", "data")
+_marking = struct.Struct("=IBBBx").pack
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -113,9 +116,9 @@ def content(said: Content, markers: list[Raw]) -> list[Any]:
 def describe(
     rendered: Callable[[Any, list[Raw]], object], messages: list[Any], pieces: list[list[Piece]]
 ) -> list[bytes]:
-    """Each message's digest, four bytes for the lifetime that it asks for, and its layout.
+    """Three words for each message: its digest, the lifetime that it asks for, and its layout.
 
-    A layout is three bytes: how many blocks it has, and the first and last with a marker, from 1 or else 0.
+    A layout says how many blocks it has, and which are the first and last with a marker, from 1 or else 0.
     `rendered` is the messages' API's.
     """
     descriptions = []
@@ -126,9 +129,23 @@ def describe(
     return descriptions
 
 
+def kinds_in(descriptions: bytes) -> bytes:
+    return descriptions[::DESCRIPTION_SIZE]
+
+
+def digests_and_lifetime_in(descriptions: bytes) -> tuple[bytes, int]:
+    words = array("I", descriptions)
+    return words[::3].tobytes(), shortest(words[1::3])
+
+
+def layouts_in(descriptions: bytes) -> list[bytes]:
+    """The counts of blocks, the first marked ones and the last."""
+    return [descriptions[at::DESCRIPTION_SIZE] for at in (8, 9, 10)]
+
+
 def _marked(markers: list[Raw]) -> bytes:
     marked = [min(at, MAX_BLOCKS) for at, each in enumerate(markers, 1) if lifetime([each])] or [0]
-    return lifetime(markers).to_bytes(4) + bytes((min(len(markers), MAX_BLOCKS), marked[0], marked[-1]))
+    return _marking(lifetime(markers), min(len(markers), MAX_BLOCKS), marked[0], marked[-1])
 
 
 @lru_cache

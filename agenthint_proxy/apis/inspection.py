@@ -54,7 +54,7 @@ def has_messages_at_hand(text: RequestText) -> bool:
 
 def note_on(text: RequestText, index: int, is_dropped: bool) -> MessageNote:
     """A message that has been dropped cannot be described, as only its digest was kept."""
-    messages = text.messages()
+    messages = text.messages
     end = len(text.envelope.instructions) + len(text.envelope.tools) + sum(map(len, messages[: index + 1]))
     if is_dropped or index >= len(messages) or not is_quick(messages[index]):
         return MessageNote(index, end)

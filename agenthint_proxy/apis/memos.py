@@ -54,6 +54,8 @@ class RememberingReader(PromptReader):
 
     def read_if_quick(self, body: bytes) -> Prompt | None:
         """None when that, or any of its text that may be asked for later, is too slow for the event loop."""
+        if len(body) <= WORTH_SKIPPING:
+            return super().read(body)
         if len(body) > LARGE_BYTES:
             return None
         bookmark = self._bookmarks.find(body)
@@ -77,7 +79,7 @@ class RememberingReader(PromptReader):
         if envelope is None:
             return None
         messages, before = envelope.messages, bookmark.digested
-        wants_bookmark = len(body) > WORTH_SKIPPING and (before.count or not self._begins_anew(messages))
+        wants_bookmark = before.count or not self._begins_anew(messages)
         digests, last_pieces = self._digest(messages)
         if bookmark is AT_START:
             before = Digested.before(messages, digests)
@@ -145,7 +147,7 @@ class _RememberingOutliner(Outliner):
         self._tools: Recent[tuple[Tools, int]] = Recent(
             OUTLINES_BYTES, lambda known: len(known[0].digests) + len(known[0].names), OUTLINE_OVERHEAD_BYTES
         )
-        self._openings: Recent[tuple[SystemText, int]] = Recent(
+        self._systems: Recent[tuple[SystemText, int]] = Recent(
             OUTLINES_BYTES, lambda known: len(known[0].spans), OUTLINE_OVERHEAD_BYTES
         )
 
@@ -157,9 +159,9 @@ class _RememberingOutliner(Outliner):
         key = xxh3_64_intdigest(raw)
         return self._tools.get(key) or self._tools.put(key, super().tools(raw))
 
-    def opening(self, text: RequestText, leading: int) -> tuple[SystemText, int]:
+    def system(self, text: RequestText, leading: int) -> tuple[SystemText, int]:
         key = xxh3_64_intdigest(text.envelope.instructions, text.digested.leading_hash if leading else 0)
-        return self._openings.get(key) or self._openings.put(key, super().opening(text, leading))
+        return self._systems.get(key) or self._systems.put(key, super().system(text, leading))
 
     def span_digests(self, windows: list[tuple[str, int, int]]) -> list[bytes]:
         """A system text that changes at every call mostly keeps its spans."""

@@ -37,30 +37,28 @@ class Outliner:
     """Its steps are methods so that `memos.py` can remember what each gives."""
 
     def outline(self, text: RequestText, model: int) -> Outline:
-        envelope, read = text.envelope, text.digested
+        envelope, digested, previous = text.envelope, text.digested, text.envelope.previous_response_id
         tools, tools_lifetime = self.tools(envelope.tools)
-        previous = envelope.previous_response_id
-        opening, opening_lifetime = self.opening(
-            text, 0 if previous or envelope.conversation else read.leading
-        )
-        explicit_mode = parameters.caches_only_at_breakpoints(envelope.parameters)
-        asked = 0 if explicit_mode else parameters.lifetime(envelope.parameters)
-        marked = exact.shortest([tools_lifetime, opening_lifetime, read.lifetime_s])
-        ends_in_marker = bool((asked or marked) and exact.lifetime([envelope.parameters.cache_control]))
+        leading = 0 if previous or envelope.conversation else digested.leading
+        system, system_lifetime = self.system(text, leading)
+        messages, messages_lifetime = exact.digests_and_lifetime_in(digested.descriptions)
+        terms, markers = parameters.cache_terms(envelope.parameters), None
+        lifetime_s = terms.lifetime_s
+        if tools_lifetime or system_lifetime or messages_lifetime or (terms.marks_end and lifetime_s):
+            markers = _markers(digested.descriptions, terms.marks_end, bool(system_lifetime))
+            lifetime_s = exact.shortest([lifetime_s, tools_lifetime, system_lifetime, messages_lifetime])
         return Outline(
             model,
             tools,
-            opening,
-            messages=read.exact,
-            parameters=parameters.digests(envelope.parameters),
-            lifetime_s=exact.shortest([marked, asked]),
+            system,
+            messages,
+            terms.digests,
+            lifetime_s,
             previous_response=xxh3_64_intdigest(previous.encode()) if previous else 0,
             in_conversation=bool(envelope.conversation),
             size=len(text.body),
-            markers=_markers(read.layouts, ends_in_marker, bool(opening_lifetime))
-            if marked or ends_in_marker
-            else None,
-            explicit_mode=explicit_mode,
+            markers=markers,
+            explicit_mode=terms.explicit_mode,
         )
 
     def model(self, raw: Raw) -> tuple[str | None, int]:
@@ -74,12 +72,10 @@ class Outliner:
         """With the lifetime that their markers ask for."""
         return _read_tools(raw)
 
-    def opening(self, request: RequestText, leading: int) -> tuple[SystemText, int]:
+    def system(self, request: RequestText, leading: int) -> tuple[SystemText, int]:
         """Of the instructions and that many messages. With the lifetime that the former ask for."""
-        instructions, messages = (
-            request.envelope.instructions,
-            request.messages()[:leading] if leading else [],
-        )
+        instructions = request.envelope.instructions
+        messages = request.messages[:leading] if leading else []
         text, digest, lifetime = _read_instructions(instructions)
         texts, room, tools = [text], spans.MAX_CHARACTERS - len(text), Tools()
         for message in map(_system_message, messages):
@@ -89,17 +85,15 @@ class Outliner:
                 tools = self.tools(message.tools)[0]
         text = "".join(texts)
         digests = b"".join(self.span_digests(spans.windows(text)))
-        return SystemText(
-            digest, digests, tools, len(text), len(instructions) + sum(map(len, messages))
-        ), lifetime
+        size = len(instructions) + sum(map(len, messages))
+        return SystemText(digest, digests, tools, len(text), size), lifetime
 
     def span_digests(self, windows: list[tuple[str, int, int]]) -> list[bytes]:
         return list(starmap(spans.digest, windows))
 
 
-def _markers(layouts: bytes, ends_in_marker: bool, on_instructions: bool) -> Markers:
-    """`ends_in_marker`: the request itself has a marker, which the provider puts on its last block."""
-    counts, firsts, lasts = (layouts[at :: exact.LAYOUT_SIZE] for at in range(exact.LAYOUT_SIZE))
+def _markers(descriptions: bytes, ends_in_marker: bool, on_instructions: bool) -> Markers:
+    counts, firsts, lasts = exact.layouts_in(descriptions)
     blocks = {sum(counts)} if ends_in_marker else set()
     covered = len(counts) if ends_in_marker else len(lasts.rstrip(b"\0"))
     for _ in range(MAX_MARKERS):

@@ -1,5 +1,6 @@
 """The members of a request, beside its tools and text, that bear on the prompt cache."""
 
+from collections.abc import Iterator
 from itertools import compress
 from operator import attrgetter
 
@@ -52,9 +53,9 @@ class Body(Parameters, gc=False, kw_only=True):
 
 
 _LIFETIMES = ("cache_control", "prompt_cache_retention", "prompt_cache_options")
-COMPARED = tuple(name for name in Parameters.__struct_fields__ if name not in _LIFETIMES)
+_COMPARED = tuple(name for name in Parameters.__struct_fields__ if name not in _LIFETIMES)
 
-_compared, _lifetimes = attrgetter(*COMPARED), attrgetter(*_LIFETIMES)
+_compared, _lifetimes = attrgetter(*_COMPARED), attrgetter(*_LIFETIMES)
 _AUTO = (None, exact.value(Raw(b'"auto"')), exact.value(Raw(b'{"type":"auto"}')))
 _DEFAULTS = {
     **dict.fromkeys(("tool_choice", "function_call", "service_tier"), _AUTO),
@@ -62,24 +63,35 @@ _DEFAULTS = {
 }
 
 
-def digests(parameters: Parameters) -> str:
-    """See `Outline.parameters`. One that spells out its default counts as absent."""
-    listed = []
-    for name in compress(COMPARED, _compared(parameters)):
+class CacheTerms(Struct, frozen=True, gc=False):
+    """What the parameters amount to. `Outline` explains the first three."""
+
+    digests: str
+    lifetime_s: int = 0
+    explicit_mode: bool = False
+    marks_end: bool = False
+    """The request itself has a marker, which the provider puts on its last block."""
+
+
+def cache_terms(parameters: Parameters) -> CacheTerms:
+    digests = " ".join(_digests(parameters)) if any(_compared(parameters)) else ""
+    marker, retention, options = _lifetimes(parameters)
+    if not (marker or retention or options):
+        return CacheTerms(digests)
+    marked = exact.lifetime([marker])
+    if b'"explicit"' in bytes(memoryview(options)[: exact.MAX_MARKER_BYTES]):
+        return CacheTerms(digests, 0, True, bool(marked))
+    if first_byte(options) == b"{":  # OpenAI's least lifetime, where the retention is its longest
+        asked = marked or exact.seconds(options, exact.BREAKPOINT_LIFETIME_S)
+    else:
+        asked = exact.lifetime([marker, retention])
+    return CacheTerms(digests, asked, False, bool(marked))
+
+
+def _digests(parameters: Parameters) -> Iterator[str]:
+    """One that spells out its default counts as absent."""
+    for name in compress(_COMPARED, _compared(parameters)):
         raw = getattr(parameters, name)
         digest = b"off" if first_byte(raw) == b"f" else exact.value(raw)  # here `false` is not absence
         if digest and digest not in _DEFAULTS.get(name, ()):
-            listed.append(f"{name}={digest[:HASH_SIZE].hex()}")
-    return " ".join(listed)
-
-
-def lifetime(parameters: Parameters) -> int:
-    marker, retention, options = _lifetimes(parameters)
-    if first_byte(options) == b"{":  # OpenAI's least lifetime, where the retention is its longest
-        return exact.lifetime([marker]) or exact.seconds(options, exact.BREAKPOINT_LIFETIME_S)
-    return exact.lifetime([marker, retention]) if marker or retention else 0
-
-
-def caches_only_at_breakpoints(parameters: Parameters) -> bool:
-    options = parameters.prompt_cache_options
-    return bool(options) and b'"explicit"' in bytes(memoryview(options)[: exact.MAX_MARKER_BYTES])
+            yield f"{name}={digest[:HASH_SIZE].hex()}"

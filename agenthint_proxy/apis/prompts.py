@@ -111,7 +111,7 @@ class PromptReader:
         name = None
         try:
             name, model = self._outliner.model(text.envelope.model)
-            if not text.digested.lacks_exact_digest:
+            if not text.digested.lacks_description:
                 return name, self._outliner.outline(text, model)
         except Exception as error:
             self._on_fault(error)

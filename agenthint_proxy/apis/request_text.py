@@ -5,7 +5,7 @@ import math
 import re
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -76,19 +76,16 @@ class RequestText:
         self._ends_plainly = len(last_pieces) > 1 and SYSTEM not in (last_pieces[-2][0], last_pieces[-1][0])
 
     @lazy
-    def _messages(self) -> list[Raw]:
+    def messages(self) -> list[Raw]:
         is_whole = len(self.envelope.messages) == self.digested.count
         return (self.envelope if is_whole else self.api.open(self.body)).messages
-
-    def messages(self) -> list[Raw]:
-        return self._messages
 
     def parse_ahead(self) -> None:
         self.latest()
         self.opening()
 
     def _last_messages(self, count: int) -> list[Raw]:
-        return (self.envelope.messages if count <= len(self.envelope.messages) else self.messages())[-count:]
+        return (self.envelope.messages if count <= len(self.envelope.messages) else self.messages)[-count:]
 
     def _totals_from_end(self, messages: int) -> list[int]:
         """How many bytes of the history the last message gave, the last two, and so on."""
@@ -137,7 +134,7 @@ class RequestText:
     @lazy
     def _opening(self) -> list[Piece]:
         is_short = self.digested.count <= LATEST
-        pieces = self._latest_with_system if is_short else self._pieces(self._messages[:OPENING])
+        pieces = self._latest_with_system if is_short else self._pieces(self.messages[:OPENING])
         if is_present(raw := self.envelope.instructions):
             with contextlib.suppress(Unreadable):  # the provider will refuse them
                 pieces = (
@@ -171,8 +168,11 @@ class RequestText:
     def _all_pieces(self) -> Iterator[Piece]:
         yield from self.opening()
         # Messages that are this long and still hold next to no text are not worth more time.
-        later = self.messages()[OPENING : OPENING + COUNTED_MESSAGES]
+        later = self.messages[OPENING : OPENING + COUNTED_MESSAGES]
         yield from self._pieces(later[: bisect_left(list(accumulate(map(len, later))), COUNTED_BYTES)])
+
+    def in_reading_order(self) -> Sequence[Raw]:
+        return [self.envelope.tools, self.envelope.instructions, *self.messages]
 
     def signature(self) -> int:
         if len(self.envelope.tools) > MIB:  # too many to name, so any change in them counts

@@ -222,9 +222,8 @@ def finish(
 
 def _await_what_follows(change: Change, call: Call, reply: Reply, now: float) -> None:
     """Tool calls open a tool wait, whatever the finish reason. Most other replies end the turn."""
-    status = begun = (
-        change.session.status
-    )  # some agents start a tool, or finish it, before the reply has ended
+    status = begun = change.session.status
+    # Some agents start a tool, or even finish it, before the reply has ended.
     for tool in reply.tool_calls:
         if tool.call_id not in begun.ended_tools and not begun.tool(tool.call_id):
             status = status.with_tool(tool.call_id, tool.name, now)
