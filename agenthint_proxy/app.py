@@ -14,10 +14,9 @@ from agenthint_proxy.config.warnings import warnings_about
 from agenthint_proxy.control.dispatch import Dispatcher
 from agenthint_proxy.control.status import ProxyStatus
 from agenthint_proxy.facts.clock import Clock
-from agenthint_proxy.hint.composer import Composer
 from agenthint_proxy.net.forwarding import Forwarding
 from agenthint_proxy.net.tasks import cancel
-from agenthint_proxy.observe.observer import Observer
+from agenthint_proxy.observe.shared import Shared
 from agenthint_proxy.observe.timekeeper import Timekeeper
 from agenthint_proxy.observe.tracker import Tracker
 from agenthint_proxy.relay.forward_proxy import ForwardProxy
@@ -44,9 +43,7 @@ class Proxy:
         config, clock = settings.config, clock or Clock()
         self.log, self.counters, self.url = log, Counters(config.label_headers), ""
         self.tracker = tracker = Tracker(config, clock)
-        composer = Composer(config, tracker.statistics, clock)
-        observer = Observer(config, tracker, composer, self.counters, log)
-        self.relays = Relays(config, observer, forwarding)
+        self.relays = Relays(config, Shared(config.limits, tracker, self.counters, log), forwarding)
         self.forward_proxy = ForwardProxy(forwarding, self.relays) if forwarding else None
 
         self._reporter = Reporter(config, clock, log)

@@ -25,8 +25,8 @@ from rich.table import Table
 from agenthint_proxy.apis import responses
 from agenthint_proxy.config.keys import Config
 from agenthint_proxy.hint import encoding
-from agenthint_proxy.hint.composer import Composer
 from agenthint_proxy.observe.observer import Observer
+from agenthint_proxy.observe.shared import Shared
 from agenthint_proxy.observe.tracker import Tracker
 from agenthint_proxy.telemetry.counters import Counters
 from agenthint_proxy.telemetry.logs import Log
@@ -55,7 +55,7 @@ async def replay(sessions, rule):
     """The hint that each call is sent, in order."""
     config, clock, hints = Config.model_validate({"cacheTtlRule": rule}), ReplayedClock(), []
     tracker = Tracker(config, clock)
-    observer = Observer(config, tracker, Composer(config, tracker.statistics, clock), Counters(), Log())
+    observer = Observer(Shared(config.limits, tracker, Counters(), Log()), config)
     for number, calls in enumerate(sessions):
         opens_turn = True
         for call in calls:

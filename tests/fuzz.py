@@ -22,7 +22,6 @@ with atheris.instrument_imports(include=["agenthint_proxy"]):
     from agenthint_proxy.control.hooks import Hooks
     from agenthint_proxy.facts.clock import Clock
     from agenthint_proxy.facts.reply import Outcome, Reply
-    from agenthint_proxy.hint import pi
     from agenthint_proxy.hint.composer import Composer
     from agenthint_proxy.net.refusal import Refusal
     from agenthint_proxy.observe.tracker import Tracker
@@ -33,7 +32,8 @@ with atheris.instrument_imports(include=["agenthint_proxy"]):
 
 CONFIG = Config.model_validate({"dialect": "v1", "limits": {"maxSessions": 20}})
 TRACKER, PROMPTS = Tracker(CONFIG, Clock()), {api.name: PromptReader(api, 1000) for api in APIS}
-COMPOSER, HOOKS = Composer(CONFIG, TRACKER.statistics, TRACKER.clock), Hooks(TRACKER)
+COMPOSERS = [Composer(config, TRACKER.statistics, TRACKER.clock) for config in (CONFIG, Config())]
+HOOKS = Hooks(TRACKER)
 LOOP = asyncio.new_event_loop()
 SAID = wire.Said("Let me look at it.", (wire.Tool(id="call_0"), wire.Tool()))
 HISTORY = [
@@ -61,11 +61,10 @@ def body(data):
         except Unreadable:
             continue
         if attempt.session:
-            hint = COMPOSER.facts(attempt.session, attempt.call, request)
-            COMPOSER.value(hint), pi.document(hint)
-        TRACKER.finish(
-            attempt, read_reply("chat", wire.events("chat", SAID)) if len(data) % 5 else Reply(Outcome.FAILED)
-        )
+            for composer in COMPOSERS:
+                composer.headers(attempt.session, attempt.call, request)
+        answer = read_reply("chat", wire.events("chat", SAID)) if len(data) % 5 else Reply(Outcome.FAILED)
+        TRACKER.finish(attempt, answer, TRACKER.clock(), None)
         if attempt.session:
             session_format.load_session(session_format.dump_session(attempt.session))
 

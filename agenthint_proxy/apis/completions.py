@@ -112,8 +112,8 @@ class _TokenIds:
 class _Source:
     """See `facts.PromptText`. A flat prompt has no messages."""
 
-    def __init__(self, model: str) -> None:
-        self._model = model
+    def __init__(self, model: str, text: FlatText) -> None:
+        self._model, self._text = model, text
 
     def opening(self) -> list[Piece]:
         return []
@@ -129,6 +129,9 @@ class _Source:
 
     def has_tokens(self, count: int) -> bool:
         return False
+
+    def in_reading_order(self) -> list[bytes]:
+        return [self._text.data[:]]
 
     def signature(self) -> int:
         return xxh3_64_intdigest(self._model.encode())
@@ -180,7 +183,8 @@ class CompletionReader:
         return Prompt(
             history=history_of([(HUMAN, str(whole.exact))]),
             last_two=[],
-            source=_Source(request.model or ""),
+            source=_Source(request.model or "", text),
+            size=len(body),
             messages=0,
             has_instructions=False,
             system=0,

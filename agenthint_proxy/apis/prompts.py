@@ -90,6 +90,7 @@ class PromptReader:
             history=whole.history,
             last_two=text.last_two(),
             source=text,
+            size=len(text.body),
             messages=whole.count,
             has_instructions=is_present(envelope.instructions),
             system=xxh3_64_intdigest(_text_of(envelope.instructions), xxh3_64_intdigest(whole.system)),

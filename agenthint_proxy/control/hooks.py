@@ -9,12 +9,12 @@ from agenthint_proxy.agents.base import Agent
 from agenthint_proxy.apis.decoding import Decoder
 from agenthint_proxy.apis.errors import Unreadable
 from agenthint_proxy.apis.sizes import is_quick
-from agenthint_proxy.apis.worker import Worker
 from agenthint_proxy.control.tenants import Sender, scope
 from agenthint_proxy.facts.event import Event
 from agenthint_proxy.facts.tenants import Tenant
 from agenthint_proxy.net.refusal import Refusal
 from agenthint_proxy.observe.tracker import Tracker
+from agenthint_proxy.observe.worker import Worker
 from agenthint_proxy.sessions.lifecycle import State
 from agenthint_proxy.sessions.session import Session
 

@@ -1,8 +1,9 @@
 """What is known of a request."""
 
+from collections.abc import Sequence
 from typing import Protocol
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from agenthint_proxy.facts.flat_text import FlatText, Prefix
@@ -31,6 +32,9 @@ class PromptText(Protocol):
     def has_tokens(self, count: int) -> bool:
         """Whether the messages are estimated at `count` tokens or more."""
 
+    def in_reading_order(self) -> Sequence[Raw | bytes]:
+        """Its tools, instructions and messages as they were sent, or else its flat text."""
+
     def signature(self) -> int:
         """A digest of the model and the tools' names."""
 
@@ -50,6 +54,8 @@ class Prompt(Struct):
     last_two: list[Piece]
     """Of the pieces in `latest`. An ordinary call needs no others."""
     source: PromptText
+    size: int
+    """Of the request, in bytes."""
     messages: int
     has_instructions: bool
     system: int

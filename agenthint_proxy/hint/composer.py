@@ -60,7 +60,15 @@ class Composer:
         if config.strict_priority and self.dialect.has_strict_priority:
             self._strict, self.strict_status = strict.read_binding(variable(config.strict_priority_env))
 
-    def facts(self, session: Session, call: Call | None, request: Request) -> Hint:
+    def headers(self, session: Session, call: Call | None, request: Request) -> dict[str, str]:
+        """The hint itself is left out when the dialect has none for this call, or it cannot fit."""
+        hint = self._facts(session, call, request)
+        headers, document = self._other_headers(hint), self.dialect.document(hint)
+        if document and (value := encoding.encode(document, self.dialect.shedding)):
+            headers[encoding.HEADER] = value
+        return headers
+
+    def _facts(self, session: Session, call: Call | None, request: Request) -> Hint:
         config, offset = self._config, self._clock.unix_offset
         hint = Hint(
             session, call, request.prompt, max(1, session.call_index), offset, strict_priority=self._strict
@@ -83,11 +91,6 @@ class Composer:
             hint.ttl_s = learned.ttl.ttl_s(session.long_gaps, (call.gap or 0) / 1000)
         return hint
 
-    def value(self, hint: Hint) -> str | None:
-        """None when the dialect has no hint for this call, or the hint cannot fit."""
-        document = self.dialect.document(hint)
-        return encoding.encode(document, self.dialect.shedding) if document else None
-
     def session_header(self, session_id: str) -> dict[str, str]:
         """What makes the router keep a session on one server."""
         name = self._router.session
@@ -100,7 +103,7 @@ class Composer:
             return {}
         return {router.priority: str(router.priority_value(Priority.UNATTENDED))}
 
-    def other_headers(self, hint: Hint) -> dict[str, str]:
+    def _other_headers(self, hint: Hint) -> dict[str, str]:
         router, session = self._router, hint.session
         headers = self.session_header(session.id)
         if router.parent and session.lineage.parent_id:

@@ -1,20 +1,21 @@
 """One model call's observation, from its placing to its single ending."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
-from typing import NamedTuple
 
 from agenthint_proxy.agents.base import Headers
+from agenthint_proxy.apis.base import Endpoint
 from agenthint_proxy.facts.ids import header_value
 from agenthint_proxy.facts.reply import Outcome, Reply
+from agenthint_proxy.facts.request import ReplyForm
 from agenthint_proxy.observe.correlation import request_id_in
 from agenthint_proxy.observe.explaining import Explainer
-from agenthint_proxy.observe.replicas import Commits
 from agenthint_proxy.observe.reply_reading import News, ReplyReading
-from agenthint_proxy.observe.tracker import Attempt, Tracker
+from agenthint_proxy.observe.shared import Shared
+from agenthint_proxy.observe.tracker import Attempt
 from agenthint_proxy.telemetry.calls import CallListener
-from agenthint_proxy.telemetry.logs import Log
 
-_FAILURES = {
+_WHY_IT_FAILED = {
     Outcome.FAILED: "the reply reported an error",
     Outcome.INCOMPLETE: "the reply ended before it was finished",
     Outcome.ABANDONED: "the client left",
@@ -28,18 +29,12 @@ Meanwhile the observation is told nothing more, unless the client leaves: then t
 """
 
 
-class Shared(NamedTuple):
-    """What all observations have in common."""
-
-    tracker: Tracker
-    explaining: Explainer
-    log: Log
-
-
 class CallObservation:
     """Follows one call's reply. No method raises, and it ends once, however often it is told to."""
 
-    def __init__(self, shared: Shared, attempt: Attempt, reading: ReplyReading) -> None:
+    def __init__(
+        self, shared: Shared, explainer: Explainer, attempt: Attempt, api: Endpoint, form: ReplyForm
+    ) -> None:
         self.record = attempt.record
         self.session_id = header_value(attempt.session.id) if attempt.session else None
         self.asks_for_stream = False
@@ -47,35 +42,25 @@ class CallObservation:
         """`read` must be called before the next chunk is taken."""
         self.fault_in_reply: str | None = None
         """Why a reply that arrived in good order was no answer after all."""
-        self._tracker, self._explaining, self._log = shared
-        self._attempt, self._reading, self._commits = attempt, reading, Commits()
-        self._is_uploaded = self._ended = False
+        self._tracker, self._log, self._explainer = shared.tracker, shared.log, explainer
+        self._attempt, self._reading = attempt, ReplyReading(shared, api, form)
+        self._commits: list[asyncio.Future[object]] = []  # on their way to the replicas' store
         self._reply_headers: Headers = {}
+        self._ended = False
 
     def let_go(self) -> None:
         """The call was held until now. It is about to be sent, or its client has left and `end` follows."""
         self.record.sent = self._tracker.clock()
 
-    def request_sent(self) -> None:
-        """The place for work that the hint does not need: the model is thinking, and nobody waits for us.
-
-        A reply that comes before the upload is over brings this moment forward.
-        """
-        if not (self._is_uploaded or self._ended):
-            self._is_uploaded = True
-            self._reading.start("")  # few replies are compressed
-            if (session := self._attempt.session) and self._attempt.call and self._attempt.call.tools:
-                self._tracker.open_streams.add(self._reading.tool_calls_so_far, session)
-
     def reply_started(self, status: int, headers: Headers) -> Barrier | None:
-        self.request_sent()
         self.record.status, self.record.request_id = status, request_id_in(headers)
-        self._reply_headers = headers
+        self._reply_headers, session, call = headers, self._attempt.session, self._attempt.call
         if not 200 <= status < 300:
-            self.end(Outcome.FAILED, f"the upstream answered HTTP {status}")
-        elif content_encoding := headers.get("Content-Encoding"):
-            self._reading.start(content_encoding)
-        return self._barrier_for_replicas()
+            return self.failed(f"the upstream answered HTTP {status}")
+        self._reading.start(headers.get("Content-Encoding", ""))
+        if session and call and call.tools:
+            self._tracker.open_streams.add(self._reading.tool_calls_so_far, session)
+        return None
 
     def take(self, chunk: bytes, is_last: bool = False) -> Barrier | None:
         news = self._reading.take(chunk, is_last)
@@ -93,7 +78,7 @@ class CallObservation:
         return self._barrier_for_replicas()
 
     def failed(self, failure: str) -> Barrier | None:
-        """The client is about to get a cut, or an error of ours."""
+        """The client is about to get a cut or an error."""
         self.end(Outcome.FAILED, failure)
         return self._barrier_for_replicas()
 
@@ -112,14 +97,20 @@ class CallObservation:
             self._finish(self._reading.finish(interruption), failure)
 
     def _barrier_for_replicas(self) -> Barrier | None:
-        return self._commits.wait if self._commits.pending else None
+        """Another replica may get the next request, so the client hears of an ending after they have."""
+        return self._wait_for_commits if self._commits else None
+
+    async def _wait_for_commits(self) -> None:
+        commits, self._commits = self._commits, []
+        if commits:
+            await asyncio.wait(commits)
 
     async def _read_in_worker(self) -> None:
         reply = await self._reading.parse_in_worker()
         self._note_first_token()
         if reply:
             self._finish(reply)
-            await self._commits.wait()
+            await self._wait_for_commits()
 
     def _note_first_token(self) -> None:
         if self._reading.has_spoken and self.record.first_token is None:
@@ -129,14 +120,14 @@ class CallObservation:
     def _finish(self, reply: Reply, failure: str | None = None) -> None:
         self._ended, record, now = True, self.record, self._tracker.clock()
         self._tracker.open_streams.remove(self._reading.tool_calls_so_far)
-        record.failure = failure or _FAILURES.get(reply.outcome)
+        record.failure = failure or _WHY_IT_FAILED.get(reply.outcome)
         # A background response is unfinished too, but by design, and without a first token.
         stopped_short = reply.outcome is Outcome.INCOMPLETE and record.first_token is not None
         if not failure and (stopped_short or reply.outcome is Outcome.FAILED):
             self.fault_in_reply = record.failure
-        sent_prompt = self._explaining.explain(self._attempt, reply, self._reply_headers, now)
+        sent_prompt = self._explainer.explain(self._attempt, reply, self._reply_headers, now)
         try:
-            self._commits.pending = self._tracker.finish(self._attempt, reply, now, sent_prompt)
+            self._commits = self._tracker.finish(self._attempt, reply, now, sent_prompt)
         except Exception as error:
             self._log.fault("session_lookup", error)
         self._tell(self._tracker.ending_listeners)

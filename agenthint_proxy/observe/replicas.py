@@ -1,15 +1,24 @@
-"""Keeps a call's ending from its client until other replicas know of it, as one may get the next request."""
+"""What changes for a call when its session is in a store that replicas share."""
 
 import asyncio
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from agenthint_proxy.observe.tracker import Attempt
 
 
-class Commits:
-    """The changes to sessions that are still on their way to the replicas' store."""
+async def to_the_end(
+    placing: Coroutine[Any, Any, Attempt | None], abandon: Callable[[Attempt], None]
+) -> Attempt | None:
+    """If the client leaves meanwhile, the commit still goes through, and `abandon` must end the call."""
 
-    def __init__(self) -> None:
-        self.pending: list[asyncio.Future[object]] = []
+    def abandon_if_placed(_: object) -> None:
+        if not task.cancelled() and not task.exception() and (attempt := task.result()):
+            abandon(attempt)
 
-    async def wait(self) -> None:
-        pending, self.pending = self.pending, []
-        if pending:
-            await asyncio.wait(pending)
+    task = asyncio.create_task(placing)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        task.add_done_callback(abandon_if_placed)
+        raise

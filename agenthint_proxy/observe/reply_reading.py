@@ -1,28 +1,17 @@
 """Reads one reply as it passes, within the limits on memory and on the event loop's time."""
 
 import enum
-from typing import NamedTuple
 
 from agenthint_proxy.apis.base import Endpoint
 from agenthint_proxy.apis.errors import TooLarge, Unreadable
 from agenthint_proxy.apis.replies import QUICK_EVENTS_BYTES, ReplyReader
-from agenthint_proxy.apis.worker import Worker
-from agenthint_proxy.config.keys import MIB, Limits
+from agenthint_proxy.config.keys import MIB
 from agenthint_proxy.facts.reply import Outcome, Reply, ToolCall
 from agenthint_proxy.facts.request import ReplyForm
-from agenthint_proxy.observe.memory_budget import MemoryBudget, Reservation
-from agenthint_proxy.telemetry.logs import Log
+from agenthint_proxy.observe.memory_budget import Reservation
+from agenthint_proxy.observe.shared import Shared
 
 UNCOUNTED_BYTES = MIB  # of each reply, so that ordinary ones are read however full the budget is
-
-
-class Resources(NamedTuple):
-    """What the readings of all replies share."""
-
-    limits: Limits
-    budget: MemoryBudget
-    worker: Worker
-    log: Log
 
 
 class News(enum.Enum):
@@ -35,16 +24,16 @@ class News(enum.Enum):
 class ReplyReading:
     """No method raises. After a failure, the rest of the reply passes unread."""
 
-    def __init__(self, resources: Resources, api: Endpoint, form: ReplyForm) -> None:
+    def __init__(self, shared: Shared, api: Endpoint, form: ReplyForm) -> None:
         self.has_spoken = False
         """A stream's first token has been parsed."""
-        self._resources, self._api, self._form = resources, api, form
-        self._reservation = Reservation(resources.budget)
+        self._shared, self._api, self._form = shared, api, form
+        self._reservation = Reservation(shared.budget)
         self._reader: ReplyReader | None = None
         self._has_last_chunk = False
 
     def start(self, content_encoding: str) -> None:
-        limits = self._resources.limits
+        limits = self._shared.limits
         try:
             self._reader = ReplyReader(
                 self._api, content_encoding, limits.max_event_bytes, limits.max_inflated_bytes, self._form
@@ -96,7 +85,7 @@ class ReplyReading:
             return reader.reply() if self._has_last_chunk or reader.assembler.closed else None
 
         try:
-            reply = await self._resources.worker.run(parse)
+            reply = await self._shared.reply_worker.run(parse)
             self.has_spoken = reader.assembler.speaking and reader.is_stream
             if reply:
                 self._stop()
@@ -130,4 +119,4 @@ class ReplyReading:
         self._reader = None
         self._reservation.release()
         if error and not isinstance(error, Unreadable):
-            self._resources.log.fault("reply_reading", error)
+            self._shared.log.fault("reply_reading", error)

@@ -3,15 +3,13 @@
 import contextlib
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Struct
 
 from agenthint_proxy.agents.base import Headers
-from agenthint_proxy.apis.base import Api, Endpoint
 from agenthint_proxy.config.keys import Config
-from agenthint_proxy.facts.request import Prompt, Request
+from agenthint_proxy.facts.request import Request
 from agenthint_proxy.hint import encoding
 from agenthint_proxy.observe.tracker import Attempt
-from agenthint_proxy.scheduling.shape import Shape, shape_of
 from agenthint_proxy.scheduling.ticket import Ticket
 
 TIMEOUT_HEADERS = "x-stainless-read-timeout", "x-stainless-timeout"  # of the OpenAI and Anthropic SDKs
@@ -32,14 +30,6 @@ class _Hint(Struct):
     agent_status: object = None
     cache_control: object = None
     prediction: object = None
-
-
-def shape_in(api: Endpoint, body: bytes, prompt: Prompt) -> Shape:
-    parts: list[bytes | Raw] = [prompt.flat.data[:]] if prompt.flat else []
-    if isinstance(api, Api):
-        envelope = api.open(body)
-        parts = [envelope.tools, envelope.instructions, *envelope.messages]
-    return shape_of(parts, prompt.outline.model if prompt.outline else 0, prompt.partial)
 
 
 def add_request(ticket: Ticket, request: Request, headers: Headers, config: Config) -> None:

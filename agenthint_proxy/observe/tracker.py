@@ -14,7 +14,7 @@ from agenthint_proxy.facts.details import NO_DETAILS, Details
 from agenthint_proxy.facts.event import Event
 from agenthint_proxy.facts.outline import Outline, SentPrompt
 from agenthint_proxy.facts.reply import Reply
-from agenthint_proxy.facts.request import Prompt, Request
+from agenthint_proxy.facts.request import Declarations, Prompt, Request
 from agenthint_proxy.facts.tenants import Tenant, Tenants
 from agenthint_proxy.hint.composer import DIALECTS
 from agenthint_proxy.matching.events import keys_for, sessions_for
@@ -103,26 +103,8 @@ class Tracker:
         )
         self.registry.set_delays(_delays(config))
 
-    async def begin(self, request: Request, abandon: Callable[[Attempt], None]) -> Attempt | None:
-        """Place a request. None when that cannot be done safely.
-
-        If the client leaves meanwhile, the commit still goes through, and `abandon` must end the call.
-        """
-        if not self.sessions.is_remote:
-            return await self._begin(request)
-
-        def abandon_if_placed(placing: "asyncio.Task[Attempt | None]") -> None:
-            if not placing.cancelled() and not placing.exception() and (attempt := placing.result()):
-                abandon(attempt)
-
-        placing = asyncio.create_task(self._begin(request))
-        try:
-            return await asyncio.shield(placing)
-        except asyncio.CancelledError:
-            placing.add_done_callback(abandon_if_placed)
-            raise
-
-    async def _begin(self, request: Request) -> Attempt | None:
+    async def begin(self, request: Request) -> Attempt | None:
+        """Place a request. None when that cannot be done safely."""
         for session_id, tool_calls in self.open_streams.new_tool_calls(request):
             if commit := self.sessions.update(session_id, partial(calls.note_tool_calls, tool_calls)):
                 await asyncio.wait([commit])
@@ -140,13 +122,13 @@ class Tracker:
             attempt = Attempt(record, session, side_call=decision)
         else:
             assert session is not None
-            attempt = Attempt(_record_of(decision, session, request.declared.attended), session, session.call)
-            attempt.quoted_phrases = decision.quoted_phrases
-            self._keep_parent_busy(session)
-        record, call, attended = attempt.record, attempt.call, request.declared.attended
-        record.model, record.attended = request.prompt.model, attended
-        record.priority = int(max(priority_of(call, attended), Priority.BACKGROUND))
-        self.open_calls.add(session, record)
+            record = _record_of(decision, session, request.declared.attended)
+            attempt = Attempt(record, session, session.call, quoted_phrases=decision.quoted_phrases)
+            if session.lineage.relation == SPAWN and session.lineage.parent_id:
+                self.sessions.update(session.lineage.parent_id, partial(_kept_busy, session.last_seen))
+        record.model = request.prompt.model
+        record.priority = int(max(priority_of(attempt.call, request.declared.attended), Priority.BACKGROUND))
+        self._open(record, session, request.declared)
         if self.on_placing:
             self.on_placing(record, request.prompt)
         return attempt
@@ -165,26 +147,17 @@ class Tracker:
         signature = prompt.source.signature() if self._needs_signature else None
         return calls.begin(decision, request, signature, now), decision
 
-    def begin_unplaced(self, cause: str, attended: bool) -> Attempt:
+    def begin_unplaced(self, cause: str, declared: Declarations) -> Attempt:
         """A call that belongs to no session, and is followed only for the log."""
-        now, priority = self.clock(), None if attended else int(Priority.BACKGROUND)
-        record = CallRecord(UNPLACED, cause, None, None, now, now, priority=priority, attended=attended)
-        self.open_calls.add(None, record)
+        now, priority = self.clock(), None if declared.attended else int(Priority.BACKGROUND)
+        record = CallRecord(UNPLACED, cause, None, None, now, now, priority=priority)
+        self._open(record, None, declared)
         return Attempt(record, None)
 
-    def _keep_parent_busy(self, session: Session) -> None:
-        """A parent is silent while its sub-agent works, and has not stopped."""
-
-        def heard_from(parent: Session) -> Change | None:
-            is_due = session.last_seen - parent.last_seen > PARENT_REFRESH_MS
-            return (
-                Change(parent, session.last_seen)
-                if parent.status.tools and is_due and not parent.dormant
-                else None
-            )
-
-        if session.lineage.relation == SPAWN and session.lineage.parent_id:
-            self.sessions.update(session.lineage.parent_id, heard_from)
+    def _open(self, record: CallRecord, session: Session | None, declared: Declarations) -> None:
+        record.upstream, record.attended = declared.upstream, declared.attended
+        record.agent_type = declared.agent_type
+        self.open_calls.add(session, record)
 
     def finish(
         self, attempt: Attempt, reply: Reply, now: float, prompt: SentPrompt | None
@@ -203,7 +176,7 @@ class Tracker:
             )
 
         served = [owner] if owner else side_call.subjects if side_call else ()
-        return list(filter(None, [self.sessions.update(session.id, change_of) for session in served]))
+        return [commit for session in served if (commit := self.sessions.update(session.id, change_of))]
 
     def finalize(self, session_id: str) -> None:
         self.sessions.update(session_id, lambda session: signalled(session, Signal.END, self.clock()))
@@ -230,6 +203,12 @@ class Tracker:
 
         session, found = await self.sessions.transact(decide, wanted)
         return [session] if session else found
+
+
+def _kept_busy(now: float, parent: Session) -> Change | None:
+    """A parent is silent while its sub-agent works, and has not stopped."""
+    is_due = now - parent.last_seen > PARENT_REFRESH_MS
+    return Change(parent, now) if is_due and parent.status.tools and not parent.dormant else None
 
 
 def _wanted_for(request: Request) -> Wanted:

@@ -37,10 +37,10 @@ class Exchange:
         observer: Observer,
         health: UpstreamHealth,
     ) -> None:
-        self._request, self._routes, self._route = request, routes, route
+        self._request, self._route = request, route
         self._upstream, self._observer, self._health = upstream, observer, health
         self._api = api_at(route.path) if request.method == "POST" else None
-        limits, reservation = observer.limits, Reservation(observer.budget) if self._api else None
+        limits, reservation = observer.limits, Reservation(observer.shared.budget) if self._api else None
         self._upload = Upload(request, limits.max_request_bytes, limits.upload_idle_ms, reservation)
         self._download = Download(request, lambda location: routes.location_for_client(location, route))
         self._observation: CallObservation | None = None
@@ -82,12 +82,8 @@ class Exchange:
             self._health.log_failure(self._breakdown)
 
     async def _read_request(self, headers: CIMultiDict[str]) -> None:
-        upload, observer, sent, path_session = (
-            self._upload,
-            self._observer,
-            self._request.headers,
-            self._route.session_id,
-        )
+        upload, observer = self._upload, self._observer
+        sent, path_session = self._request.headers, self._route.session_id
         if self._api is None:
             await upload.buffer(SMALL_BODY_BYTES)
             return
@@ -107,7 +103,7 @@ class Exchange:
         ours, observation = self._upload.refusal, self._observation
         refusal = Refusal(ours.status, ours.code, str(ours)) if ours else self._upstream.refusal_for(failure)
         if was_cut := self._download.status and not ours:
-            self._observer.counters.relay_errors["upstream_cut"] += 1
+            self._observer.shared.counters.relay_errors["upstream_cut"] += 1
             self._breakdown = "it broke off a reply"
         elif refusal.is_upstreams_fault:
             self._breakdown = str(refusal).partition(": ")[2]

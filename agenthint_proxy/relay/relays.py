@@ -16,6 +16,7 @@ from agenthint_proxy.net.outbound import BAD_ENVIRONMENT
 from agenthint_proxy.net.proxies import proxy_for
 from agenthint_proxy.net.refusal import Refusal
 from agenthint_proxy.observe.observer import Observer
+from agenthint_proxy.observe.shared import Shared
 from agenthint_proxy.relay.relay import Relay
 from agenthint_proxy.relay.routes import Routes, not_a_forward_proxy
 from agenthint_proxy.telemetry.health import UpstreamHealth
@@ -28,9 +29,9 @@ _NAME = re.compile(r"(?i)/+(?:s/[^/?]+/+)?(?:v1/+)?u/([^/?]*)")
 class Relays:
     """Under `run`, which passes `forwarding`, upstreams also appear as the command calls them."""
 
-    def __init__(self, config: Config, observer: Observer, forwarding: Forwarding | None = None) -> None:
-        self._observer, self._via = observer, f"1.1 agenthint-{secrets.token_hex(4)}"
-        self._forwarding, self.gates = forwarding, observer.gates
+    def __init__(self, config: Config, shared: Shared, forwarding: Forwarding | None = None) -> None:
+        self._shared, self._via = shared, f"1.1 agenthint-{secrets.token_hex(4)}"
+        self._forwarding, self.gates = forwarding, shared.gates
         self._by_name: dict[str, Relay] = {}
         self._by_destination: dict[tuple[URL, URL | None, bool], Relay] = {}
         self._appeared: dict[str, Relay] = {}
@@ -102,13 +103,13 @@ class Relays:
     def _relay(self, name: str, config: Config, proxy: URL | None) -> Relay:
         """Every relay is made here, whether its upstream was configured or has appeared."""
         routes = Routes(config.upstream or "", "" if name == UNNAMED_UPSTREAM else f"/u/{name}")
-        observer = self._observer.for_upstream(name, routes.describe(), config)
+        observer = Observer(self._shared, config, name, routes.describe())
         before = self._by_name.get(name) or self._appeared.get(name)
         is_same = before and before.config.upstream == config.upstream
         health = (
             before.health
             if before and is_same
-            else UpstreamHealth(name, observer.tracker.clock, observer.log)
+            else UpstreamHealth(name, self._shared.tracker.clock, self._shared.log)
         )
         relay = Relay(routes, proxy, config, observer, health, self._via)
         relay.filter_keys = self._forwarding.filter_keys if self._forwarding else None

@@ -86,8 +86,6 @@ class UpstreamClient:
         def sent() -> None:
             upload.release()
             connection.request_sent()
-            if download.observation:
-                download.observation.request_sent()
 
         sending = None
         try:

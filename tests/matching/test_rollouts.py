@@ -305,7 +305,7 @@ async def test_only_the_nearest_few_earlier_prompts_are_tried(world):
 @pytest.mark.parametrize("prompt", [["One", "Two"], [[1, 2], [3]]])
 async def test_several_prompts_belong_to_no_one_session(world, prompt):
     assert (await begin(world, prompt)).hint is None
-    assert world.observer.counters.last_skip == "several_prompts"
+    assert world.observer.shared.counters.last_skip == "several_prompts"
 
 
 @pytest.mark.parametrize("prompt", [None, "", [], [[]], [""], 7, {"a": 1}, [None], [[[1]]]])

@@ -55,7 +55,7 @@ async def test_16_mb_of_text_get_a_hint_in_any_spelling(world, line):
 
 async def test_no_ordinary_call_and_no_reply_waits_for_a_large_request(world):
     gate = threading.Event()
-    busy = asyncio.ensure_future(world.proxy.relays._observer.worker.run(gate.wait))  # noqa: SLF001
+    busy = asyncio.ensure_future(world.proxy.relays._shared.requests.worker.run(gate.wait))  # noqa: SLF001
     try:
         packed = gzip.compress(request("chat", user(b'"Hello"')))
         assert (await world.send()).hint and (

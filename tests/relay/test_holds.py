@@ -7,7 +7,6 @@ import pytest
 from agenthint_proxy.observe.call import CallObservation
 from tests.support import raw_http, wire
 from tests.support.provider import streaming
-from tests.support.world import until
 
 pytestmark = pytest.mark.both_loops
 
@@ -106,16 +105,3 @@ async def test_a_client_may_leave_during_a_hold(world, monkeypatch):
     await holding.began.wait()
     call.cancel()
     assert (await world.last_call())["outcome"] == "abandoned"
-
-
-@pytest.mark.parametrize("size", [10, 3_000_000, 6_000_000])
-async def test_the_observation_learns_that_the_request_is_sent_while_the_model_thinks(
-    world, monkeypatch, size
-):
-    told = []
-    monkeypatch.setattr(CallObservation, "request_sent", lambda observation: told.append(observation))
-    world.provider.answers.append(lambda _: asyncio.Event().wait())
-    call = asyncio.ensure_future(world.post(wire.request("chat", [wire.User("x" * size)])))
-    await world.provider.arrived.wait()
-    assert len(await until(lambda: told)) == 1
-    call.cancel()

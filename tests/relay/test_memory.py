@@ -57,7 +57,7 @@ async def announce(world, size, path=b"/v1/chat/completions"):
 
 async def hold_up(world, body):
     """An upload that lacks its last byte, and has taken its room."""
-    budget = world.proxy.relays._observer.budget  # noqa: SLF001
+    budget = world.proxy.relays._shared.budget  # noqa: SLF001
     before, (reader, writer) = budget.held, await announce(world, len(body))
     writer.write(body[:-1])
     await until(lambda: budget.held - before in (len(body) - 1, len(body)))

@@ -8,8 +8,8 @@ from multidict import CIMultiDict
 from agenthint_proxy.apis import api_at
 from agenthint_proxy.config.keys import Config
 from agenthint_proxy.facts.event import Event
-from agenthint_proxy.hint.composer import Composer
 from agenthint_proxy.observe.observer import Observer
+from agenthint_proxy.observe.shared import Shared
 from agenthint_proxy.observe.tracker import Tracker
 from agenthint_proxy.telemetry.counters import Counters
 from agenthint_proxy.telemetry.logs import Log
@@ -31,8 +31,7 @@ class Direct:
         self.tracker = Tracker(settings, self.clock)
         self.ended_calls = deque(maxlen=10_000)
         self.tracker.ending_listeners.append(self.ended_calls.append)
-        composer = Composer(settings, self.tracker.statistics, self.clock)
-        self.observer = Observer(settings, self.tracker, composer, Counters(), self.log)
+        self.observer = Observer(Shared(settings.limits, self.tracker, Counters(), self.log), settings)
 
     def talk(self, **options):
         return Talk(self, **options)
