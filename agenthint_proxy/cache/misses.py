@@ -10,8 +10,7 @@ MARKER_REACH = 20  # Anthropic looks at so many blocks, from a marker backwards
 
 def causes_of_miss(earlier: SentPrompt, call: EndedCall, cached: int) -> list[Explanation]:
     """Those that the requests themselves show, whether or not the prompt has changed as well."""
-    # What the earlier request's markers covered was served.
-    was_served = 0 < earlier.in_cache <= cached + ROUNDING
+    was_served = 0 < earlier.in_cache <= cached + ROUNDING  # all that the earlier markers covered
     expired = None if was_served else _expiry(earlier, call)
     unmarked = _marking(earlier, call, was_served or not earlier.in_cache or bool(expired))
     # A marker that keeps a little behind the end does not account for a loss of what it did cover.
@@ -21,10 +20,8 @@ def causes_of_miss(earlier: SentPrompt, call: EndedCall, cached: int) -> list[Ex
 
 
 def no_marker(call: EndedCall) -> Explanation:
-    return Explanation(
-        Cause.NO_CACHE_MARKER,
-        evidence=MissEvidence(explicit_mode=True) if call.outline.explicit_mode else None,
-    )
+    evidence = MissEvidence(explicit_mode=True) if call.outline.explicit_mode else None
+    return Explanation(Cause.NO_CACHE_MARKER, evidence=evidence)
 
 
 def _marking(earlier: SentPrompt, call: EndedCall, is_rest_explained: bool) -> Explanation | None:

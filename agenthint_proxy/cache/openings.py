@@ -2,6 +2,7 @@
 
 from array import array
 from itertools import compress
+from math import inf
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -22,7 +23,7 @@ SHORTEST_OPENING = 1000  # bytes; less is not worth sharing between sessions
 OPENINGS_COMPARED = 6  # the last different openings at one provider
 LONGEST_RECENT_S = 3600  # where the cache has no lifetime
 MUCH_THE_SAME = 0.7
-FEWEST_TOKENS_PER_BYTE = 1 / 12
+LEAST_CREDIBLE_RATE = 1 / 12  # tokens a byte
 UNSURE_SHARE = 0.2  # of the common text, as its tokens are only an estimate
 
 
@@ -32,23 +33,17 @@ class _Seen(Struct, gc=False):
     sentences: Sentences
     ended: float
 
-
-def _memory_of(seen: list[_Seen]) -> int:
-    return sum(
-        len(data)
-        for each in seen
-        for data in (
-            *each.sentences,
-            each.outline.system.spans,
-            each.outline.tools.digests,
-            each.outline.tools.names,
-        )
-    ) + ENTRY_BYTES * len(seen)
+    @property
+    def memory(self) -> int:
+        tools, system = self.outline.tools, self.outline.system
+        return ENTRY_BYTES + sum(map(len, (*self.sentences, system.spans, tools.digests, tools.names)))
 
 
 class Openings:
     def __init__(self) -> None:
-        self._by_provider: Recent[list[_Seen]] = Recent(REMEMBERED_BYTES, _memory_of)
+        self._by_provider: Recent[list[_Seen]] = Recent(
+            REMEMBERED_BYTES, lambda seen: sum([each.memory for each in seen])
+        )
 
     def explain(self, call: EndedCall, usage: Usage) -> Explanation | None:
         """None when there was nothing to share, or it was shared."""
@@ -58,17 +53,13 @@ class Openings:
         oldest = call.sent - 1000 * (provider.lifetime_s(new) or LONGEST_RECENT_S)
         recent = [each for each in self._by_provider.get(provider) or () if each.ended >= oldest]
         for each in recent:
-            if (
-                each.outline.tools.digests == new.tools.digests
-                and each.outline.system.spans == new.system.spans
-            ):
+            if _is_the_same(each.outline, new):
                 found = _beside_the_same(each, call, usage)
                 each.session_id, each.ended = call.session_id, call.ended
                 return found
         recent.sort(key=lambda each: -each.ended)
-        seen = _Seen(
-            call.session_id, Outline(new.model, new.tools, new.system), call.details.sentences, call.ended
-        )
+        opening = Outline(new.model, new.tools, new.system)
+        seen = _Seen(call.session_id, opening, call.details.sentences, call.ended)
         self._by_provider.put(provider, [seen, *recent][:OPENINGS_COMPARED])
         if new.markers:  # what a marker writes can be read only once its call is being answered
             recent = [each for each in recent if each.ended <= call.sent]
@@ -78,12 +69,14 @@ class Openings:
         return None
 
 
+def _is_the_same(old: Outline, new: Outline) -> bool:
+    return old.tools.digests == new.tools.digests and old.system.spans == new.system.spans
+
+
 def _beside_the_same(other: _Seen, call: EndedCall, usage: Usage) -> Explanation | None:
     """A provider that caches on request stores a prompt only as far as a marker, so an opening needs one."""
     new, markers = call.outline, call.outline.markers
-    if not call.provider.caches_on_request(new):
-        return None
-    if not (lost := _lost(call, usage, new.opening_size, new.opening_size)):
+    if not (call.provider.caches_on_request(new) and (lost := _lost(call, usage, new.opening_size))):
         return None
     if not new.lifetime_s:
         return replace(no_marker(call), lost_tokens=lost)
@@ -135,18 +128,17 @@ def _beside_a_like_one(
     return replace(first, lost_tokens=lost, also=tuple(also))
 
 
-def _lost(call: EndedCall, usage: Usage, common_bytes: float, bytes_at_stake: float) -> int | None:
+def _lost(call: EndedCall, usage: Usage, common_bytes: float, bytes_at_stake: float = inf) -> int | None:
     """0 when it is too little to be sure of, and None when it would be enough but there are no counts."""
     tokens, cached, granularity = usage.input or 0, usage.cached or 0, call.provider.granularity
     # A test's mock gives any count, and the bytes of an image are not those of text.
-    is_text = tokens > FEWEST_TOKENS_PER_BYTE * call.outline.size
+    is_text = tokens > LEAST_CREDIBLE_RATE * call.outline.size
     if cached and not is_text:
         return 0
     rate = tokens / call.outline.size if is_text else 1 / BYTES_PER_TOKEN
     common = rate * common_bytes
     lost = min(common - cached, rate * bytes_at_stake)
-    if common < granularity.minimum or lost <= max(
-        UNSURE_SHARE * common, granularity.slack(cached or 1, True)
-    ):
+    too_little = max(UNSURE_SHARE * common, granularity.slack(cached or 1, only_grew=True))
+    if common < granularity.minimum or lost <= too_little:
         return 0
     return round(lost) if is_text and usage.cached is not None else None

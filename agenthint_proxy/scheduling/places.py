@@ -1,6 +1,5 @@
 """The sessions that have room in the server's cache, and whether there is room for one more."""
 
-import statistics
 from bisect import bisect_left, insort
 from collections import deque
 from dataclasses import dataclass
@@ -50,9 +49,10 @@ class Places:
         self.headroom = 1.0
         """From 0 to 1: how far room is left free, for growth and for what others have left behind."""
         self._picture, self._size, self._grown = picture, size, 0
+        self._usual_growth: float | None = None
+        """Of a session. Until enough have ended, it is told from the growth of single calls."""
         self._final_growths: deque[int] = deque(maxlen=REMEMBERED_ENDS)
         self._growth_of_calls = self._calls = 0
-        self._usual_growth: float | None = None
 
     def outranks_one(self, member: Member) -> bool:
         return bool(self.members) and member.rank < self.members[-1].rank
@@ -112,7 +112,7 @@ class Places:
     def note_end(self, member: Member) -> None:
         self._final_growths.append(member.grown)
         if len(self._final_growths) >= ENDS_NEEDED:
-            self._usual_growth = statistics.fmean(self._final_growths)
+            self._usual_growth = sum(self._final_growths) / len(self._final_growths)
 
 
 def _room_to_grow(usual_growth: float, sessions: int, grown: int) -> int:
