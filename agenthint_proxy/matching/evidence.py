@@ -7,7 +7,7 @@ from agenthint_proxy.facts.history import DIGEST_SIZE, FROM_AGENT, SYSTEM, TEXT,
 from agenthint_proxy.facts.lazy import lazy
 from agenthint_proxy.facts.request import Request
 from agenthint_proxy.matching import commands
-from agenthint_proxy.matching.alignment import Alignment, align, latest_call
+from agenthint_proxy.matching.alignment import Alignment, align, count_replies, latest_call
 from agenthint_proxy.matching.index import Candidates
 from agenthint_proxy.matching.keys import Key, answered_without_ids_key, last_exchange_key, request_key
 from agenthint_proxy.matching.quotes import Quote, RequestPhrases
@@ -59,6 +59,12 @@ class Evidence:
 
     def has_same_instructions(self, call: Exchange) -> bool:
         return (call.system, call.tools) == self._instructions
+
+    def stands_where(self, call: Exchange) -> bool:
+        """It has that call's instructions and replies, so at most its last messages differ."""
+        begins_alike = call.history.startswith(self.history[: self.replied])
+        lacks_a_reply = count_replies(call.history[self.replied :]) > 0
+        return self.has_same_instructions(call) and begins_alike and not lacks_a_reply
 
     def is_same_agent(self, call: Exchange) -> bool:
         return call.system == self.prompt.system or call.tools == self.prompt.tools != 0

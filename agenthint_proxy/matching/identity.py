@@ -12,7 +12,6 @@ from agenthint_proxy.facts.history import (
     digests_in,
     history_of,
     kinds_of,
-    last_reply_end,
 )
 from agenthint_proxy.facts.phrases import Phrases
 from agenthint_proxy.matching import keys, steps
@@ -82,13 +81,14 @@ def reply_returned(evidence: Evidence) -> Match | None:
 
 
 def shared_history(evidence: Evidence) -> Match | None:
-    """The next call of an agent that edits its history."""
+    """The next call of an agent that edits its history, or that goes on without its latest call."""
     most_ids = max([each.unique_ids for each in evidence.relatives], default=0)
     going_on = [each for each in evidence.relatives if each.continues and each.unique_ids == most_ids]
     awaiting = [each for each in going_on if each.session.fingerprints.summaries]
     summarised = [each for each in awaiting if steps.summary_held(evidence, each.session)]
     if not (fitting := summarised or [each for each in going_on if _is_tied(evidence, each)]):
-        return None
+        returning = (each for each in evidence.relatives if steps.returns_from_detour(evidence, each.session))
+        return next((Match(Step.NEXT, each.session, ends_detour=True) for each in returning), None)
 
     def strength(each: Alignment) -> tuple[bool, ...]:
         same_calls = latest_call(each.session).reply_without_ids == evidence.last_reply_without_ids
@@ -121,18 +121,11 @@ def _is_tied(evidence: Evidence, alignment: Alignment) -> bool:
     return bool(alignment.unique_ids) or evidence.has_same_system(session) or (shared > 2 and is_alike)
 
 
-def detour_ended(evidence: Evidence) -> Match | None:
-    """A session goes on from before its latest call, which was a side call after all."""
-    found = (each.session for each in evidence.relatives if steps.returns_from_detour(evidence, each.session))
-    return Match(Step.NEXT, session, ends_detour=True) if (session := next(found, None)) else None
-
-
 def reply_edited(evidence: Evidence) -> Match | None:
-    """A session's latest reply has been trimmed, added to, or written into one message with all the rest."""
-    if not evidence.replied:
-        retold = (quote.session for quote in evidence.quotes if _is_written_out(evidence, quote))
-        return Match(Step.NEXT, session) if (session := next(retold, None)) else None
-    if evidence.knows_last_reply:
+    """A session's latest reply has been trimmed, added to, or written into the message that it answered."""
+    if retold := next((quote for quote in evidence.quotes if _is_written_out(evidence, quote)), None):
+        return Match(Step.NEXT, retold.session)
+    if not evidence.replied or evidence.knows_last_reply:
         return None
     said = next((piece for piece in reversed(evidence.prompt.latest) if piece[0] == TEXT), (TEXT, ""))
     found = []
@@ -148,11 +141,9 @@ def reply_edited(evidence: Evidence) -> Match | None:
 
 def _is_written_out(evidence: Evidence, quote: Quote) -> bool:
     call, kept = latest_call(quote.session), quote.session.fingerprints
-    if not evidence.has_same_instructions(call) or last_reply_end(call.history):
-        return False
     has_its_task = quote.questions >= len(kept.questions[:FIRST_PHRASES])
     has_grown = evidence.history != call.history and holds_reply(evidence.phrases.by_user, kept.last_reply)
-    return has_its_task and has_grown and evidence.opens_like(quote.session)
+    return has_its_task and has_grown and evidence.opens_like(quote.session) and evidence.stands_where(call)
 
 
 def request_returned(evidence: Evidence) -> Match | None:
@@ -263,7 +254,6 @@ RULES: dict[str, Callable[[Evidence], Match | None]] = {
     "reply_returned": reply_returned,
     "extended_prompt": extended_prompt,
     "shared_history": shared_history,
-    "detour_ended": detour_ended,
     "reply_edited": reply_edited,
     "request_returned": request_returned,
     "summary_returned": summary_came_back,

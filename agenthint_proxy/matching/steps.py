@@ -61,8 +61,8 @@ def summary_held(evidence: Evidence, session: Session) -> Match | None:
     if is_held and not evidence.continues_side_call_of(session):
         return Match(Step.REWRITE, session, summary=kept.summaries)
     # The latest reply may have been the summary, if it comes back in the user's role.
-    is_next_message = call.history[-DIGEST_SIZE:] + call.reply in history
-    if is_next_message or call.before is None or not evidence.is_same_agent(call.before):
+    has_lost_nothing = call.history[-DIGEST_SIZE:] + call.reply in history or evidence.stands_where(call)
+    if has_lost_nothing or call.before is None or not evidence.is_same_agent(call.before):
         return None
     if holds_summary(evidence.phrases.by_user, kept.last_reply, call.reply_length > LONG_SUMMARY):
         return Match(Step.REWRITE, session, ends_detour=True, summary=kept.last_reply)

@@ -52,7 +52,8 @@ class NewInput:
         if reply and history.endswith(reply, 0, replied):
             # What ended the last request and has now gone was a reminder, and so is what takes its place.
             kept = history[: replied - len(reply)]
-            gone = len(last.history) - len(kept) if kept and last.history.startswith(kept) else 0
+            lost_its_end = kept and last.history.startswith(kept) and self.match.step is not Step.REWRITE
+            gone = len(last.history) - len(kept) if lost_its_end else 0
             return self.digests[: max(0, len(self.digests) - gone // DIGEST_SIZE)]
         if self.match.step is Step.REWRITE:  # the messages that were kept stand in new places
             return [digest for digest in self.digests if digest in self.texts and digest not in last.history]

@@ -307,6 +307,21 @@ async def test_an_agent_that_writes_its_history_into_one_message_keeps_its_sessi
     assert [(each.id, each.counters) for each in sent] == [(sent[0].id, (n, 0)) for n in (1, 2, 3)]
 
 
+@pytest.mark.parametrize("headers", [{}, {"X-Agent-Session": "s"}])
+@pytest.mark.parametrize("earlier", [[], [User("Good morning to you"), Said("What can I do for you?")]])
+async def test_steps_that_are_written_into_the_last_message_are_no_summary(world, headers, earlier):
+    """Qwen-Agent's ReAct agent keeps earlier turns as messages, and the steps of this one in its question."""
+    steps, talk = (
+        [f"I should try the shelf number {n}." for n in range(4)],
+        world.talk(tools=(), headers=headers),
+    )
+    sent = [
+        await talk.copy(history=earlier).ask(in_one_message(TASK, *steps[:n]), Said(steps[n]))
+        for n in range(4)
+    ]
+    assert [(each.id, each.counters) for each in sent] == [(sent[0].id, (n, 0)) for n in (1, 2, 3, 4)]
+
+
 @pytest.mark.parametrize(
     ("changes", "text"),
     [

@@ -259,7 +259,7 @@ async def test_a_guard_that_is_sent_the_whole_history_leaves_the_session_whole(w
     ids=["long", "markup", "short", "a long way"],
 )
 async def test_a_review_under_the_sessions_own_instructions_is_a_detour(world, order, steps, is_detour):
-    """`detour_ended`: Hermes Agent reviews its memory on the session's history, and goes on without that."""
+    """`shared_history`: Hermes Agent reviews its memory on the history, and goes on without that."""
     talk, last = await conversation(world)
     await talk.copy().work(steps, order)
     sent = await talk.ask("Now the lexer")

@@ -312,3 +312,13 @@ async def test_a_person_may_say_the_word_that_another_agent_has_just_said(world)
     await talk.ask(TASK)
     await world.talk(system="You judge.").ask("Is the sky blue?", Said("yes"))
     assert (await talk.ask("yes")).level == 3
+
+
+@pytest.mark.parametrize("steps", [1, 3])
+async def test_a_question_opens_a_turn_when_the_last_turns_tool_calls_have_been_dropped(world, steps):
+    """Griptape and PraisonAI keep only each turn's question and answer."""
+    talk = world.talk()
+    first = await talk.work(steps)
+    del talk.history[1:-1]
+    sent = await talk.ask("Now the lexer")
+    assert (sent.id, sent.counters, sent.level) == (first.id, (steps + 2, 1), 3)

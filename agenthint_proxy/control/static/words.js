@@ -34,9 +34,8 @@ export const RULES = {
   new_history: "No known session has this history, so it starts a new one.",
   same_request: "It repeats a request that failed.",
   reply_returned: "It holds the session's last request, the model's reply to that, and something new.",
-  shared_history: "The agent edited its history, which still holds replies that this session was given.",
+  shared_history: "The agent edited its history or left out its last call, and kept this session's replies.",
   request_returned: "It holds the session's last request, without the reply that it got.",
-  detour_ended: "It goes on from before the session's last call, which was a detour.",
   summary_returned: "It holds the summary that the model wrote of this session.",
   handoff: "The session asked to be handed over, and another agent goes on with its history or question.",
   reply_edited: "It holds the session's latest reply, trimmed or retold as text.",
@@ -55,6 +54,7 @@ export const RULES = {
   reply_replaced: "It holds the session's last request, then a reply that the proxy did not see.",
   compaction_event: "It came while the agent said that it was compacting.",
   repeats_question: "A helper was given the question on which this session was at work.",
+  detour_ended: "It goes on from before the session's last call, which was a detour.",
   detour: "The next request showed release 0.2 that this one was a side call.",
 };
 
