@@ -58,8 +58,7 @@ def count(
         usage = first_step if first_step and (first_step.input or 0) <= (usage.input or 0) else Usage()
     if earlier and earlier.upstream == call.upstream and earlier.outline.model == call.outline.model:
         provider.reports_cached |= earlier.reported_cached  # before a restart, or at another replica
-        if not is_compacted and (has_changed or not _is_as_expected(earlier, call, usage)):
-            growth = _growth(earlier, call.outline, has_changed)
+        growth = None if is_compacted else _growth(earlier, call.outline, has_changed)
     readings = settle(usage, provider, call.outline.size, growth)
     counts = Counts(usage, readings, earlier.tokens if earlier else None)
     if usage.cached:
@@ -76,13 +75,17 @@ def _ran_hosted_tools(reply: Reply) -> bool:
     return kinds.count(CALL) + kinds.count(UNIQUE_CALL) > len(reply.tool_calls)
 
 
-def _is_as_expected(earlier: SentPrompt, call: EndedCall, usage: Usage) -> bool:
-    """As nearly always, the counts fit as they came, so no other reading need be tried."""
-    if usage.surplus or call.provider.cache_apart not in (None, usage.cache_apart):
+def is_as_expected(earlier: SentPrompt, call: EndedCall) -> bool:
+    """The counts fit the request's growth as they came, and show no miss."""
+    usage, provider, tokens = call.reply.usage, call.provider, earlier.tokens
+    if not (tokens and usage.input) or usage.surplus or usage.first_step or _ran_hosted_tools(call.reply):
         return False
-    tokens, expected = earlier.tokens or 0, (call.outline.size - earlier.outline.size) / BYTES_PER_TOKEN
-    was_served = usage.cached is None or usage.cached >= tokens - ROUNDING
-    return was_served and 0 <= (usage.input or 0) - tokens <= 2 * expected
+    if usage.cached is None:
+        may_have_missed = provider.reports_cached or earlier.reported_cached
+    else:
+        may_have_missed = usage.cached < tokens - ROUNDING
+    fits = 0 <= usage.input - tokens <= 2 * (call.outline.size - earlier.outline.size) / BYTES_PER_TOKEN
+    return fits and not may_have_missed and provider.cache_apart in (None, usage.cache_apart)
 
 
 def _growth(earlier: SentPrompt, new: Outline, has_changed: bool) -> Growth | None:

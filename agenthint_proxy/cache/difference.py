@@ -141,8 +141,6 @@ def _in_parameters(old: Outline, new: Outline) -> list[Difference]:
 
 def edited_messages(old: Outline, new: Outline) -> list[tuple[int, bool]]:
     """Where each run of the old messages begins that is not there as it was, and whether it was dropped."""
-    if new.messages.startswith(old.messages):
-        return []
     if old.previous_response != new.previous_response or old.in_conversation or new.in_conversation:
         return []
     leading = new.leading

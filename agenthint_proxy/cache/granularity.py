@@ -25,7 +25,9 @@ class Granularity(Struct, gc=False):
 
     def learn(self, cached: int) -> None:
         if cached:
-            self.divisor, self.minimum = math.gcd(self.divisor, cached), min(self.minimum, cached)
+            self.divisor = math.gcd(self.divisor, cached)
+            if cached < self.minimum:
+                self.minimum = cached
             if len(self.counts) < COUNTS_NEEDED:
                 self.counts |= {cached}
 

@@ -24,7 +24,8 @@ class Inspector:
         if not (new and isinstance(text, RequestText)):
             return NO_DETAILS
         if earlier:
-            return _of_follow_up(earlier, new, text)
+            may_differ = earlier.reply or not new.messages.startswith(earlier.outline.messages)
+            return _of_follow_up(earlier, new, text) if may_differ else NO_DETAILS
         if new.opening_size < SHORTEST_OPENING:
             return NO_DETAILS
         known, key = self._by_system_text, hash(new.system.spans)
