@@ -5,7 +5,6 @@ whole beginning alone, as most do, a bookmark cuts that out before the body is e
 is a hash of all the bytes that its answer comes from, so forgetting only costs time.
 """
 
-import contextlib
 import secrets
 from itertools import compress, repeat
 from operator import not_
@@ -95,12 +94,12 @@ class RememberingReader(PromptReader):
         return text if settled >= 0 else None
 
     def _open_rest(self, rest: bytes) -> Envelope | None:
-        with contextlib.suppress(Unreadable):
+        try:
             envelope = self._api.open(rest)
-            # The parser's word that what was cut out did begin the messages.
-            if envelope.messages and bytes(envelope.messages.pop(0)) == _PLACEHOLDER:
-                return envelope
-        return None
+        except Unreadable:
+            return None
+        # The parser's word that what was cut out did begin the messages.
+        return envelope if envelope.messages and bytes(envelope.messages.pop(0)) == _PLACEHOLDER else None
 
     def _begins_anew(self, messages: list[Raw]) -> bool:
         """Its history is known, but not how it begins. A bookmark is of no use to such a client."""

@@ -1,8 +1,8 @@
 """Ids and names that come from traffic, made safe to keep and to send on."""
 
 import hashlib
+import os
 import re
-import secrets
 from functools import lru_cache
 from urllib.parse import quote
 
@@ -43,7 +43,7 @@ _VISIBLE_ASCII = "".join(map(chr, range(0x21, 0x7F)))
 
 
 def random_id() -> str:
-    return f"ah-{secrets.token_hex(12)}"
+    return f"ah-{os.urandom(12).hex()}"
 
 
 def digest_id(text: str) -> str:

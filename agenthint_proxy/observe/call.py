@@ -37,12 +37,13 @@ class CallObservation:
     ) -> None:
         self.record = attempt.record
         self.session_id = header_value(attempt.session.id) if attempt.session else None
-        self.asks_for_stream = False
         self.has_news = False
         """`read` must be called before the next chunk is taken."""
+        # See `health.SentCall`.
+        self.asks_for_stream, self.heard_at, self.content_type = False, 0.0, ""
         self.fault_in_reply: str | None = None
-        """Why a reply that arrived in good order was no answer after all."""
         self._tracker, self._log, self._explainer = shared.tracker, shared.log, explainer
+        self._clock = shared.tracker.clock
         self._attempt, self._reading = attempt, ReplyReading(shared, api, form)
         self._commits: list[asyncio.Future[object]] = []  # on their way to the replicas' store
         self._reply_headers: Headers = {}
@@ -50,10 +51,11 @@ class CallObservation:
 
     def let_go(self) -> None:
         """The call was held until now. It is about to be sent, or its client has left and `end` follows."""
-        self.record.sent = self._tracker.clock()
+        self.record.sent = self._clock()
 
     def reply_started(self, status: int, headers: Headers) -> Barrier | None:
         self.record.status, self.record.request_id = status, request_id_in(headers)
+        self.content_type = headers.get("Content-Type", "").lower()
         self._reply_headers, session, call = headers, self._attempt.session, self._attempt.call
         if not 200 <= status < 300:
             return self.failed(f"the upstream answered HTTP {status}")
@@ -63,7 +65,7 @@ class CallObservation:
         return None
 
     def take(self, chunk: bytes, is_last: bool = False) -> Barrier | None:
-        news = self._reading.take(chunk, is_last)
+        self.heard_at, news = self._clock(), self._reading.take(chunk, is_last)
         if not (news or is_last):  # nearly every read
             return None
         if news is News.SLOW:  # or the client's next request could overtake the reading
@@ -114,11 +116,11 @@ class CallObservation:
 
     def _note_first_token(self) -> None:
         if self._reading.has_spoken and self.record.first_token is None:
-            self.record.first_token = self._tracker.clock()
+            self.record.first_token = self._clock()
             self._tell(self._tracker.first_token_listeners)
 
     def _finish(self, reply: Reply, failure: str | None = None) -> None:
-        self._ended, record, now = True, self.record, self._tracker.clock()
+        self._ended, record, now = True, self.record, self._clock()
         self._tracker.open_streams.remove(self._reading.tool_calls_so_far)
         record.failure = failure or _WHY_IT_FAILED.get(reply.outcome)
         # A background response is unfinished too, but by design, and without a first token.

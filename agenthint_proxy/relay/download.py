@@ -24,7 +24,6 @@ from agenthint_proxy.relay.headers import (
     last_chunk,
 )
 from agenthint_proxy.relay.reply_parser import ReplyParser
-from agenthint_proxy.telemetry.health import SentCall
 
 RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 
@@ -42,7 +41,6 @@ class Download:
         self._request, self._client = request, request.protocol
         self._location_for_client = location_for_client
         self.observation: CallObservation | None = None
-        self.sent_call: SentCall | None = None
         self.status = 0
         """Once it is set, the client gets the upstream's reply or a cut, and no answer of our own."""
         self._keeps_alive = self._is_chunked = self._ends_at_close = self._has_last_chunk = False
@@ -102,8 +100,6 @@ class Download:
         if reply.body or reply.has_ended != self._has_last_chunk:
             chunk, self._has_last_chunk = b"".join(reply.body), reply.has_ended
             reply.body.clear()
-            if self.sent_call:
-                self.sent_call.hear()
             self._unwritten += as_chunk(chunk) if self._is_chunked else chunk
             if reply.has_ended and self._is_chunked:
                 self._unwritten += last_chunk(reply.trailers)
@@ -134,8 +130,6 @@ class Download:
         first_line = f"HTTP/1.{is_modern:d} {reply.status} {as_text(reply.reason)}"
         self._unwritten += encode_head(first_line, headers.items())
         self.status = reply.status
-        if self.sent_call:
-            self.sent_call.content_type = reply.headers.get("Content-Type", "").lower()
         if self.observation:
             self._barrier = self.observation.reply_started(reply.status, reply.headers)
 

@@ -52,9 +52,6 @@ class Exchange:
         interruption: Outcome | None = Outcome.ABANDONED
         try:
             await self._read_request(headers)
-            # Only model calls count: a server may well list its models while it can run none.
-            if observed := self._observation:
-                self._download.sent_call = self._health.call_sent(observed.record, observed.asks_for_stream)
             response = await self._upstream.relay(
                 self._request.method, self._route.url, headers, self._upload, self._download
             )
@@ -71,13 +68,12 @@ class Exchange:
             self._end(interruption)
 
     def _end(self, interruption: Outcome | None) -> None:
-        observation, sent_call = self._observation, self._download.sent_call
-        if observation and interruption and was_cut_by_stopping(self._request):
-            observation.end(Outcome.FAILED, "the proxy was stopped before the reply ended")
-        elif observation:
-            observation.end(interruption)
-        if observation and sent_call:
-            self._health.call_ended(sent_call, self._breakdown, observation.fault_in_reply)
+        if observation := self._observation:
+            if interruption and was_cut_by_stopping(self._request):
+                observation.end(Outcome.FAILED, "the proxy was stopped before the reply ended")
+            else:
+                observation.end(interruption)
+            self._health.call_ended(observation, self._breakdown)
         elif self._breakdown:
             self._health.log_failure(self._breakdown)
 
@@ -93,9 +89,11 @@ class Exchange:
             added, self._observation = observer.skip_unread(
                 self._api, sent, path_session, "memory_full" if upload.found_no_room else "too_large"
             )
+        if self._observation:  # only model calls count: a server may list its models while it can run none
+            self._health.call_sent(self._observation)
+        self._download.observation = self._observation
         for name, value in added.items():
             headers.setdefault(name, value)
-        self._download.observation = self._observation
 
     async def _give_up(self, failure: Failure) -> BaseException:
         """The exception to leave with: a Refusal, unless the reply has begun."""

@@ -129,9 +129,8 @@ class ReplyParser:
             raise _Stop
         self.has_body = status not in (204, 304)
         self._keeps_alive = self._llhttp.should_keep_alive() and (self.has_body or not announces_body)
-        if (
-            codings and headers.get("Server") == "llama.cpp"
-        ):  # it hangs up after a stream, and does not say so
+        # llama.cpp hangs up after a stream, and does not say so.
+        if codings and headers.get("Server") == "llama.cpp":
             self._keeps_alive = False
         self._unseen_codings |= codings & {"chunked"}
         self._ends_at_close = length is None and "chunked" not in codings

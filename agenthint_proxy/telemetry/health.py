@@ -5,7 +5,7 @@ import math
 from collections import Counter, deque
 from http import HTTPStatus
 from itertools import dropwhile
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from agenthint_proxy.facts.clock import Clock
 from agenthint_proxy.facts.document import Document
@@ -38,21 +38,26 @@ class Condition(enum.StrEnum):
     FAILING = "failing"
 
 
-class SentCall:
-    """A model call that has gone to the upstream. The relay notes here what its record does not say."""
+class SentCall(Protocol):
+    """A model call that has gone to the upstream, with what its record does not say."""
 
-    def __init__(self, record: CallRecord, asks_for_stream: bool, clock: Clock) -> None:
-        self.record, self._clock, self._heard_at = record, clock, record.sent
-        self.may_be_slow = not asks_for_stream or record.attended is False
-        """Its reply shows only once it is whole, or it waits behind people's calls."""
-        self.content_type = ""
+    record: CallRecord
+    asks_for_stream: bool
+    heard_at: float
+    """When the latest bytes of its reply came."""
+    content_type: str
+    fault_in_reply: str | None
+    """Why a reply that arrived in good order was no answer after all."""
 
-    def hear(self) -> None:
-        self._heard_at = self._clock()
 
-    def waited_ms(self, now: float) -> float:
-        """For a first token or, after it, for more. A head or a ping is no answer."""
-        return now - (self.record.sent if self.record.first_token is None else self._heard_at)
+def _may_be_slow(call: SentCall) -> bool:
+    """Its reply shows only once it is whole, or it waits behind people's calls."""
+    return not call.asks_for_stream or call.record.attended is False
+
+
+def _waited_ms(call: SentCall, now: float) -> float:
+    """For a first token or, after it, for more. A head or a ping is no answer."""
+    return now - (call.record.sent if call.record.first_token is None else call.heard_at)
 
 
 class _Ended(NamedTuple):
@@ -82,7 +87,7 @@ class UpstreamHealth:
     def describe(self) -> Document:
         now = self._clock()
         overdue = self._overdue(now)
-        hanging = sum(not each.may_be_slow or each.waited_ms(now) > ALWAYS_HANGING_MS for each in overdue)
+        hanging = sum(not _may_be_slow(each) or _waited_ms(each, now) > ALWAYS_HANGING_MS for each in overdue)
         results = [each.result for each in self._recent] + [TIMED_OUT] * hanging
         condition = _condition(results, hanging)
         if condition is Condition.ANSWERING and (overdue or self._is_in_doubt):
@@ -102,22 +107,21 @@ class UpstreamHealth:
         """While other calls are being answered, a long wait may be a place in a queue, or a long reply."""
         is_at_work = any(
             each.result in (ANSWERED, UNREAD) and now - each.at < HANGING_MS for each in self._recent
-        ) or any(each.record.first_token and each.waited_ms(now) < HANGING_MS for each in self._open)
+        ) or any(each.record.first_token and _waited_ms(each, now) < HANGING_MS for each in self._open)
         limit = max(ALWAYS_HANGING_MS if is_at_work else HANGING_MS, 2 * self._slowest_answer_ms(now))
-        return [each for each in self._open if each.waited_ms(now) > limit]
+        return [each for each in self._open if _waited_ms(each, now) > limit]
 
     def _slowest_answer_ms(self, now: float) -> float:
         return max((each.answered_after_ms for each in self._recent if now - each.at < RECENT_MS), default=0)
 
-    def call_sent(self, record: CallRecord, asks_for_stream: bool) -> SentCall:
-        self._open.add(call := SentCall(record, asks_for_stream, self._clock))
-        return call
+    def call_sent(self, call: SentCall) -> None:
+        self._open.add(call)
 
-    def call_ended(self, call: SentCall, breakdown: str | None, fault_in_reply: str | None) -> None:
+    def call_ended(self, call: SentCall, breakdown: str | None) -> None:
         """`breakdown` says why the upstream gave no answer, or no whole one."""
         self._open.remove(call)
         now, record = self._clock(), call.record
-        result, cause = self._judge(call, breakdown, fault_in_reply)
+        result, cause = self._judge(call, breakdown)
         self.results[result] += 1
         self.latency.add((now - record.sent) / 1000)
         if result in UNTELLING:
@@ -130,7 +134,7 @@ class UpstreamHealth:
         else:
             self._recover()
 
-    def _judge(self, call: SentCall, breakdown: str | None, fault: str | None) -> tuple[str, str | None]:
+    def _judge(self, call: SentCall, breakdown: str | None) -> tuple[str, str | None]:
         """Its result and, for a failure, the cause. That is in our words, never the provider's."""
         status, outcome = call.record.status, call.record.outcome
         if breakdown:
@@ -145,8 +149,8 @@ class UpstreamHealth:
             if self._has_timed_out(call):
                 return TIMED_OUT, "it gave no answer before the client left"
             return "abandoned", None
-        if fault:
-            return "bad_reply", fault
+        if call.fault_in_reply:
+            return "bad_reply", call.fault_in_reply
         if outcome is Outcome.FAILED:  # on our side or the client's
             return "abandoned", None
         if "html" in call.content_type:
@@ -159,11 +163,11 @@ class UpstreamHealth:
     def _has_timed_out(self, call: SentCall) -> bool:
         """A client may also leave because its user has changed their mind. Timeouts come again and again."""
         now = self._clock()
-        waited_ms, slowest_ms = call.waited_ms(now), self._slowest_answer_ms(now)
+        waited_ms, slowest_ms = _waited_ms(call, now), self._slowest_answer_ms(now)
         if waited_ms <= max(slowest_ms, STALLED_STREAM_MS if call.record.first_token else 0):
             return False
         self._is_in_doubt = True
-        if waited_ms > (ALWAYS_HANGING_MS if call.may_be_slow else HANGING_MS):
+        if waited_ms > (ALWAYS_HANGING_MS if _may_be_slow(call) else HANGING_MS):
             return True
         if now - self._first_left_at > RECENT_MS:
             self._first_left_at = now
