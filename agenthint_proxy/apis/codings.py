@@ -9,7 +9,7 @@ from typing import Protocol
 import brotli
 
 from agenthint_proxy.apis.errors import TooLarge, Unreadable
-from agenthint_proxy.config.keys import KIB
+from agenthint_proxy.facts.amounts import KIB
 
 if sys.version_info >= (3, 14):
     from compression import zstd

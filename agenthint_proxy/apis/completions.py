@@ -21,7 +21,7 @@ from agenthint_proxy.apis.decoding import Decoder
 from agenthint_proxy.apis.errors import Unreadable
 from agenthint_proxy.apis.sizes import check_text_size, is_quick
 from agenthint_proxy.apis.usage import openai_usage
-from agenthint_proxy.config.keys import KIB
+from agenthint_proxy.facts.amounts import KIB
 from agenthint_proxy.facts.flat_text import JOINT, FlatText, extend_chain, without_joint
 from agenthint_proxy.facts.history import HUMAN, Piece, history_of
 from agenthint_proxy.facts.ids import model_name_from

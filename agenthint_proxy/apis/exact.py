@@ -20,7 +20,7 @@ from xxhash import xxh3_64_digest
 
 from agenthint_proxy.apis.content import MAX_COMPARED_CHARACTERS, Content, parts_of
 from agenthint_proxy.apis.decoding import Decoder, first_byte
-from agenthint_proxy.config.keys import KIB
+from agenthint_proxy.facts.amounts import KIB
 from agenthint_proxy.facts.history import FROM_MODEL, HUMAN, SYSTEM, TEXT, Piece
 from agenthint_proxy.facts.outline import BY_MODEL, HASH_SIZE, INSTRUCTS, OTHER, SUMMARISES
 

@@ -12,8 +12,7 @@ from xxhash import xxh3_64_intdigest
 from agenthint_proxy.apis.content import Content, parts_of
 from agenthint_proxy.apis.decoding import Decoder
 from agenthint_proxy.apis.request_text import RequestText
-from agenthint_proxy.apis.sizes import is_quick
-from agenthint_proxy.config.keys import LARGE_BYTES
+from agenthint_proxy.apis.sizes import LARGE_BYTES, is_quick
 from agenthint_proxy.facts.details import MessageNote, Sentences
 from agenthint_proxy.facts.history import HUMAN, MEDIA, RESULT, SYSTEM, TEXT
 from agenthint_proxy.facts.ids import tool_name_from

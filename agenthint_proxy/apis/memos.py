@@ -22,8 +22,8 @@ from agenthint_proxy.apis.exact import FaultHandler
 from agenthint_proxy.apis.outlines import Outliner
 from agenthint_proxy.apis.prompts import PromptReader
 from agenthint_proxy.apis.request_text import ALWAYS_PARSED, RequestText
-from agenthint_proxy.apis.sizes import check_text_size, is_quick
-from agenthint_proxy.config.keys import LARGE_BYTES, MIB
+from agenthint_proxy.apis.sizes import LARGE_BYTES, check_text_size, is_quick
+from agenthint_proxy.facts.amounts import MIB
 from agenthint_proxy.facts.history import Piece
 from agenthint_proxy.facts.outline import SystemText, Tools
 from agenthint_proxy.facts.recent import Recent

@@ -12,7 +12,7 @@ from agenthint_proxy.apis import content, exact, parameters, spans
 from agenthint_proxy.apis.content import Content
 from agenthint_proxy.apis.decoding import Decoder, first_byte, is_present
 from agenthint_proxy.apis.request_text import RequestText
-from agenthint_proxy.config.keys import KIB, MIB
+from agenthint_proxy.facts.amounts import KIB, MIB
 from agenthint_proxy.facts.ids import model_name_from, tool_name_from
 from agenthint_proxy.facts.outline import HASH_SIZE, Markers, Outline, SystemText, Tools
 

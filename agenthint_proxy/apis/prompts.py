@@ -13,7 +13,7 @@ from agenthint_proxy.apis.exact import FaultHandler
 from agenthint_proxy.apis.outlines import Outliner
 from agenthint_proxy.apis.request_text import ALWAYS_PARSED, RequestText, clipped
 from agenthint_proxy.apis.sizes import check_text_size
-from agenthint_proxy.config.keys import MIB
+from agenthint_proxy.facts.amounts import MIB
 from agenthint_proxy.facts.history import DIGEST_SIZE, RESPONSE, Piece, history_of
 from agenthint_proxy.facts.outline import Outline
 from agenthint_proxy.facts.request import Prompt

@@ -14,7 +14,7 @@ from agenthint_proxy.apis.content import hash_without_ids
 from agenthint_proxy.apis.errors import TooLarge
 from agenthint_proxy.apis.sizes import MAX_TEXT_BYTES
 from agenthint_proxy.apis.sse import EventSplitter
-from agenthint_proxy.config.keys import KIB, MIB
+from agenthint_proxy.facts.amounts import KIB, MIB
 from agenthint_proxy.facts.history import RESPONSE, TEXT, history_of
 from agenthint_proxy.facts.ids import tool_call_id_from, tool_name_from
 from agenthint_proxy.facts.reply import Outcome, Reply, ToolCall

@@ -19,7 +19,7 @@ from agenthint_proxy.apis.decoding import Decoder, is_present
 from agenthint_proxy.apis.digests import Digested
 from agenthint_proxy.apis.errors import Unreadable
 from agenthint_proxy.apis.sizes import is_quick
-from agenthint_proxy.config.keys import KIB, MIB
+from agenthint_proxy.facts.amounts import KIB, MIB
 from agenthint_proxy.facts.history import DIGEST_SIZE, SYSTEM, TEXT, Piece, ends_of, last_reply_end
 from agenthint_proxy.facts.lazy import lazy
 

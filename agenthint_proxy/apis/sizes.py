@@ -11,8 +11,9 @@ from math import inf
 from msgspec import Raw
 
 from agenthint_proxy.apis.errors import TooLarge
-from agenthint_proxy.config.keys import KIB, MIB
+from agenthint_proxy.facts.amounts import KIB, MIB
 
+LARGE_BYTES = 4 * MIB  # a larger body is handled in threads and slices, so that other streams keep flowing
 MAX_TEXT_BYTES = 20 * MIB  # 16 MB of text, and the JSON around it
 MAX_VALUES = 1 << 20
 MAX_CONTAINERS = 1 << 18  # objects and arrays, which take far longer to build than other values

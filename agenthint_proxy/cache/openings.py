@@ -12,7 +12,7 @@ from agenthint_proxy.cache.difference import common_length, differences_in_openi
 from agenthint_proxy.cache.ended_call import EndedCall
 from agenthint_proxy.cache.explanation import Cause, Explanation, MissEvidence, Where
 from agenthint_proxy.cache.misses import no_marker
-from agenthint_proxy.config.keys import KIB
+from agenthint_proxy.facts.amounts import KIB
 from agenthint_proxy.facts.details import Sentences
 from agenthint_proxy.facts.outline import Outline
 from agenthint_proxy.facts.recent import Recent

@@ -4,9 +4,8 @@ import sys
 
 import click
 
+from agenthint_proxy.facts.amounts import MIB
 from agenthint_proxy.hint import encoding
-
-MAX_INPUT = 1 << 20
 
 
 @click.command(
@@ -18,7 +17,7 @@ Example:
 def command(value: str) -> None:
     """Print an X-Agent-Hint VALUE, or the whole header line, as JSON. With -, read standard input."""
     if value == "-":
-        value = sys.stdin.buffer.read(MAX_INPUT).decode("utf-8-sig", "replace")
+        value = sys.stdin.buffer.read(MIB).decode("utf-8-sig", "replace")
     value = re.sub(r"""[\s"']""", "", value)
     try:
         hint = encoding.decode(value.rpartition(":")[2])

@@ -10,7 +10,8 @@ import time
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
-from agenthint_proxy.config.keys import LARGE_BYTES, MIB
+from agenthint_proxy.apis.sizes import LARGE_BYTES
+from agenthint_proxy.facts.amounts import MIB
 from agenthint_proxy.telemetry.logs import Log
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h

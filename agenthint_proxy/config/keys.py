@@ -19,11 +19,10 @@ from yarl import URL
 
 from agenthint_proxy.config.environment import DEFAULT_PORT
 from agenthint_proxy.config.routers import PRESETS
+from agenthint_proxy.facts.amounts import KIB, MIB
 from agenthint_proxy.facts.labels import MAX_LABELS, NAME, TRAITS, carries_key
 from agenthint_proxy.facts.request import UNNAMED_UPSTREAM
 
-KIB, MIB = 1 << 10, 1 << 20
-LARGE_BYTES = 4 * MIB  # a larger body is handled in threads and slices, so that other streams keep flowing
 HOUR_MS = 3_600_000
 MAX_UPSTREAMS = 256
 

@@ -11,8 +11,9 @@ from pydantic import BaseModel, ValidationError
 
 from agenthint_proxy.config.environment import default_state_dir, variable
 from agenthint_proxy.config.errors import ConfigError
-from agenthint_proxy.config.keys import MIB, Config, NamedUpstream
+from agenthint_proxy.config.keys import Config, NamedUpstream
 from agenthint_proxy.config.merging import merged
+from agenthint_proxy.facts.amounts import MIB
 
 if TYPE_CHECKING:
     from pydantic_core import ErrorDetails

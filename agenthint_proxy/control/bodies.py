@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 
 from aiohttp import web
 
-from agenthint_proxy.config.keys import KIB
+from agenthint_proxy.facts.amounts import KIB
 from agenthint_proxy.net.refusal import Refusal
 from agenthint_proxy.relay.upload import Upload
 

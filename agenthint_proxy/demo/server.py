@@ -14,8 +14,8 @@ from collections.abc import AsyncIterator
 import orjson
 from aiohttp import web
 
-from agenthint_proxy.config.keys import MIB
 from agenthint_proxy.demo.engine import CHARACTERS_PER_TOKEN, Engine, Hardware, Job
+from agenthint_proxy.facts.amounts import MIB
 from agenthint_proxy.facts.document import Document
 from agenthint_proxy.hint import encoding
 

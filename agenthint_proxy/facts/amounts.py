@@ -1,5 +1,7 @@
 """Amounts, as people read them."""
 
+KIB, MIB = 1 << 10, 1 << 20
+
 
 def dollars(amount: float) -> str:
     return f"${amount:,.2f}" if amount >= 1 or not amount else f"${max(amount, 0.0001):.4f}"

@@ -6,7 +6,8 @@ from collections import defaultdict
 
 from yarl import URL
 
-from agenthint_proxy.config.keys import MIB, Limits
+from agenthint_proxy.config.keys import Limits
+from agenthint_proxy.facts.amounts import MIB
 from agenthint_proxy.net import outbound
 
 TIMEOUT_S = 5

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from agenthint_proxy.apis.request_text import RequestText
 from agenthint_proxy.cache.explanation import BREAKS, Cause, Explanation
-from agenthint_proxy.config.keys import MIB
+from agenthint_proxy.facts.amounts import MIB
 from agenthint_proxy.facts.recent import Recent
 from agenthint_proxy.facts.reply import DELIVERED
 from agenthint_proxy.facts.request import Prompt

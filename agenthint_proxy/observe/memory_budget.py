@@ -1,6 +1,6 @@
 """Bounds the bytes that all calls together hold for reading."""
 
-from agenthint_proxy.config.keys import LARGE_BYTES
+from agenthint_proxy.apis.sizes import LARGE_BYTES
 
 RESERVED_SHARE = 8  # one part in this many is kept for ordinary bodies, so that large ones cannot starve them
 CLAIM_PER_BYTE = 16  # of the room that a body will need, for each byte of it that has come

@@ -5,7 +5,7 @@ import enum
 from agenthint_proxy.apis.base import Endpoint
 from agenthint_proxy.apis.errors import TooLarge, Unreadable
 from agenthint_proxy.apis.replies import QUICK_EVENTS_BYTES, ReplyReader
-from agenthint_proxy.config.keys import MIB
+from agenthint_proxy.facts.amounts import MIB
 from agenthint_proxy.facts.reply import Outcome, Reply, ToolCall
 from agenthint_proxy.facts.request import ReplyForm
 from agenthint_proxy.observe.memory_budget import Reservation

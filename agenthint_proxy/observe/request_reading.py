@@ -6,8 +6,8 @@ from agenthint_proxy.apis import prompt_readers
 from agenthint_proxy.apis.base import Endpoint
 from agenthint_proxy.apis.codings import inflated
 from agenthint_proxy.apis.errors import TooLarge, Unreadable
-from agenthint_proxy.apis.sizes import QUICK_BYTES
-from agenthint_proxy.config.keys import LARGE_BYTES, Limits
+from agenthint_proxy.apis.sizes import LARGE_BYTES, QUICK_BYTES
+from agenthint_proxy.config.keys import Limits
 from agenthint_proxy.facts.request import Prompt
 from agenthint_proxy.observe.worker import Worker
 from agenthint_proxy.scheduling.shape import Shape, shape_of

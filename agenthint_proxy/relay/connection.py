@@ -7,7 +7,7 @@ import socket
 import time
 from collections.abc import Callable
 
-from agenthint_proxy.config.keys import KIB
+from agenthint_proxy.facts.amounts import KIB
 from agenthint_proxy.net import failures
 from agenthint_proxy.net.failures import Failure
 from agenthint_proxy.relay.peeking import Peeker

@@ -13,7 +13,8 @@ from yarl import URL
 
 from agenthint_proxy.config.environment import url_of
 from agenthint_proxy.config.errors import ConfigError
-from agenthint_proxy.config.keys import KIB, Config
+from agenthint_proxy.config.keys import Config
+from agenthint_proxy.facts.amounts import KIB
 from agenthint_proxy.net.binding import BACKLOG, explaining_bind_errors
 from agenthint_proxy.net.outbound import BAD_ENVIRONMENT
 from agenthint_proxy.net.proxies import proxy_for

@@ -6,7 +6,8 @@ from collections import deque
 import httptools
 from multidict import CIMultiDict
 
-from agenthint_proxy.config.keys import KIB, Limits
+from agenthint_proxy.config.keys import Limits
+from agenthint_proxy.facts.amounts import KIB
 from agenthint_proxy.net import failures
 from agenthint_proxy.net.failures import Failure
 from agenthint_proxy.relay.headers import decode_headers, options_in

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 
-from agenthint_proxy.config.keys import KIB
+from agenthint_proxy.facts.amounts import KIB
 
 COPY_BYTES = 256 * KIB
 

@@ -7,7 +7,8 @@ from collections.abc import AsyncIterator
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from agenthint_proxy.config.keys import LARGE_BYTES, MIB
+from agenthint_proxy.apis.sizes import LARGE_BYTES
+from agenthint_proxy.facts.amounts import MIB
 from agenthint_proxy.net.refusal import Refusal
 from agenthint_proxy.observe.memory_budget import Reservation
 

@@ -7,7 +7,9 @@ from aiohttp import web
 from multidict import CIMultiDict
 from yarl import URL
 
-from agenthint_proxy.config.keys import KIB, LARGE_BYTES, Limits
+from agenthint_proxy.apis.sizes import LARGE_BYTES
+from agenthint_proxy.config.keys import Limits
+from agenthint_proxy.facts.amounts import KIB
 from agenthint_proxy.net import failures
 from agenthint_proxy.net.failures import Failed, Failure
 from agenthint_proxy.net.proxies import is_loopback
