@@ -19,7 +19,7 @@ from agenthint_proxy.sessions.session import Session
 from agenthint_proxy.store.call_log import CallLog
 from agenthint_proxy.store.call_storage import Filter
 from agenthint_proxy.store.local import Listing
-from agenthint_proxy.telemetry.calls import SIDE, CallRecord, document, share
+from agenthint_proxy.telemetry.calls import SIDE, CallRecord, document
 from agenthint_proxy.telemetry.counters import Counters
 from agenthint_proxy.telemetry.logs import Log
 from agenthint_proxy.telemetry.totals import NOT_MISSES
@@ -84,12 +84,7 @@ class ProxyStatus:
             and int(counters.last_relay_error_at + offset),
             "faults": dict(self.log.faults),
             "last_fault": self.log.last_fault,
-            "tokens": {
-                "input": counters.tokens.input,
-                "output": counters.tokens.output,
-                "cached": counters.tokens.cached,
-                "cached_share": share(counters.tokens.cached, counters.tokens.input_with_cache_report),
-            },
+            "tokens": counters.describe_tokens(),
             "strict_priority": upstreams[0]["strict_priority"] if upstreams else "no upstream yet",
             "reporting": self.reporting(),
             "releases": self.releases(),

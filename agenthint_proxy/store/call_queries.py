@@ -14,16 +14,20 @@ from agenthint_proxy.telemetry.totals import Bucket, Costliest, Group, Totals, b
 
 TIMED_CALLS, VALUES_KEPT_APART = 2000, 1000
 
+_INPUT = (
+    "ifnull(sum(input_tokens), 0), sum(cached_tokens),"
+    " ifnull(sum(input_tokens) FILTER (WHERE cached_tokens IS NOT NULL), 0)"
+)
 # Beside its only `max`, SQLite gives the id of the row that has that value.
-_GROUPS = """
-    SELECT {value} AS value, id, max(ifnull(lost_tokens, 0)),
+_GROUPS = f"""
+    SELECT {{value}} AS value, id, max(ifnull(lost_tokens, 0)),
         cause, agent_type, model, upstream, api, price_tier,
         count(*), sum(unreported OR input_tokens IS NOT NULL), count(lost_tokens),
         sum(unreported), sum(unreported AND input_tokens IS NULL),
-        ifnull(sum(input_tokens), 0), ifnull(sum(output_tokens), 0), ifnull(sum(cached_tokens), 0),
+        {_INPUT}, ifnull(sum(output_tokens), 0),
         sum(written_tokens), sum(hour_tokens), sum(lost_tokens),
         ifnull(sum(min(lost_tokens, written_tokens)), 0), ifnull(sum(min(lost_tokens, hour_tokens)), 0)
-    FROM {calls} GROUP BY cause, agent_type, model, upstream, api, price_tier, place {apart}
+    FROM {{calls}} GROUP BY cause, agent_type, model, upstream, api, price_tier, place {{apart}}
 """
 _AMONG_LARGEST = """
     CASE WHEN {value} IS NULL OR {value} IN (
@@ -47,11 +51,9 @@ _TIMINGS = f"""
     FROM {{}} AND NOT failed AND typeof(input_tokens + cached_tokens + output_tokens + latency_ms) = 'integer'
     ORDER BY arrived_ms DESC LIMIT {TIMED_CALLS}
 """
-_BUCKETS = """
-    SELECT (arrived_ms - :first_ms) / :width_ms AS bucket,
-        count(*), sum(failed), coalesce(sum(input_tokens), 0), sum(cached_tokens),
-        coalesce(sum(input_tokens) FILTER (WHERE cached_tokens IS NOT NULL), 0)
-    FROM {} GROUP BY bucket
+_BUCKETS = f"""
+    SELECT (arrived_ms - :first_ms) / :width_ms AS bucket, count(*), sum(failed), {_INPUT}
+    FROM {{}} GROUP BY bucket
 """
 
 

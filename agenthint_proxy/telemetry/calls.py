@@ -76,8 +76,9 @@ CallListener = Callable[[CallRecord], None]
 """It must not change the record, which is final once the call has ended."""
 
 
-def share(part: int | None, whole: int | None) -> float | None:
-    return round(min(1, part / whole), 4) if part is not None and whole else None
+def cached_share(cached: int | None, reported: int | None) -> float | None:
+    """`reported` are the input tokens of the calls that say how many were cached. The others do not count."""
+    return round(min(1, cached / reported), 4) if cached is not None and reported else None
 
 
 def _rounded(ms: float | None, since: float = 0) -> int | None:
@@ -90,7 +91,7 @@ def _tokens(usage: Usage) -> dict[str, float | None]:
         "output": usage.output,
         "cached": usage.cached,
         "cache_written": usage.cache_written,
-        "cached_share": share(usage.cached, usage.input),
+        "cached_share": cached_share(usage.cached, usage.input),
     }
 
 

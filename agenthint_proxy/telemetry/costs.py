@@ -35,9 +35,10 @@ class Costs:
             return 0
         if group.uncounted or not (prices := self._prices(group)):
             return None
+        cached = group.cached_tokens or 0
         return (
-            prices.input * (group.input_tokens - group.cached_tokens - group.written_tokens)
-            + prices.read * group.cached_tokens
+            prices.input * (group.input_tokens - cached - group.written_tokens)
+            + prices.read * cached
             + prices.written * (group.written_tokens - group.hour_tokens)
             + prices.written_for_an_hour * group.hour_tokens
             + prices.output * group.output_tokens

@@ -4,9 +4,10 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
+from agenthint_proxy.facts.document import Document
 from agenthint_proxy.facts.labels import OTHER
 from agenthint_proxy.facts.reply import Outcome, Usage
-from agenthint_proxy.telemetry.calls import UNPLACED, CallRecord
+from agenthint_proxy.telemetry.calls import UNPLACED, CallRecord, cached_share
 
 FIRST_TOKEN_BOUNDS_S = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
 VALUES_OF_A_LABEL, LABEL_COMBINATIONS = 100, 2000
@@ -26,7 +27,7 @@ class Histogram:
 
 class Tokens:
     def __init__(self) -> None:
-        self.calls = self.input = self.output = self.cached = self.input_with_cache_report = 0
+        self.calls = self.input = self.output = self.cached = self.cache_reported = 0
         self.lost: Counter[str] = Counter()
         """By cause."""
 
@@ -37,7 +38,7 @@ class Tokens:
         self.output += usage.output or 0
         if usage.cached is not None:
             self.cached += usage.cached
-            self.input_with_cache_report += usage.input or 0
+            self.cache_reported += usage.input or 0
         if call.cache and call.cache.lost_tokens:
             self.lost[call.cache.cause] += call.cache.lost_tokens
 
@@ -75,11 +76,17 @@ class Counters:
         self.relay_errors: Counter[str] = Counter()
         self.last_relay_error: str | None = None
         self.last_relay_error_at: float | None = None
-        self.tokens, self.labelled_tokens = Tokens(), TokensByLabels(labels)
+        self.labelled_tokens = TokensByLabels(labels)
         self.first_token = Histogram(FIRST_TOKEN_BOUNDS_S)
         self.workload_tokens = {each: Tokens() for each in WORKLOADS}
         self.workload_wait = {each: Histogram(FIRST_TOKEN_BOUNDS_S) for each in WORKLOADS}
         """Until the first token, and unlike `first_token` with the time that the call was held."""
+
+    def describe_tokens(self) -> Document:
+        counts = [(t.input, t.output, t.cached, t.cache_reported) for t in self.workload_tokens.values()]
+        sent, output, cached, reported = map(sum, zip(*counts, strict=True))
+        share = cached_share(cached, reported)
+        return {"input": sent, "output": output, "cached": cached, "cached_share": share}
 
     def skip(self, cause: str) -> None:
         self.skips[cause] += 1
@@ -91,8 +98,8 @@ class Counters:
         self.workload_wait[_workload(call)].add(max(0, call.first_token - call.arrived) / 1000)
 
     def count_ending(self, call: CallRecord) -> None:
-        for tokens in (self.tokens, self.labelled_tokens, self.workload_tokens[_workload(call)]):
-            tokens.add(call)
+        self.labelled_tokens.add(call)
+        self.workload_tokens[_workload(call)].add(call)
         if call.kind == UNPLACED:
             return
         self.calls[call.api, call.kind, call.outcome] += 1

@@ -45,7 +45,7 @@ def _tokens(prefix: str, by_values: Mapping[Any, Tokens], *labels: str) -> Itera
     total, cached, reported, lost = {}, {}, {}, {}
     for values, tokens in by_values.items():
         total["input", *values], total["output", *values] = tokens.input, tokens.output
-        cached[values], reported[values] = tokens.cached, tokens.input_with_cache_report
+        cached[values], reported[values] = tokens.cached, tokens.cache_reported
         for cause, count in tokens.lost.items():
             lost[cause, *values] = count
     yield _counter(f"{prefix}tokens", "Tokens, as the provider reports them", total, "direction", *labels)

@@ -1,7 +1,7 @@
 """Ranks the causes of cache misses by what they cost."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from msgspec import to_builtins
@@ -11,8 +11,9 @@ from agenthint_proxy.cache.prices import LookUp, look_up
 from agenthint_proxy.cache.remedies import how_to_get_usage, remedy
 from agenthint_proxy.facts.amounts import dollars
 from agenthint_proxy.facts.document import Document
+from agenthint_proxy.telemetry.calls import cached_share
 from agenthint_proxy.telemetry.costs import Costs, total
-from agenthint_proxy.telemetry.totals import NOT_MISSES, Group, Totals, place_of
+from agenthint_proxy.telemetry.totals import NOT_MISSES, Bucket, Group, Totals, place_of
 
 ENTRIES_SHOWN = 20
 
@@ -27,20 +28,14 @@ def report_from(totals: Totals, look_up: LookUp = look_up) -> Document:
     by_cause = {cause: _cause(alike, costs) for cause, alike in _grouped(misses, lambda g: g.cause).items()}
     compaction = by_cause.pop(Cause.COMPACTION, None)
     avoidable = _avoidable(groups)
-    cached, lost = _sum(bucket.cached_tokens for bucket in series), _sum(g.lost_tokens for g in groups)
-    if cached is not None or lost is not None:
-        lost = sum(group.lost_tokens or 0 for group in avoidable)
     usage = _usage(groups, costs)
-    is_priced = usage["cost_usd"] is not None
+    lost, is_priced = usage["lost_tokens"], usage["cost_usd"] is not None
     return {
         **usage,
         "failed": sum(bucket.failed for bucket in series),
         "main_calls": sum(group.answered for group in main),
         "measured_calls": sum(group.measured for group in main),
         "breaks": sum(group.calls for group in groups if _is_break(group)),
-        "cached_tokens": cached,
-        "cache_reported_tokens": sum(bucket.cache_reported_tokens for bucket in series),
-        "lost_tokens": lost,
         "lost_usd": total(map(costs.lost, avoidable)) if lost or (lost == 0 and is_priced) else None,
         "lost_s": None if lost is None else total(map(costs.lost_seconds, avoidable), 3),
         "partly_priced": None if is_priced else _partly_priced(groups, avoidable, costs),
@@ -49,18 +44,30 @@ def report_from(totals: Totals, look_up: LookUp = look_up) -> Document:
         "also": _also(misses),
         "compaction": compaction,
         "no_usage": _no_usage(groups),
-        "series": [bucket._asdict() for bucket in series],
+        "series": [bucket._asdict() | _cached([bucket]) for bucket in series],
         **({} if totals.by is None else {"by": _by(totals.by, costs)}),
     }
 
 
 def _usage(groups: list[Group], costs: Costs) -> Document:
+    is_measured = any(group.cached_tokens is not None or group.measured for group in groups)
     return {
         "calls": sum(group.calls for group in groups),
         "input_tokens": sum(group.input_tokens for group in groups),
         "output_tokens": sum(group.output_tokens for group in groups),
+        **_cached(groups),
         "cache_written_tokens": sum(group.written_tokens for group in groups),
+        "lost_tokens": sum(group.lost_tokens or 0 for group in _avoidable(groups)) if is_measured else None,
         "cost_usd": _spent(groups, costs),
+    }
+
+
+def _cached(parts: Sequence[Group | Bucket]) -> Document:
+    cached, reported = _sum(p.cached_tokens for p in parts), sum(p.cache_reported_tokens for p in parts)
+    return {
+        "cached_tokens": cached,
+        "cache_reported_tokens": reported,
+        "cached_share": cached_share(cached, reported),
     }
 
 
@@ -73,13 +80,7 @@ def _spent(groups: list[Group], costs: Costs) -> float | None:
 
 
 def _by(by_value: dict[str | None, list[Group]], costs: Costs) -> list[Document]:
-    rows: list[Document] = []
-    for value, groups in by_value.items():
-        is_reported = any(each.cached_tokens or each.answered > each.unreported for each in groups)
-        is_measured = is_reported or any(each.measured for each in groups)
-        cached = sum(each.cached_tokens for each in groups) if is_reported else None
-        lost = sum(each.lost_tokens or 0 for each in _avoidable(groups)) if is_measured else None
-        rows.append({"value": value, **_usage(groups, costs), "cached_tokens": cached, "lost_tokens": lost})
+    rows = [{"value": value, **_usage(groups, costs)} for value, groups in by_value.items()]
     return sorted(rows, key=lambda row: (-row["input_tokens"], -row["calls"], row["value"] or ""))
 
 

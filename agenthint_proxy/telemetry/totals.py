@@ -39,8 +39,11 @@ class Group(NamedTuple):
     uncounted: int
     """Those of them that have no input count either."""
     input_tokens: int
+    cached_tokens: int | None
+    """None when none of them reports it."""
+    cache_reported_tokens: int
+    """The input tokens of those that do."""
     output_tokens: int
-    cached_tokens: int
     written_tokens: int
     hour_tokens: int
     """Those of the written that were to last an hour."""
@@ -61,9 +64,7 @@ class Bucket(NamedTuple):
     """Those whose reply was an error, or stopped short."""
     input_tokens: int
     cached_tokens: int | None
-    """None when none of them reports it."""
     cache_reported_tokens: int
-    """The input tokens of those that do."""
 
 
 class Totals(NamedTuple):

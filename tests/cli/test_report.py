@@ -88,6 +88,13 @@ async def test_causes_are_ranked_with_the_remedy_for_their_costliest_place(mixed
     assert r"agent on other\x1b[2J: 1,000 tokens" in text
 
 
+async def test_calls_that_report_no_cached_tokens_lower_no_cached_share(folder):
+    write_log(folder, [record(), record(lost=None), record(lost=None, model="silent", ago_ms=5000)])
+    shown = await report("--by", "model")
+    assert [each["cached_share"] for each in (shown, *shown["by"])] == [0.9, 0.9, None]
+    assert {each["cached_share"] for each in shown["series"]} == {None, 0.9}
+
+
 async def test_session_and_since_choose_the_calls(mixed_log):
     assert [(await report(*words))["lost_tokens"] for words in (("--since", "2h"), ("--session", "s-2"))] == [
         10_000,
