@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from msgspec import Raw, Struct, field
 
@@ -14,6 +14,7 @@ from agenthint_proxy.facts.reply import Ending, ToolCall, Usage
 from agenthint_proxy.facts.request import ReplyForm
 
 MAX_TOOL_CALLS = 1024
+MAX_CHOICES = 128  # OpenAI's limit on `n`; later choices are not followed
 # The finish reasons with which a provider gives up on a reply, though its status was 200.
 _FAILURES = (
     "error",
@@ -43,6 +44,11 @@ class Envelope(Struct, gc=False):
     asks_for_compaction: bool = False
     limits_tool_choice: bool = False
     parameters: Body = field(default_factory=Body)
+
+    @property
+    def is_partial(self) -> bool:
+        """The provider holds the earlier part of the history."""
+        return bool(self.previous_response_id or self.conversation)
 
 
 class Output(Struct):
@@ -88,11 +94,24 @@ class Assembler(ABC):
         """Those that the agent is to run, as far as they have come."""
         return []
 
+    def _finish_for(self, reason: str) -> None:
+        self.finished = True
+        self.failed |= reason.rpartition(" ")[2].lower() in _FAILURES  # Gemini puts a label first
 
-class DoneAssembler(Assembler):
-    """For the streams that end with `data: [DONE]`."""
+
+class ChoicesAssembler(Assembler):
+    """For OpenAI's older APIs, whose replies have choices and whose streams end with `data: [DONE]`."""
 
     last_event = b"[DONE]"
+
+    def __init__(self, form: ReplyForm) -> None:
+        super().__init__(form)
+        self._usage: dict[str, Any] = {}
+        self._timings: Any = None
+
+    def _add_totals(self, usage: dict[str, Any] | None, timings: Any = None, error: Any = None) -> None:
+        self._usage, self._timings = usage or self._usage, timings or self._timings
+        self.failed |= bool(error)
 
     def _before_done(self, payloads: list[bytes]) -> list[bytes]:
         """Those that come before it. The stream is closed if it is among them."""
@@ -124,10 +143,6 @@ class Api(Endpoint, Generic[Message]):
 
 def token_limit(max_tokens: float | None) -> int | None:
     return None if max_tokens is None else int(min(max(max_tokens, -1), 2**31))
-
-
-def is_failure(finish_reason: str) -> bool:
-    return finish_reason.rpartition(" ")[2].lower() in _FAILURES  # Gemini puts a label first
 
 
 def limits_tools(raw: Raw) -> bool:

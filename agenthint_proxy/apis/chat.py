@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Raw, Struct
 
 from agenthint_proxy.apis import content, exact
-from agenthint_proxy.apis.base import Api, DoneAssembler, Envelope, Output, is_failure, limits_tools
+from agenthint_proxy.apis.base import MAX_CHOICES, Api, ChoicesAssembler, Envelope, Output, limits_tools
 from agenthint_proxy.apis.chat_calls import ToolCalls
 from agenthint_proxy.apis.content import Content
 from agenthint_proxy.apis.decoding import Decoder
@@ -17,8 +17,6 @@ from agenthint_proxy.facts.history import Piece
 from agenthint_proxy.facts.reply import ToolCall
 from agenthint_proxy.facts.request import ReplyForm
 
-MAX_CHOICES = 128  # OpenAI's limit on `n`; later choices are not followed
-
 
 class Function(Struct, gc=False):
     name: str | None = None
@@ -26,12 +24,16 @@ class Function(Struct, gc=False):
     input: Raw = Raw()  # a custom tool's
 
 
-class Call(Struct, gc=False):
+class ChatCall(Struct, gc=False):
     index: int | None = None
     id: str | None = None
     function: Function | None = None
     custom: Function | None = None
     cache_control: Raw = Raw()
+
+    def name_and_arguments(self) -> tuple[str | None, Raw]:
+        function = self.function or self.custom or _NO_FUNCTION
+        return function.name, function.arguments or function.input
 
 
 class Message(Struct, gc=False):
@@ -39,7 +41,7 @@ class Message(Struct, gc=False):
 
     role: str | None = None
     content: Content = None
-    tool_calls: list[Call] | None = None
+    tool_calls: list[ChatCall] | None = None
     function_call: Function | None = None
     reasoning_content: Raw = Raw()
     reasoning: Raw = Raw()
@@ -48,8 +50,8 @@ class Message(Struct, gc=False):
     tools: Raw = Raw()
     cache_control: Raw = Raw()
 
-    def calls(self) -> list[Call]:
-        return self.tool_calls or ([Call(function=self.function_call)] if self.function_call else [])
+    def calls(self) -> list[ChatCall]:
+        return self.tool_calls or ([ChatCall(function=self.function_call)] if self.function_call else [])
 
 
 class ChatBody(Body, gc=False):
@@ -85,7 +87,7 @@ class Completion(Struct, gc=False):
 
 _request, _completion = Decoder(ChatBody, of_request=True, is_shallow=True), Decoder(Completion)
 _message = Decoder(Message, of_request=True)
-_NO_FUNCTION, _NO_EXTRAS = Function(), GroqExtras()
+_NO_FUNCTION = Function()
 _other_members = attrgetter("reasoning_content", "reasoning", "reasoning_details", "tools")
 _EMPTY = (b"", b'""', b"null")
 
@@ -111,8 +113,7 @@ def _pieces(message: Message) -> list[Piece]:
         return content.pieces_by_role(role, message.content)
     pieces = content.model_pieces(message.content)
     for call in message.calls():
-        function = call.function or call.custom or _NO_FUNCTION
-        pieces.append(content.call_piece(call.id, function.name, function.arguments or function.input))
+        pieces.append(content.call_piece(call.id, *call.name_and_arguments()))
     return pieces
 
 
@@ -120,8 +121,8 @@ def _rendered(message: Message, markers: list[Raw]) -> object:
     answers = exact.value(message.tool_call_id) if message.tool_call_id else None
     rendered: list[object] = [message.role, answers, exact.content(message.content, markers)]
     for call in message.calls():
-        function = call.function or call.custom or _NO_FUNCTION
-        rendered.append([call.id, function.name, exact.value(function.arguments or function.input)])
+        name, arguments = call.name_and_arguments()
+        rendered.append([call.id, name, exact.value(arguments)])
         markers.append(call.cache_control)
     if message.cache_control:
         markers[-1:] = [message.cache_control]
@@ -131,11 +132,8 @@ def _rendered(message: Message, markers: list[Raw]) -> object:
 
 
 def _tool_calls(messages: list[Message]) -> list[ToolCall]:
-    functions = [call.function or call.custom or _NO_FUNCTION for each in messages for call in each.calls()]
-    return [
-        ToolCall("", each.name or "", content.arguments_text(each.arguments or each.input))
-        for each in functions
-    ]
+    calls = [(call.id, *call.name_and_arguments()) for each in messages for call in each.calls()]
+    return [ToolCall(call_id or "", name or "", content.arguments_text(raw)) for call_id, name, raw in calls]
 
 
 class _OpenChoice:
@@ -145,14 +143,13 @@ class _OpenChoice:
         self.text = bytearray()
         self.calls = ToolCalls()
 
-    def add_calls(self, calls: list[Call], whole: bool) -> int:
+    def add_calls(self, calls: list[ChatCall], whole: bool) -> int:
         """Returns how many more bytes it keeps."""
         kept = 0
         for call in calls:
-            function = call.function or call.custom or _NO_FUNCTION
-            raw = function.arguments or function.input
+            name, raw = call.name_and_arguments()
             arguments = "" if bytes(raw) in _EMPTY else content.arguments_text(raw)
-            kept += self.calls.add(call.index, call.id or "", function.name or "", arguments, whole)
+            kept += self.calls.add(call.index, call.id or "", name or "", arguments, whole)
         return kept
 
     def result(self) -> tuple[list[Piece], list[ToolCall]]:
@@ -160,13 +157,11 @@ class _OpenChoice:
         return pieces + [content.call_piece(call.call_id, call.name, call.arguments) for call in calls], calls
 
 
-class ChatAssembler(DoneAssembler):
+class ChatAssembler(ChoicesAssembler):
     def __init__(self, form: ReplyForm) -> None:
         super().__init__(form)
         self._first = _OpenChoice()
         self._others: defaultdict[int, _OpenChoice] = defaultdict(_OpenChoice)
-        self._usage: dict[str, Any] = {}
-        self._timings: Any = None
 
     def add_events(self, payloads: list[bytes]) -> None:
         self._add(_completion.each(self._before_done(payloads)))
@@ -194,24 +189,16 @@ class ChatAssembler(DoneAssembler):
                         self.speaking = True
                     elif not self.speaking:
                         self.speaking = bytes(message.reasoning_content or message.reasoning) not in _EMPTY
-                if choice.finish_reason or choice.usage or (choice.message and not choice.delta):
-                    self._end_choice(choice)
-            if completion.usage or completion.timings or completion.x_groq or completion.error:
-                self._add_totals(completion)
-
-    def _end_choice(self, choice: Choice) -> None:
-        if choice.index:
-            return
-        self._usage = choice.usage or self._usage
-        self.finished |= bool(choice.finish_reason or (choice.message and not choice.delta))
-        self.failed |= is_failure(choice.finish_reason or "")
-
-    def _add_totals(self, completion: Completion) -> None:
-        extras = completion.x_groq or _NO_EXTRAS
-        self._usage = completion.usage or extras.usage or self._usage
-        self._timings = completion.timings or self._timings
-        self.host = exact.value(completion.provider) or self.host
-        self.failed |= bool(completion.error or extras.error)
+                if so_far is first:
+                    if choice.finish_reason or (choice.message and not choice.delta):
+                        self._finish_for(choice.finish_reason or "")
+                    if choice.usage:
+                        self._add_totals(choice.usage)
+            if extras := completion.x_groq:
+                self._add_totals(extras.usage, error=extras.error)
+            if completion.usage or completion.timings or completion.error:
+                self._add_totals(completion.usage, completion.timings, completion.error)
+                self.host = exact.value(completion.provider) or self.host
 
     def tool_calls(self) -> list[ToolCall]:
         return self._first.calls.joined()

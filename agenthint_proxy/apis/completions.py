@@ -15,19 +15,18 @@ from msgspec import Raw, Struct
 from xxhash import xxh3_64_intdigest
 
 from agenthint_proxy.apis import parameters
-from agenthint_proxy.apis.base import DoneAssembler, Endpoint, Output, is_failure, token_limit
-from agenthint_proxy.apis.chat import MAX_CHOICES
+from agenthint_proxy.apis.base import MAX_CHOICES, ChoicesAssembler, Endpoint, Output, token_limit
 from agenthint_proxy.apis.decoding import Decoder
 from agenthint_proxy.apis.errors import Unreadable
 from agenthint_proxy.apis.sizes import check_text_size, is_quick
 from agenthint_proxy.apis.usage import openai_usage
 from agenthint_proxy.facts.amounts import KIB
 from agenthint_proxy.facts.flat_text import JOINT, FlatText, extend_chain, without_joint
-from agenthint_proxy.facts.history import HUMAN, Piece, history_of
+from agenthint_proxy.facts.history import HUMAN, history_of
 from agenthint_proxy.facts.ids import model_name_from
 from agenthint_proxy.facts.outline import Outline
 from agenthint_proxy.facts.recent import Recent
-from agenthint_proxy.facts.request import Prompt, ReplyForm
+from agenthint_proxy.facts.request import Prompt, PromptText, ReplyForm
 
 IDS_SLICE_BYTES = 32 * KIB
 REMEMBERED_SLICES = 10_000  # about 7 MiB; forgetting only costs time
@@ -109,34 +108,6 @@ class _TokenIds:
         )
 
 
-class _Source:
-    """See `facts.PromptText`. A flat prompt has no messages."""
-
-    def __init__(self, model: str, text: FlatText) -> None:
-        self._model, self._text = model, text
-
-    def opening(self) -> list[Piece]:
-        return []
-
-    def latest(self) -> list[Piece]:
-        return []
-
-    def messages_holding(self, digests: int) -> int:
-        return 0
-
-    def reply_without_ids(self, reply: bytes, digests_after: int) -> int:
-        return 0
-
-    def has_tokens(self, count: int) -> bool:
-        return False
-
-    def in_reading_order(self) -> list[bytes]:
-        return [self._text.data[:]]
-
-    def signature(self) -> int:
-        return xxh3_64_intdigest(self._model.encode())
-
-
 def _without_ids(body: bytes, at: int) -> tuple[CompletionsBody, memoryview] | None:
     """The request and its token ids, if their array is the value that follows `at`."""
     if not (before := _BEFORE_IDS.match(body, at)) or (end := body.find(b"]", before.end())) < 0:
@@ -180,10 +151,11 @@ class CompletionReader:
         if not text.length:
             raise Unreadable("no_messages")
         whole, terms = text.whole(), parameters.cache_terms(request)
+        model = xxh3_64_intdigest((request.model or "").encode())
         return Prompt(
             history=history_of([(HUMAN, str(whole.exact))]),
             last_two=[],
-            source=_Source(request.model or "", text),
+            source=PromptText(),
             size=len(body),
             messages=0,
             has_instructions=False,
@@ -191,8 +163,9 @@ class CompletionReader:
             tools=0,
             max_tokens=token_limit(request.max_tokens),
             model=model_name_from(request.model or ""),
+            signature=model,
             outline=Outline(
-                xxh3_64_intdigest((request.model or "").encode()),
+                model,
                 parameters=terms.digests,
                 lifetime_s=terms.lifetime_s,
                 flat=whole,
@@ -224,12 +197,10 @@ def _read_text(prompt: str | list[Raw] | None) -> FlatText:
     return FlatText(data[: joint.start()] if joint else data)
 
 
-class CompletionAssembler(DoneAssembler):
+class CompletionAssembler(ChoicesAssembler):
     def __init__(self, form: ReplyForm) -> None:
         super().__init__(form)
         self._choices: defaultdict[int, bytearray] = defaultdict(bytearray)
-        self._usage: dict[str, Any] = {}
-        self._timings: Any = None
 
     def add_events(self, payloads: list[bytes]) -> None:
         for completion in _completion.each(self._before_done(payloads)):
@@ -247,9 +218,8 @@ class CompletionAssembler(DoneAssembler):
                 self._choices[index] += (more := said.encode())
                 self.kept_bytes += len(more)
             if choice.finish_reason and not index:
-                self.finished, self.failed = True, self.failed or is_failure(choice.finish_reason)
-        self._usage, self._timings = completion.usage or self._usage, completion.timings or self._timings
-        self.failed |= bool(completion.error)
+                self._finish_for(choice.finish_reason)
+        self._add_totals(completion.usage, completion.timings, completion.error)
 
     def _ids_of(self, choice: Choice) -> str:
         ids = str(bytes(choice.token_ids).translate(None, b"[]" + _SPACES), "ascii", "replace")

@@ -4,11 +4,14 @@ Cache markers, item ids and reasoning are left out; a string equals a one-part a
 arguments are compared as values; reminders are cut out.
 """
 
+from typing import cast
+
 import orjson
 from msgspec import Raw, Struct
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
-from agenthint_proxy.apis.decoding import as_text
+from agenthint_proxy.apis import media
+from agenthint_proxy.apis.decoding import Decoder, as_text, respelled
 from agenthint_proxy.apis.errors import TooLarge
 from agenthint_proxy.apis.user_text import kind_of_user_text
 from agenthint_proxy.facts.history import (
@@ -31,6 +34,7 @@ MAX_HASHED_ARGUMENTS = 1 << 15  # characters; every reply is hashed, so this mus
 RESULT_END = 256
 SYSTEM_ROLES = ("system", "developer")
 
+_NO_ARGUMENTS = (b"", b"null", b"false", b"0", b"0.0", b'""', b"[]")
 _REMINDER, _THOUGHT = ("<system-reminder>", "</system-reminder>"), ("<think>", "</think>")
 
 
@@ -43,16 +47,18 @@ class Part(Struct, gc=False):
     name: str | None = None
     input: Raw = Raw()
     content: "Content" = None
-    # Media stays raw, so that a large image is hashed and never decoded.
+    # See `media.py`.
     image_url: Raw = Raw()
     source: Raw = Raw()
     file: Raw = Raw()
     file_data: Raw = Raw()
     file_id: Raw = Raw()
     input_audio: Raw = Raw()
-    # Only `exact.py` reads these.
     file_url: Raw = Raw()
+    video_url: Raw = Raw()
+    audio_url: Raw = Raw()
     data: Raw = Raw()
+    # Only `exact.py` reads these.
     thinking: Raw = Raw()
     signature: Raw = Raw()
     tool_use_id: str | None = None
@@ -61,8 +67,18 @@ class Part(Struct, gc=False):
     cache_control: Raw = Raw()
     prompt_cache_breakpoint: Raw = Raw()
 
+    @property
+    def marker(self) -> Raw:
+        return self.cache_control or self.prompt_cache_breakpoint
+
 
 Content = str | list[Part | str] | Part | None
+_content: Decoder[Content] = Decoder(cast(type[Content], Content))
+
+
+def instructions_in(raw: Raw) -> Content:
+    """A request's top-level instructions. Raises Unreadable."""
+    return _content(raw) if raw else None
 
 
 def parts_of(content: Content) -> list[Part]:
@@ -113,8 +129,7 @@ def user_pieces(content: Content) -> list[Piece]:
             if text := _without(part.text, _REMINDER):
                 pieces.append((kind_of_user_text(text), text))
         else:
-            media = part.image_url or part.source or part.file or part.file_data or part.file_id
-            pieces.append((MEDIA, xxh3_64_hexdigest(media or part.input_audio)))
+            pieces.append((MEDIA, xxh3_64_hexdigest(next(filter(None, media.members_of(part)), b""))))
     return pieces
 
 
@@ -170,8 +185,5 @@ def arguments_text(arguments: str | Raw) -> str:
 def _canonical(arguments: str) -> str:
     if len(arguments) > MAX_COMPARED_CHARACTERS:
         return arguments
-    try:
-        value = orjson.loads(arguments)
-        return orjson.dumps(value or {}, option=orjson.OPT_SORT_KEYS).decode()
-    except (orjson.JSONDecodeError, orjson.JSONEncodeError):
-        return arguments.strip() or "{}"
+    spelled = respelled(arguments) or arguments.strip().encode()
+    return "{}" if spelled in _NO_ARGUMENTS else spelled.decode()

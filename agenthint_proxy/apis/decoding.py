@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 import msgspec
+import orjson
 from msgspec import Raw
 
 from agenthint_proxy.apis.errors import TooLarge, Unreadable
@@ -26,6 +27,14 @@ def as_text(value: Raw) -> str:
     if len(value) > MAX_TEXT_BYTES:
         raise TooLarge
     return str(value, "utf-8", "replace")
+
+
+def respelled(document: str | bytes, sort_keys: bool = True) -> bytes | None:
+    """One spelling for all that have the same value. None for what is not JSON."""
+    try:
+        return orjson.dumps(orjson.loads(document), option=orjson.OPT_SORT_KEYS if sort_keys else None)
+    except (orjson.JSONDecodeError, orjson.JSONEncodeError):
+        return None
 
 
 def encoded_size(value: msgspec.Struct) -> int:

@@ -11,7 +11,7 @@ from agenthint_proxy.apis import exact
 from agenthint_proxy.apis.base import Api
 from agenthint_proxy.apis.exact import FaultHandler
 from agenthint_proxy.facts.history import DIGEST_SIZE, SYSTEM, Piece, history_of
-from agenthint_proxy.facts.outline import INSTRUCTS
+from agenthint_proxy.facts.outline import INSTRUCTS, count_leading
 
 SYSTEM_MESSAGES = 8  # `Prompt.system` covers no more. It is stored, so this is a part of the store's format
 
@@ -75,7 +75,7 @@ class Digested(Struct, gc=False):
     @property
     def leading(self) -> int:
         """How many system messages open the list."""
-        return self.count - len(exact.kinds_in(self.descriptions).lstrip(INSTRUCTS))
+        return count_leading(exact.kinds_in(self.descriptions))
 
     @property
     def lacks_description(self) -> bool:

@@ -14,12 +14,12 @@ from operator import attrgetter
 from typing import Any
 
 import msgspec
-import orjson
 from msgspec import Raw, Struct
 from xxhash import xxh3_64_digest
 
+from agenthint_proxy.apis import media
 from agenthint_proxy.apis.content import MAX_COMPARED_CHARACTERS, Content, parts_of
-from agenthint_proxy.apis.decoding import Decoder, first_byte
+from agenthint_proxy.apis.decoding import Decoder, first_byte, respelled
 from agenthint_proxy.facts.amounts import KIB
 from agenthint_proxy.facts.history import FROM_MODEL, HUMAN, SYSTEM, TEXT, Piece
 from agenthint_proxy.facts.outline import BY_MODEL, HASH_SIZE, INSTRUCTS, OTHER, SUMMARISES
@@ -41,7 +41,6 @@ _KINDS = {SYSTEM: INSTRUCTS} | {bytes([kind]): BY_MODEL for kind in FROM_MODEL}
 _TTL = re.compile(rb'"([1-9][0-9]{0,4})([smh])"')
 _SECONDS = {b"s": 1, b"m": 60, b"h": 3600}
 _values = attrgetter("input", "thinking", "signature", "is_error", "tool_name")
-_media = attrgetter("image_url", "source", "file", "file_data", "file_id", "file_url", "input_audio", "data")
 _marking = struct.Struct("=IBBBx").pack
 _encode = msgspec.msgpack.Encoder().encode
 
@@ -64,13 +63,9 @@ def value(raw: Raw) -> bytes | None:
     """A digest of any JSON value. None for one that says no more than its absence would."""
     if not (size := len(raw)):
         return None
-    if size > SHORT_VALUE_BYTES and is_too_large_to_respell(raw):
-        return xxh3_64_digest(raw)
-    try:
-        spelled = orjson.dumps(orjson.loads(bytes(raw)), option=orjson.OPT_SORT_KEYS)
-    except (orjson.JSONDecodeError, orjson.JSONEncodeError):
-        return xxh3_64_digest(raw)
-    return None if spelled in _NOTHING else xxh3_64_digest(spelled)
+    is_too_large = size > SHORT_VALUE_BYTES and is_too_large_to_respell(raw)
+    spelled = None if is_too_large else respelled(bytes(raw))
+    return None if spelled in _NOTHING else xxh3_64_digest(spelled or raw)
 
 
 def values(members: Iterable[Raw]) -> list[Any]:
@@ -99,10 +94,10 @@ def content(said: Content, markers: list[Raw]) -> list[Any]:
         return [text_digest(said)] if said else []
     rendered: list[Any] = []
     for part in parts_of(said):
-        markers.append(part.cache_control or part.prompt_cache_breakpoint)
+        markers.append(part.marker)
         if part.text is None:
             members = values(_values(part)) + [
-                hashed for raw in _media(part) if raw and (hashed := _attached(raw))
+                hashed for raw in media.members_of(part) if raw and (hashed := _attached(raw))
             ]
             inner_markers: list[Raw] = []
             inner = content(part.content, inner_markers)

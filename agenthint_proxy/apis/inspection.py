@@ -1,16 +1,15 @@
 """What explains a cache miss and only a request's text can show. None of it keeps any of the text."""
 
-import contextlib
 from array import array
 from itertools import takewhile
 from typing import Any
 
-import orjson
 from msgspec import Raw, Struct
 from xxhash import xxh3_64_intdigest
 
+from agenthint_proxy.apis.base import Api
 from agenthint_proxy.apis.content import Content, parts_of
-from agenthint_proxy.apis.decoding import Decoder
+from agenthint_proxy.apis.decoding import Decoder, respelled
 from agenthint_proxy.apis.request_text import RequestText
 from agenthint_proxy.apis.sizes import LARGE_BYTES, is_quick
 from agenthint_proxy.facts.details import MessageNote, Sentences
@@ -25,26 +24,15 @@ SKETCHED_CHARACTERS, MAX_SENTENCES, LONGEST_SENTENCE = 65_536, 1024, 400
 _ROLES = {SYSTEM: "system", HUMAN: "user", MEDIA: "user", RESULT: "tool"}
 
 
-class _Named(Struct):
-    name: str | None = None
-
-
-class _Call(Struct):
-    id: str | None = None
-    function: _Named | None = None
-
-
-class _Links(Struct):
+class _Answer(Struct):
     """What ties a tool's result to its call, in any API."""
 
-    name: str | None = None
     call_id: str | None = None
     tool_call_id: str | None = None
-    tool_calls: list[_Call] | None = None
     content: Content = None
 
 
-_links = Decoder(_Links)
+_answer = Decoder(_Answer)
 
 
 def has_messages_at_hand(text: RequestText) -> bool:
@@ -61,28 +49,25 @@ def note_on(text: RequestText, index: int, is_dropped: bool) -> MessageNote:
     pieces = text.api.pieces(message)
     role = _ROLES.get(pieces[0][0], "assistant") if pieces else None
     if role == "tool":
-        names = _tools_answered(messages[index], messages[max(0, index - CALL_WITHIN) : index])
+        names = _tools_answered(text.api, messages[index], messages[max(0, index - CALL_WITHIN) : index])
     else:
         names = {call.name for call in text.api.tool_calls([message])}
     return MessageNote(index, end, role, tool_name_from(names.pop()) if len(names) == 1 else None)
 
 
-def _tools_answered(result: Raw, before: list[Raw]) -> set[str]:
-    links = _links(result)
-    wanted = {links.call_id, links.tool_call_id, *[part.tool_use_id for part in parts_of(links.content)]} - {
-        None
-    }
+def _tools_answered(api: Api[Any], result: Raw, before: list[Raw]) -> set[str]:
+    answer = _answer(result)
+    ids = [answer.call_id, answer.tool_call_id, *[part.tool_use_id for part in parts_of(answer.content)]]
+    wanted = set(filter(None, ids))
     for raw in filter(is_quick, reversed(before)):
-        if any(str(each).encode() in bytes(raw) for each in wanted):
-            calls = _links(raw)
-            named = [(calls.call_id, calls.name), *[(part.id, part.name) for part in parts_of(calls.content)]]
-            named += [(call.id, call.function.name) for call in calls.tool_calls or () if call.function]
-            if names := {name for call_id, name in named if name and call_id in wanted}:
+        if any(each.encode() in bytes(raw) for each in wanted):
+            calls = api.tool_calls([api.message(raw)])
+            if names := {call.name for call in calls if call.name and call.call_id in wanted}:
                 return names
     return set()
 
 
-def reply_form(api: str, said: str, calls: list[ToolCall]) -> int:
+def reply_digest(api: str, said: str, calls: list[ToolCall]) -> int:
     """A digest of a reply's every character. 0 when it has none."""
     arguments = [_respelled(call.arguments) if api == "messages" else call.arguments for call in calls]
     joined = "".join([said, *arguments])
@@ -91,13 +76,11 @@ def reply_form(api: str, said: str, calls: list[ToolCall]) -> int:
 
 def _respelled(arguments: str) -> str:
     """Messages has them as an object, of which only the keys' order can reach the prompt."""
-    with contextlib.suppress(orjson.JSONDecodeError, orjson.JSONEncodeError):
-        return orjson.dumps(orjson.loads(arguments)).decode()
-    return arguments
+    return spelled.decode() if (spelled := respelled(arguments, sort_keys=False)) else arguments
 
 
-def returned_form(text: RequestText, index: int) -> int:
-    """`reply_form` of the model's messages that begin at `index`."""
+def returned_digest(text: RequestText, index: int) -> int:
+    """`reply_digest` of the model's messages that begin at `index`."""
     since = text.digested.count - index
     if not 0 < since <= len(text.envelope.messages):
         return 0
@@ -111,7 +94,7 @@ def returned_form(text: RequestText, index: int) -> int:
             break
         said += [words for kind, words in pieces if kind == TEXT]
         messages.append(message)
-    return reply_form(text.api.name, "\n".join(said), text.api.tool_calls(messages))
+    return reply_digest(text.api.name, "\n".join(said), text.api.tool_calls(messages))
 
 
 def system_sentences(text: RequestText) -> Sentences:

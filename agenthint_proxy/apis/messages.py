@@ -12,7 +12,6 @@ from agenthint_proxy.apis.base import (
     Assembler,
     Envelope,
     Output,
-    is_failure,
     limits_tools,
 )
 from agenthint_proxy.apis.content import Content, Part
@@ -127,9 +126,12 @@ def _rendered(message: Message, markers: list[Raw]) -> object:
 
 
 def _tool_calls(messages: list[Message]) -> list[ToolCall]:
-    blocks = [block for message in messages for block in content.parts_of(message.content)]
+    return _calls_to_run([block for message in messages for block in content.parts_of(message.content)])
+
+
+def _calls_to_run(blocks: list[Part]) -> list[ToolCall]:
     return [
-        ToolCall("", block.name or "", content.arguments_text(block.input))
+        ToolCall(block.id or "", block.name or "", content.arguments_text(block.input))
         for block in blocks
         if block.type == "tool_use"
     ]
@@ -209,8 +211,7 @@ class MessagesAssembler(Assembler):
 
     def _stop(self, stop: ReplyMessage | Delta) -> None:
         if reason := stop.stop_reason:
-            self.finished = True
-            self.failed |= is_failure(reason)
+            self._finish_for(reason)
             self._ending = Ending.GOES_ON if _is_paused(stop) else Ending.HANDS_BACK
 
     def _start(self, index: int, block: Part) -> None:
@@ -220,11 +221,7 @@ class MessagesAssembler(Assembler):
         self.kept_bytes += encoded_size(block)
 
     def tool_calls(self) -> list[ToolCall]:
-        return [
-            ToolCall(block.id or "", block.name or "", content.arguments_text(block.input))
-            for block in self._whole_blocks()
-            if block.type == "tool_use"
-        ]
+        return _calls_to_run(self._whole_blocks())
 
     def _whole_blocks(self) -> list[Part]:
         return list(map(_with_deltas, self._blocks.values(), self._deltas.values()))
@@ -234,7 +231,7 @@ class MessagesAssembler(Assembler):
         compacts = any(block.type == "compaction" and content.summary_pieces(block) for block in blocks)
         return Output(
             _model_pieces(list(blocks)),
-            self.tool_calls(),
+            _calls_to_run(blocks),
             self._usage.total(),
             self._ending,
             compacts=compacts,

@@ -2,7 +2,7 @@
 
 import contextlib
 from itertools import starmap
-from typing import Any, cast
+from typing import Any
 
 import orjson
 from msgspec import Raw, Struct
@@ -30,7 +30,6 @@ class _SystemMessage(Struct):
 
 
 _system_message, _list, _name = Decoder(_SystemMessage, of_request=True), Decoder(list[Raw]), Decoder(str)
-_content: Decoder[Content] = Decoder(cast(type[Content], Content))
 
 
 class Outliner:
@@ -39,7 +38,7 @@ class Outliner:
     def outline(self, text: RequestText, model: int) -> Outline:
         envelope, digested, previous = text.envelope, text.digested, text.envelope.previous_response_id
         tools, tools_lifetime = self.tools(envelope.tools)
-        leading = 0 if previous or envelope.conversation else digested.leading
+        leading = 0 if envelope.is_partial else digested.leading
         system, system_lifetime = self.system(text, leading)
         messages, messages_lifetime = exact.digests_and_lifetime_in(digested.descriptions)
         terms, markers = parameters.cache_terms(envelope.parameters), None
@@ -107,9 +106,9 @@ def _markers(descriptions: bytes, ends_in_marker: bool, on_instructions: bool) -
 
 def _read_instructions(raw: Raw) -> tuple[str, int, int]:
     """Their text as far as it is spanned, a digest of all of it, and the lifetime that they ask for."""
-    parts = content.parts_of(_content(raw) if raw else None)
-    text = "".join([part.text or "" for part in parts])
-    lifetime = exact.lifetime([part.cache_control or part.prompt_cache_breakpoint for part in parts])
+    instructions = content.instructions_in(raw)
+    text = content.text_of(instructions)
+    lifetime = exact.lifetime([part.marker for part in content.parts_of(instructions)])
     return text[: spans.MAX_CHARACTERS], int.from_bytes(exact.text_digest(text)) if text else 0, lifetime
 
 

@@ -15,7 +15,7 @@ from agenthint_proxy.apis.request_text import ALWAYS_PARSED, RequestText, clippe
 from agenthint_proxy.apis.sizes import check_text_size
 from agenthint_proxy.facts.amounts import MIB
 from agenthint_proxy.facts.history import DIGEST_SIZE, RESPONSE, Piece, history_of
-from agenthint_proxy.facts.outline import Outline
+from agenthint_proxy.facts.outline import Outline, Tools
 from agenthint_proxy.facts.request import Prompt
 
 BATCH = 64  # messages parsed at a time
@@ -29,8 +29,8 @@ class _Block(Struct):
 _blocks = Decoder(list[_Block | str])
 
 
-def _text_of(instructions: Raw) -> bytes | Raw:
-    """As one JSON string, still undecoded, so that a cache marker or a change of form is no change."""
+def _as_one_string(instructions: Raw) -> bytes | Raw:
+    """So that a cache marker or a change of form is no change. The stored digest is of undecoded JSON."""
     if not 0 < len(instructions) <= MIB or first_byte(instructions) != b"[":
         return instructions
     texts = [
@@ -38,6 +38,12 @@ def _text_of(instructions: Raw) -> bytes | Raw:
         for block in _blocks(instructions)
     ]
     return b'"%b"' % b"".join(texts)
+
+
+def _signature(model: Raw, tools: Tools) -> int:
+    """Where the tools are too many to name, any change in them counts."""
+    names = " ".join(sorted(tools.names.split())).encode() or tools.digests
+    return xxh3_64_intdigest(b"%b %b" % (model, names))
 
 
 def _raise(error: Exception) -> None:
@@ -82,8 +88,7 @@ class PromptReader:
         if whole.count > self._max_messages or len(whole.history) > self._max_history_bytes:
             raise TooLarge
         previous = envelope.previous_response_id
-        partial = bool(previous or envelope.conversation)
-        if not (whole.history or whole.system or partial):
+        if not (whole.history or whole.system or envelope.is_partial):
             raise Unreadable("no_messages")
         model, outline = self._outline(text)
         return Prompt(
@@ -93,18 +98,19 @@ class PromptReader:
             size=len(text.body),
             messages=whole.count,
             has_instructions=is_present(envelope.instructions),
-            system=xxh3_64_intdigest(_text_of(envelope.instructions), xxh3_64_intdigest(whole.system)),
+            system=xxh3_64_intdigest(_as_one_string(envelope.instructions), xxh3_64_intdigest(whole.system)),
             tools=xxh3_64_intdigest(envelope.tools) if is_present(envelope.tools) else 0,
             max_tokens=token_limit(envelope.max_tokens),
             previous=history_of([(RESPONSE, previous)]) if previous else b"",
             conversation=envelope.conversation,
-            partial=partial,
+            partial=envelope.is_partial,
             in_thread=envelope.in_thread,
             asks_for_compaction=envelope.asks_for_compaction,
             asks_for_stream=envelope.parameters.asks_for_stream,
             limits_tool_choice=envelope.limits_tool_choice,
             closing_order=text.closing_order(),
             model=model,
+            signature=_signature(envelope.model, outline.tools if outline else Tools()),
             outline=outline,
         )
 

@@ -18,13 +18,12 @@ from agenthint_proxy.facts.amounts import KIB, MIB
 from agenthint_proxy.facts.history import RESPONSE, TEXT, history_of
 from agenthint_proxy.facts.ids import tool_call_id_from, tool_name_from
 from agenthint_proxy.facts.reply import Outcome, Reply, ToolCall
-from agenthint_proxy.facts.request import ReplyForm
+from agenthint_proxy.facts.request import PLAIN_FORM, ReplyForm
 
 BATCH_BYTES = 16 * KIB
 QUICK_EVENTS_BYTES = 96 * KIB  # so much of a stream is parsed in a short time, whatever it holds
 QUICK_REPLY_BYTES = MIB  # and a reply that keeps so much is put together in a short time
 
-_PLAIN_FORM = ReplyForm()
 _OBJECT_OR_NOTHING = re.compile(rb"(?:\xef\xbb\xbf)?\s{0,256}(?:\{|\Z)|\xef\xbb?\Z")
 
 
@@ -41,7 +40,7 @@ class ReplyReader:
         content_encoding: str,
         max_event_bytes: int,
         max_bytes: int,
-        form: ReplyForm = _PLAIN_FORM,
+        form: ReplyForm = PLAIN_FORM,
     ) -> None:
         self.assembler = api.assembler(form)
         self._inflater = inflater_for(content_encoding, max_bytes) if content_encoding else None

@@ -9,19 +9,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import Any
 
-from msgspec import Raw, Struct
-from xxhash import xxh3_64_intdigest
+from msgspec import Raw
 
 from agenthint_proxy.apis import content
 from agenthint_proxy.apis.base import Api, Envelope
-from agenthint_proxy.apis.content import Content
-from agenthint_proxy.apis.decoding import Decoder, is_present
+from agenthint_proxy.apis.decoding import is_present
 from agenthint_proxy.apis.digests import Digested
 from agenthint_proxy.apis.errors import Unreadable
 from agenthint_proxy.apis.sizes import is_quick
 from agenthint_proxy.facts.amounts import KIB, MIB
 from agenthint_proxy.facts.history import DIGEST_SIZE, SYSTEM, TEXT, Piece, ends_of, last_reply_end
 from agenthint_proxy.facts.lazy import lazy
+from agenthint_proxy.facts.request import PromptText
 
 ALWAYS_PARSED = 2  # messages, at the end
 OPENING, LATEST, MAX_LATEST = 16, 10, 64  # messages
@@ -29,19 +28,6 @@ COUNTED_MESSAGES, COUNTED_BYTES = 4000, 32 * KIB  # past the opening, towards `h
 KEPT_CHARACTERS, KEPT_PIECES = 2 * MIB, 256  # of a message, and of a run of them
 
 _WIDE = re.compile("[\u2e80-\u9fff\uf900-\ufaff\uff00-\uffef]")
-
-
-class _Tool(Struct):
-    name: str | None = None
-    type: str | None = None
-    function: "_Tool | None" = None
-
-
-class _Instructions(Struct):
-    content: Content
-
-
-_tools, _instructions = Decoder(list[_Tool]), Decoder(_Instructions)
 
 
 def _first_and_last(pieces: list[Piece]) -> list[Piece]:
@@ -64,9 +50,7 @@ def _without_system(pieces: list[Piece], opening: bool) -> list[Piece]:
     return pieces[:lead] + [piece for piece in pieces[lead:] if piece[0] != SYSTEM]
 
 
-class RequestText:
-    """See `facts.PromptText`."""
-
+class RequestText(PromptText):
     def __init__(
         self, api: Api[Any], body: bytes, envelope: Envelope, digested: Digested, last_pieces: list[Piece]
     ) -> None:
@@ -137,9 +121,7 @@ class RequestText:
         pieces = self._latest_with_system if is_short else self._pieces(self.messages[:OPENING])
         if is_present(raw := self.envelope.instructions):
             with contextlib.suppress(Unreadable):  # the provider will refuse them
-                pieces = (
-                    clipped(content.system_pieces(_instructions(b'{"content":%b}' % raw).content)) + pieces
-                )
+                pieces = clipped(content.system_pieces(content.instructions_in(raw))) + pieces
         return _first_and_last(pieces)
 
     def opening(self) -> list[Piece]:
@@ -173,13 +155,6 @@ class RequestText:
 
     def in_reading_order(self) -> Sequence[Raw]:
         return [self.envelope.tools, self.envelope.instructions, *self.messages]
-
-    def signature(self) -> int:
-        if len(self.envelope.tools) > MIB:  # too many to name, so any change in them counts
-            return xxh3_64_intdigest(self.envelope.tools, xxh3_64_intdigest(self.envelope.model))
-        tools = _tools(self.envelope.tools) if is_present(self.envelope.tools) else []
-        names = sorted((tool.function or tool).name or tool.type or "" for tool in tools)
-        return xxh3_64_intdigest(b"%b %b" % (self.envelope.model, " ".join(names).encode()))
 
 
 def _reaches(pieces: Iterable[Piece], tokens: int) -> bool:

@@ -4,12 +4,11 @@ The JSON decoder keeps the GIL for the whole of a call, even in a thread. These 
 it is called, and keep its longest call short.
 """
 
-import re
-from collections.abc import Iterator
 from math import inf
 
 from msgspec import Raw
 
+from agenthint_proxy.apis import media
 from agenthint_proxy.apis.errors import TooLarge
 from agenthint_proxy.facts.amounts import KIB, MIB
 
@@ -20,9 +19,6 @@ MAX_CONTAINERS = 1 << 18  # objects and arrays, which take far longer to build t
 ALWAYS_QUICK_BYTES, QUICK_BYTES, QUICK_COMMAS = 32 * KIB, 256 * KIB, 6000
 SCAN_BYTES = 64 * KIB  # a large document is scanned in such slices, and the event loop runs between them
 
-SHORTEST_MEDIA = 4 * KIB
-BYTES_PER_MEDIA_ESCAPE = 16  # some encoders break base64 into lines, or escape its `/` or `+`
-_MEDIA_KEY = re.compile(rb'"(?:data|file|file_data|file_url|image_url|result|source|url)"\s*:\s*"\Z')
 _NOT_COUNTED = bytes(set(range(256)) - set(b",[{"))
 _NOT_STRUCTURE = _NOT_COUNTED.replace(b'"', b"")
 
@@ -37,18 +33,8 @@ def is_quick(*documents: bytes | Raw) -> bool:
 
 def check_text_size(request: bytes) -> None:
     """Raises TooLarge. Images and files do not count, as they are hashed and never decoded."""
-    if len(request) > MAX_TEXT_BYTES and len(request) - sum(_media_sizes(request)) > MAX_TEXT_BYTES:
+    if len(request) > MAX_TEXT_BYTES and len(request) - sum(media.sizes_in(request)) > MAX_TEXT_BYTES:
         raise TooLarge
-
-
-def _media_sizes(request: bytes) -> Iterator[int]:
-    at = 0
-    while (end := request.find(b'"', at)) >= 0:
-        start = request.rfind(b'"', 0, at) + 1
-        is_media = _MEDIA_KEY.search(request, max(0, start - 32), start)
-        if is_media and request.count(b"\\", start, end) * BYTES_PER_MEDIA_ESCAPE < end - start:
-            yield end - start
-        at = end + SHORTEST_MEDIA
 
 
 def check_values(document: bytes | Raw, max_containers: int) -> None:

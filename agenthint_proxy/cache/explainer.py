@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from agenthint_proxy.apis.inspection import reply_form
+from agenthint_proxy.apis.inspection import reply_digest
 from agenthint_proxy.cache.counting import Counts, count, is_as_expected, settle
 from agenthint_proxy.cache.difference import (
     SOMEWHERE_IN_SYSTEM,
@@ -81,7 +81,7 @@ def _explain_usual(earlier: SentPrompt, call: EndedCall) -> tuple[Explanation, S
 def _as_sent(call: EndedCall, counts: Counts, harmless: str) -> SentPrompt:
     usage, provider, reply, long_reply = counts.usage, call.provider, call.reply, None
     if ROUNDING < (output := reply.usage.output or 0) <= LONGEST_COMPARED_REPLY and not reply.other_choices:
-        long_reply = reply_form(provider.api, reply.text, reply.tool_calls), output
+        long_reply = reply_digest(provider.api, reply.text, reply.tool_calls), output
     return SentPrompt(
         call.outline,
         call.upstream,

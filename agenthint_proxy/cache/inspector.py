@@ -38,7 +38,7 @@ def _of_follow_up(earlier: SentPrompt, new: Outline, text: RequestText) -> Detai
     if edits and inspection.has_messages_at_hand(text):
         return Details(tuple([inspection.note_on(text, *edit) for edit in edits]))
     if earlier.reply and not edits and old.is_whole and new.is_whole:
-        form = inspection.returned_form(text, old.message_count)
-        if form not in (0, earlier.reply[0]) and inspection.has_messages_at_hand(text):
+        digest = inspection.returned_digest(text, old.message_count)
+        if digest not in (0, earlier.reply[0]) and inspection.has_messages_at_hand(text):
             return Details(changed_reply=inspection.note_on(text, old.message_count, is_dropped=False))
     return NO_DETAILS

@@ -18,9 +18,8 @@ INSTRUCTS, BY_MODEL, SUMMARISES, OTHER = b"s", b"m", b"z", b"o"
 SHORTEST_SPAN, SPANS_PER_DOUBLING = 250, 64
 
 
-def count_leading(messages: bytes) -> int:
-    """How many of these digests, from the first on, are of system messages."""
-    kinds = messages[::HASH_SIZE]
+def count_leading(kinds: bytes) -> int:
+    """How many messages of these kinds, from the first on, are system messages."""
     return len(kinds) - len(kinds.lstrip(INSTRUCTS))
 
 
@@ -126,7 +125,7 @@ class Outline(Struct, frozen=True, gc=False, omit_defaults=True):
     @property
     def leading(self) -> int:
         """How many of its messages belong to the system text."""
-        return count_leading(self.messages) if self.is_whole else 0
+        return count_leading(self.messages[::HASH_SIZE]) if self.is_whole else 0
 
 
 Readings = tuple[int, int]

@@ -14,29 +14,35 @@ from agenthint_proxy.facts.tenants import Tenant
 UNNAMED_UPSTREAM = "default"
 
 
-class PromptText(Protocol):
-    """A request's text, for the few decisions that digests cannot make. Gone once the call is placed."""
+class PromptText:
+    """A request's text, for the few decisions that digests cannot make. Gone once the call is placed.
+
+    As it stands here, it is that of a prompt without messages.
+    """
 
     def opening(self) -> list[Piece]:
         """The instructions and the first few messages."""
+        return []
 
     def latest(self) -> list[Piece]:
         """The last ten messages, or all since the model last spoke if that is more."""
+        return []
 
     def messages_holding(self, digests: int) -> int:
         """How many messages it takes to hold the history's first `digests`."""
+        return 0
 
     def reply_without_ids(self, reply: bytes, digests_after: int) -> int:
         """`Reply.without_ids` for these digests of the history, which that many more follow."""
+        return 0
 
     def has_tokens(self, count: int) -> bool:
         """Whether the messages are estimated at `count` tokens or more."""
+        return False
 
-    def in_reading_order(self) -> Sequence[Raw | bytes]:
-        """Its tools, instructions and messages as they were sent, or else its flat text."""
-
-    def signature(self) -> int:
-        """A digest of the model and the tools' names."""
+    def in_reading_order(self) -> Sequence[Raw]:
+        """Its tools, instructions and messages as they were sent."""
+        return []
 
 
 class ReplyForm(Struct, frozen=True, gc=False):
@@ -47,6 +53,9 @@ class ReplyForm(Struct, frozen=True, gc=False):
     """The prompt was token ids, so the reply will come back as such."""
     echo: Prefix | None = None
     """The prompt, where the reply may begin by repeating it."""
+
+
+PLAIN_FORM = ReplyForm()
 
 
 class Prompt(Struct):
@@ -64,7 +73,7 @@ class Prompt(Struct):
     """A digest of the tools on offer; 0 when there are none."""
     max_tokens: int | None
     previous: bytes = b""
-    """The unit of `previous_response_id`."""
+    """The digest of `previous_response_id`."""
     conversation: str | None = None
     partial: bool = False
     """The provider holds the earlier part of the history."""
@@ -77,6 +86,8 @@ class Prompt(Struct):
     closing_order: str = ""
     """A system message that comes last, straight after words of the model's."""
     model: str | None = None
+    signature: int = 0
+    """A digest of the model and the tools' names."""
     outline: Outline | None = None
     """None when it could not be made."""
     flat: FlatText | None = None

@@ -26,12 +26,11 @@ class Dialect(NamedTuple):
     simple_ttl: Callable[[float | None, Estimates], int]
     shedding: tuple[str, ...] = ()
     has_strict_priority: bool = False
-    watches_signature: bool = False
 
 
 DIALECTS = {
     "pi": Dialect(pi.document, simple_ttl.from_estimates, pi.SHEDDING, has_strict_priority=True),
-    "v1": Dialect(v1.document, simple_ttl.from_last_gap, watches_signature=True),
+    "v1": Dialect(v1.document, simple_ttl.from_last_gap),
 }
 
 

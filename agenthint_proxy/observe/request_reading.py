@@ -38,7 +38,8 @@ class RequestReading:
 
         def shape() -> Shape:
             model = prompt.outline.model if prompt.outline else 0
-            return shape_of(prompt.source.in_reading_order(), model, prompt.partial)
+            parts = [prompt.flat.data[:]] if prompt.flat else prompt.source.in_reading_order()
+            return shape_of(parts, model, prompt.partial)
 
         try:
             return await self.worker.run(shape) if prompt.size > LARGE_BYTES else shape()

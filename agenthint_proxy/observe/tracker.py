@@ -16,7 +16,6 @@ from agenthint_proxy.facts.outline import Outline, SentPrompt
 from agenthint_proxy.facts.reply import Reply
 from agenthint_proxy.facts.request import Declarations, Prompt, Request
 from agenthint_proxy.facts.tenants import Tenant, Tenants
-from agenthint_proxy.hint.composer import DIALECTS
 from agenthint_proxy.matching.events import keys_for, sessions_for
 from agenthint_proxy.matching.index import Candidates
 from agenthint_proxy.matching.keys import for_tenant
@@ -94,9 +93,6 @@ class Tracker:
 
     def configure(self, config: Config) -> None:
         self._agent_type = config.agent_type or "agent"
-        self._needs_signature = any(
-            DIALECTS[each.dialect].watches_signature for each in (config, *config.upstreams.values())
-        )
         upstreams = list(config.by_upstream())
         self.statistics.only_upstream = (
             upstreams[0] if len(upstreams) == 1 and not config.tenant_header else None
@@ -144,8 +140,7 @@ class Tracker:
             return None, NotPlaced.MAY_BE_STORED
         if isinstance(decision, SideCall):
             return side_calls.begin(decision, request.declared, now), decision
-        signature = prompt.source.signature() if self._needs_signature else None
-        return calls.begin(decision, request, signature, now), decision
+        return calls.begin(decision, request, now), decision
 
     def begin_unplaced(self, cause: str, declared: Declarations) -> Attempt:
         """A call that belongs to no session, and is followed only for the log."""

@@ -23,8 +23,7 @@ SUMMARY_PATIENCE = 8  # calls; some agents summarise in the background while the
 _DECLARED_PRIORITIES = {Turn.STARTED: Priority.OPENING, Turn.ANSWERED: Priority.ANSWERED}
 
 
-def begin(decision: MainCall, request: Request, signature: int | None, now: float) -> Change:
-    """`signature` stands for the model and the tools' names, where the dialect needs to know them."""
+def begin(decision: MainCall, request: Request, now: float) -> Change:
     declared = request.declared
     change = Change(
         decision.session or new_session(decision.declared_id, declared.agent_type, declared.tenant, now), now
@@ -37,7 +36,7 @@ def begin(decision: MainCall, request: Request, signature: int | None, now: floa
     if decision.step is Step.RETRY:
         change.set_call(outcome=Outcome.OPEN, reply=b"", other_replies=(), response=b"", started=now)
     else:
-        _advance(change, decision, request, signature, now)
+        _advance(change, decision, request, now)
     session = change.session
     change.set_call(epoch=session.epoch, request_number=session.version, upstream=declared.upstream)
     change.add_upstream(request.declared.upstream)
@@ -71,7 +70,7 @@ def _introduce(change: Change, decision: MainCall, request: Request) -> None:
     )
 
 
-def _advance(change: Change, decision: MainCall, request: Request, signature: int | None, now: float) -> None:
+def _advance(change: Change, decision: MainCall, request: Request, now: float) -> None:
     session, last, prompt, declared = change.session, change.session.call, decision.prompt, request.declared
     new_window = bool(last and last.window and declared.window and last.window != declared.window)
     rewritten = decision.step is Step.REWRITE or new_window
@@ -92,7 +91,7 @@ def _advance(change: Change, decision: MainCall, request: Request, signature: in
         tools=prompt.tools,
         limits_tool_choice=prompt.limits_tool_choice,
         max_tokens=prompt.max_tokens,
-        signature=signature,
+        signature=prompt.signature,
         turn_id=declared.turn_id,
         window=declared.window,
         end_hook_is_final=declared.end_hook_is_final,
@@ -112,7 +111,7 @@ def _advance(change: Change, decision: MainCall, request: Request, signature: in
             reads_like_an_order=request.wording.reads_like_an_order
             or (before is not None and not prompt.ends_in_user_text and last.reads_like_an_order),
             fresh=last.fresh and last.outcome is Outcome.FAILED and not prompt.replied,
-            same_prefix=not prefix_lost and signature == last.signature,
+            same_prefix=not prefix_lost and prompt.signature == last.signature,
             last_prompt=_earlier_prompt(last, decision, new_window),
         )
     change.set(call=call, call_index=call.index, fingerprints=_remembered(session, prompt, prefix_lost))

@@ -46,7 +46,6 @@ def facts(read, body):
             text.messages_holding(9),
             [text.reply_without_ids(prompt.history[:8], after) for after in (1, 5, 20)],
             text.has_tokens(128),
-            text.signature(),
         )
     except Unreadable as cause:
         return str(cause)

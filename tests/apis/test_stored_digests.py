@@ -60,7 +60,7 @@ def test_a_request_has_the_digests_that_were_stored(api):
     members = {"model": "m", "tools": [{"name": "f", "parameters": {"b": 1, "a": 2}}], "tool_choice": "none"}
     prompt = prompt_of(api, *SAID, *TOOL_USE[api], system="Be brief.", instructions="Be kind.", **members)
     outline = prompt.outline
-    loose = prompt.history, prompt.system, prompt.tools, prompt.source.signature()
+    loose = prompt.history, prompt.system, prompt.tools, prompt.signature
     opening = outline.system.instructions, outline.system.spans, outline.tools.digests
     stored = loose, opening, outline.model, outline.messages, outline.parameters
     assert hashlib.sha256(repr(stored).encode()).hexdigest()[:16] == EXPECTED[api]
