@@ -28,7 +28,7 @@ from agenthint_proxy.telemetry.calls import UNPLACED, CallRecord, brief, documen
 from agenthint_proxy.telemetry.counters import Counters
 from agenthint_proxy.telemetry.logs import Log
 from agenthint_proxy.telemetry.releaser import Releaser
-from agenthint_proxy.telemetry.reporter import Reporter
+from agenthint_proxy.telemetry.state_reporter import StateReporter
 
 STORE_WAIT_S = 0.25
 LINGER_S = 0.25
@@ -46,7 +46,7 @@ class Proxy:
         self.relays = Relays(config, Shared(config.limits, tracker, self.counters, log), forwarding)
         self.forward_proxy = ForwardProxy(forwarding, self.relays) if forwarding else None
 
-        self._reporter = Reporter(config, clock, log)
+        self._reporter = StateReporter(config, clock, log)
         self._releaser = Releaser(config, tracker.sessions.find, log)
         self.relays.on_appearing = self._releaser.configure
         tracker.registry.listeners += [self._reporter.follow, self._releaser.follow]

@@ -37,7 +37,7 @@ CANARY = "canary7f3a"
         ("cache_explaining", "cache.openings.Openings.explain"),
         ("store", "store.sqlite.database.dump_session"),
         ("store", "store.sqlite.database.Database.save"),
-        ("reporter", "telemetry.reporter.payload"),
+        ("reporter", "telemetry.state_reporter.payload"),
         ("reporter", "telemetry.delivery._headers"),
     ],
 )

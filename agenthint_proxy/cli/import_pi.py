@@ -11,7 +11,6 @@ from agenthint_proxy.cli.options import config_option, load_settings, state_dir_
 from agenthint_proxy.store import pi_sessions
 from agenthint_proxy.store.session_format import load_session
 from agenthint_proxy.store.sqlite.database import Database, SessionRow
-from agenthint_proxy.store.sqlite.schema import ForeignFile
 
 
 @click.command(
@@ -31,7 +30,7 @@ def command(paths: tuple[Path, ...], config: str | None, state_dir: str | None) 
     try:
         with closing(Database(settings.state_dir)) as database:
             outcomes = [_import(path, database, settings.config.agent_type) for path in _files(paths)]
-    except (OSError, ValueError, sqlite3.Error, ForeignFile) as error:
+    except (OSError, ValueError, sqlite3.Error) as error:
         raise click.ClickException(f"the store in {settings.state_dir} cannot be used: {error}") from None
     if not outcomes:
         raise click.ClickException("no .jsonl file was found")

@@ -16,7 +16,7 @@ import click
 
 from agenthint_proxy.cli.wording import inert
 from agenthint_proxy.config.environment import default_state_dir
-from agenthint_proxy.store.held_files import holding, is_held
+from agenthint_proxy.store.lock_files import is_locked, locked
 
 
 class Entry(NamedTuple):
@@ -56,7 +56,7 @@ def listed(
             path = _folder() / f"{os.urandom(8).hex()}.json"
             for folder in (path.parent.parent, path.parent):
                 folder.mkdir(0o700, parents=True, exist_ok=True)
-            stack.enter_context(holding(path, json.dumps(entry._asdict())))
+            stack.enter_context(locked(path, json.dumps(entry._asdict())))
             proxies()  # clears away what killed proxies have left
         yield
 
@@ -70,7 +70,7 @@ def proxies() -> list[Entry]:
                     continue
                 members = json.loads(path.read_bytes())
                 entry = Entry(*(members[name] for name in Entry._fields if name in members))
-                if is_held(path) and entry.network == network:
+                if is_locked(path) and entry.network == network:
                     found.append(entry)
     return sorted(found)
 

@@ -22,7 +22,6 @@ from agenthint_proxy.store.local import Listing
 from agenthint_proxy.telemetry.calls import SIDE, CallRecord, document
 from agenthint_proxy.telemetry.counters import Counters
 from agenthint_proxy.telemetry.logs import Log
-from agenthint_proxy.telemetry.totals import NOT_MISSES
 
 SESSIONS_SHOWN = 100
 
@@ -196,9 +195,5 @@ class ProxyStatus:
 def _with_remedies(calls: list[CallRecord]) -> Document:
     return {
         "calls": [document(call) for call in calls],
-        "remedies": {
-            call.id: remedy(call.cache, call.agent_type)
-            for call in calls
-            if call.cache and call.cache.cause not in NOT_MISSES
-        },
+        "remedies": {call.id: remedy(call.miss, call.agent_type) for call in calls if call.miss},
     }

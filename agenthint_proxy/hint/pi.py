@@ -10,13 +10,8 @@ from agenthint_proxy.sessions.status import Status
 SHEDDING = ("prediction", "priority", "strict_priority", "agent_status", "cache_control")
 MAX_ID_UNITS = 128
 
-PRIORITIES = {
-    Priority.UNATTENDED: {"level": 1, "reason": "background"},
-    Priority.BACKGROUND: {"level": 1, "reason": "background"},
-    Priority.CONTINUING: {"level": 2, "reason": "critical_path"},
-    Priority.OPENING: {"level": 3, "reason": "user_waiting"},
-    Priority.ANSWERED: {"level": 4, "reason": "user_waiting"},
-}
+_REASONS = ("background", "critical_path", "user_waiting", "user_waiting")  # by level
+PRIORITIES = {each: {"level": each.level, "reason": _REASONS[each.level - 1]} for each in Priority}
 _ESTIMATES = ("latency_ms", "output_tokens", "interval_ms", "remaining_calls", "remaining_time_ms")
 
 

@@ -123,7 +123,7 @@ class Tracker:
             if session.lineage.relation == SPAWN and session.lineage.parent_id:
                 self.sessions.update(session.lineage.parent_id, partial(_kept_busy, session.last_seen))
         record.model = request.prompt.model
-        record.priority = int(max(priority_of(attempt.call, request.declared.attended), Priority.BACKGROUND))
+        record.priority = priority_of(attempt.call, request.declared.attended).level
         self._open(record, session, request.declared)
         if self.on_placing:
             self.on_placing(record, request.prompt)
@@ -136,7 +136,7 @@ class Tracker:
         if may_wait and repeats_open_call(prompt, candidates):
             return None, NotPlaced.REPEATS_OPEN_CALL
         decision = place(request, candidates, now)
-        if self.registry.restoring and may_know_more(decision, prompt, self.registry.keeps_copies):
+        if self.registry.is_incomplete and may_know_more(decision, prompt, self.registry.keeps_copies):
             return None, NotPlaced.MAY_BE_STORED
         if isinstance(decision, SideCall):
             return side_calls.begin(decision, request.declared, now), decision
@@ -144,7 +144,7 @@ class Tracker:
 
     def begin_unplaced(self, cause: str, declared: Declarations) -> Attempt:
         """A call that belongs to no session, and is followed only for the log."""
-        now, priority = self.clock(), None if declared.attended else int(Priority.BACKGROUND)
+        now, priority = self.clock(), None if declared.attended else Priority.UNATTENDED.level
         record = CallRecord(UNPLACED, cause, None, None, now, now, priority=priority)
         self._open(record, None, declared)
         return Attempt(record, None)

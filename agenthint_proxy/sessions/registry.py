@@ -36,8 +36,8 @@ class Registry:
         """They follow what is in memory, whatever has put it there."""
         self.keeps_copies = False
         """The sessions are a fleet's, whose store runs their timers and decides when they end."""
-        self.restoring = False
-        """Stored sessions are still being read, so an unknown one may not be new."""
+        self.is_incomplete = False
+        """The store is still being read or cannot be asked, so an unknown session may not be new."""
         # Most changes only put a timer off. So the heap keeps the earliest, and looks again when it is due.
         self._timers: list[tuple[float, str]] = []
         self._scheduled: dict[str, float] = {}

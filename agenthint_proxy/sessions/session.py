@@ -23,6 +23,11 @@ class Priority(enum.IntEnum):
     OPENING = 3
     ANSWERED = 4
 
+    @property
+    def level(self) -> int:
+        """As a hint and a call's record give it. Only a router's header has a lower one for batch work."""
+        return int(self) or 1
+
 
 class Exchange(Struct, frozen=True, gc=False, omit_defaults=True):
     """A request and its reply, as far as it takes to know the request that goes on from them."""

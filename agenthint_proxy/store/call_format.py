@@ -19,8 +19,8 @@ from msgspec.structs import replace
 from agenthint_proxy.cache.explanation import Explanation
 from agenthint_proxy.cache.prices import tier_of
 from agenthint_proxy.facts.reply import Outcome, Usage
-from agenthint_proxy.telemetry.calls import CallRecord
-from agenthint_proxy.telemetry.totals import NOT_MISSES, places_of
+from agenthint_proxy.telemetry.calls import CallRecord, whole_ms
+from agenthint_proxy.telemetry.totals import places_of
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -110,8 +110,7 @@ def store_call(call: CallRecord, serial: int | None = None) -> StoredCall:
 
 
 def _summary_of(call: CallRecord) -> Summary:
-    usage, cache = call.usage or Usage(), call.cache
-    miss = cache if cache and cache.cause not in NOT_MISSES else None
+    usage, cache, miss = call.usage or Usage(), call.cache, call.miss
     return Summary(
         arrived_ms=int(call.arrived),
         proxy=call.proxy,
@@ -131,8 +130,8 @@ def _summary_of(call: CallRecord) -> Summary:
         cached_tokens=usage.cached,
         written_tokens=usage.cache_written or 0,
         hour_tokens=usage.written_for_an_hour,
-        prefill_ms=usage.prefill_ms or (round(call.first_token - call.sent) if call.first_token else None),
-        latency_ms=round(call.ended - call.sent) if call.ended else None,
+        prefill_ms=usage.prefill_ms or whole_ms(call.first_token_ms),
+        latency_ms=whole_ms(call.latency_ms),
         lost_tokens=cache.lost_tokens if cache else None,
         cause=str(cache.cause) if cache else None,
         place=places_of(miss) if miss else None,

@@ -10,6 +10,7 @@ from agenthint_proxy.cache.prefill import Timing
 from agenthint_proxy.facts.labels import OTHER, TRAITS
 from agenthint_proxy.store.call_format import load_miss
 from agenthint_proxy.store.call_storage import Filter, Selection
+from agenthint_proxy.telemetry.calls import call_id
 from agenthint_proxy.telemetry.totals import Bucket, Costliest, Group, Totals, bucket_starts
 
 TIMED_CALLS, VALUES_KEPT_APART = 2000, 1000
@@ -43,7 +44,7 @@ _SESSION_IDS = f"""
     GROUP BY +session_id ORDER BY max(arrived_ms) DESC
 """
 _COSTLIEST = """
-    SELECT miss, proxy || '-' || number, session_id, call_index, CAST(arrived_ms AS INT), lost_tokens
+    SELECT miss, proxy, number, session_id, call_index, CAST(arrived_ms AS INT), lost_tokens
     FROM calls WHERE id = ?
 """
 _TIMINGS = f"""
@@ -95,9 +96,10 @@ def _groups(
     db: sqlite3.Connection, query: str, values: dict[str, object]
 ) -> Iterator[tuple[str | None, Group]]:
     for value, row_id, _, cause, *figures in db.execute(query, values).fetchall():
-        miss, *call = db.execute(_COSTLIEST, (row_id,)).fetchone()
+        miss, proxy, number, *call = db.execute(_COSTLIEST, (row_id,)).fetchone()
+        costliest = Costliest(call_id(proxy, number), *call)
         with contextlib.suppress(ValueError):
-            yield value, Group._make((cause and Cause(cause), *figures, Costliest(*call), load_miss(miss)))
+            yield value, Group._make((cause and Cause(cause), *figures, costliest, load_miss(miss)))
 
 
 def _timings(

@@ -46,9 +46,9 @@ def new_sessions(config: Config, registry: Registry, clock: Clock) -> LocalSessi
     if config.state_url is None:
         return LocalSessions(registry, clock)
     require_valkey_client()
-    from agenthint_proxy.store.valkey.shared import SharedSessions
+    from agenthint_proxy.store.valkey.sessions import FleetSessions
 
-    return SharedSessions(registry, clock)
+    return FleetSessions(registry, clock)
 
 
 def open_store(
@@ -64,9 +64,9 @@ def open_store(
         tenants.secret = tenant_secret(settings.state_dir) if tenants.header else None
         return StoreWriter(settings.state_dir, config, registry, clock, log)
     from agenthint_proxy.store.valkey.membership import Membership
-    from agenthint_proxy.store.valkey.shared import SharedSessions
+    from agenthint_proxy.store.valkey.sessions import FleetSessions
 
-    assert isinstance(sessions, SharedSessions)
+    assert isinstance(sessions, FleetSessions)
     if os.path.exists(settings.state_dir / FILE_NAME):
         message = "with stateUrl, the sessions and calls in the state folder are not used; report and export"
         log("warning", f"{message} still read them with --state-dir", folder=str(settings.state_dir))

@@ -6,16 +6,16 @@ from agenthint_proxy.sessions.decision import Decision, SideCall
 from agenthint_proxy.sessions.session import Call
 
 
-def may_know_more(decision: Decision, prompt: Prompt, is_shared: bool) -> bool:
+def may_know_more(decision: Decision, prompt: Prompt, is_replica: bool) -> bool:
     """Whether the store may have a session for this request, or a later version of the one in memory.
 
-    `is_shared` says that other replicas serve the same sessions.
+    `is_replica` says that other proxies serve the same sessions.
     """
     sessions = decision.subjects if isinstance(decision, SideCall) else (decision.session,)
-    known = [session for session in sessions if session and (session.call or not is_shared)]
+    known = [session for session in sessions if session and (session.call or not is_replica)]
     if not known:
         return bool(prompt.replied or prompt.partial or prompt.flat)
-    return is_shared and any(
+    return is_replica and any(
         session.may_lag and session.call and not _shows_all_since(session.call, prompt) for session in known
     )
 

@@ -1,4 +1,4 @@
-"""The sessions of one proxy, in its own memory. `valkey/shared.py` offers the same for several replicas."""
+"""The sessions of one proxy, in its own memory. `valkey/sessions.py` offers the same for several replicas."""
 
 import asyncio
 import itertools

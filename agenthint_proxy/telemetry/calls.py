@@ -5,7 +5,7 @@ from collections.abc import Callable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from agenthint_proxy.cache.explanation import Explanation
+from agenthint_proxy.cache.explanation import Cause, Explanation
 from agenthint_proxy.facts.document import Document
 from agenthint_proxy.facts.ids import header_value
 from agenthint_proxy.facts.reply import Outcome, Usage
@@ -13,6 +13,7 @@ from agenthint_proxy.hint import encoding
 
 MAIN, RETRY, SIDE = "main", "retry", "side"
 UNPLACED = "unplaced"  # its request was not read, and its evidence says why
+NOT_MISSES = (Cause.FIRST_CALL, Cause.NONE)
 
 
 class CallRecord(Struct, gc=False, omit_defaults=True):
@@ -55,11 +56,23 @@ class CallRecord(Struct, gc=False, omit_defaults=True):
 
     @property
     def id(self) -> str:
-        return f"{self.proxy}-{self.number}"
+        return call_id(self.proxy, self.number)
+
+    @property
+    def miss(self) -> Explanation | None:
+        return self.cache if self.cache and self.cache.cause not in NOT_MISSES else None
 
     @property
     def held(self) -> float:
         return self.sent - self.arrived
+
+    @property
+    def first_token_ms(self) -> float | None:
+        return self.first_token and max(0, self.first_token - self.sent)
+
+    @property
+    def latency_ms(self) -> float | None:
+        return self.ended and max(0, self.ended - self.sent)
 
     def in_unix_time(self, unix_offset: float) -> "CallRecord":
         """A copy, which another thread may read."""
@@ -76,13 +89,17 @@ CallListener = Callable[[CallRecord], None]
 """It must not change the record, which is final once the call has ended."""
 
 
+def call_id(proxy: str, number: int) -> str:
+    return f"{proxy}-{number}"
+
+
 def cached_share(cached: int | None, reported: int | None) -> float | None:
     """`reported` are the input tokens of the calls that say how many were cached. The others do not count."""
     return round(min(1, cached / reported), 4) if cached is not None and reported else None
 
 
-def _rounded(ms: float | None, since: float = 0) -> int | None:
-    return None if ms is None else max(0, round(ms - since))
+def whole_ms(ms: float | None) -> int | None:
+    return None if ms is None else max(0, round(ms))
 
 
 def _tokens(usage: Usage) -> dict[str, float | None]:
@@ -117,11 +134,11 @@ def document(call: CallRecord) -> Document:
         "request_id": call.request_id,
         "trace_id": call.trace_id,
         "started_ms": int(call.arrived),
-        "held_ms": _rounded(call.held),
-        "first_token_ms": _rounded(call.first_token, call.sent),
-        "latency_ms": _rounded(call.ended, call.sent),
-        "gap_before_ms": _rounded(call.gap_before),
-        "human_wait_before_ms": _rounded(call.human_wait_before),
+        "held_ms": whole_ms(call.held),
+        "first_token_ms": whole_ms(call.first_token_ms),
+        "latency_ms": whole_ms(call.latency_ms),
+        "gap_before_ms": whole_ms(call.gap_before),
+        "human_wait_before_ms": whole_ms(call.human_wait_before),
         "tools": call.tools,
         "tokens": call.usage and _tokens(call.usage),
         "cache": call.cache and call.cache.document(),

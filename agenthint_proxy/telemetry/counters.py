@@ -93,13 +93,13 @@ class Counters:
         self.last_skip = cause
 
     def count_first_token(self, call: CallRecord) -> None:
-        assert call.first_token is not None
-        self.first_token.add(max(0, call.first_token - call.sent) / 1000)
-        self.workload_wait[_workload(call)].add(max(0, call.first_token - call.arrived) / 1000)
+        waited_ms = call.first_token_ms or 0
+        self.first_token.add(waited_ms / 1000)
+        self.workload_wait[workload_of(call.attended)].add((call.held + waited_ms) / 1000)
 
     def count_ending(self, call: CallRecord) -> None:
         self.labelled_tokens.add(call)
-        self.workload_tokens[_workload(call)].add(call)
+        self.workload_tokens[workload_of(call.attended)].add(call)
         if call.kind == UNPLACED:
             return
         self.calls[call.api, call.kind, call.outcome] += 1
@@ -107,5 +107,5 @@ class Counters:
             self.unanswered_hints += 1
 
 
-def _workload(call: CallRecord) -> str:
-    return WORKLOADS[call.attended is False]
+def workload_of(attended: bool | None) -> str:
+    return WORKLOADS[attended is False]

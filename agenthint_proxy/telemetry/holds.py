@@ -4,7 +4,7 @@ from collections import deque
 from typing import NamedTuple
 
 from agenthint_proxy.facts.document import Document
-from agenthint_proxy.telemetry.counters import WORKLOADS, Histogram
+from agenthint_proxy.telemetry.counters import WORKLOADS, Histogram, workload_of
 
 HOLD_BOUNDS_S = (0, 0.05, 0.25, 1, 2.5, 5, 10, 30, 45, 60, 120, 240)  # the first counts those not held
 SAMPLE_EVERY_S, HISTORY_S = 1, 900
@@ -25,7 +25,7 @@ class HoldStatistics:
         """Each stands until the next. None is taken while the server is not in use."""
 
     def count(self, is_attended: bool, held_ms: float) -> None:
-        self.by_workload[WORKLOADS[not is_attended]].add(held_ms / 1000)
+        self.by_workload[workload_of(is_attended)].add(held_ms / 1000)
 
     def describe(self) -> Document:
         holds = {

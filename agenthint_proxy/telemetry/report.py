@@ -11,9 +11,9 @@ from agenthint_proxy.cache.prices import LookUp, look_up
 from agenthint_proxy.cache.remedies import how_to_get_usage, remedy
 from agenthint_proxy.facts.amounts import dollars
 from agenthint_proxy.facts.document import Document
-from agenthint_proxy.telemetry.calls import cached_share
+from agenthint_proxy.telemetry.calls import NOT_MISSES, cached_share
 from agenthint_proxy.telemetry.costs import Costs, total
-from agenthint_proxy.telemetry.totals import NOT_MISSES, Bucket, Group, Totals, place_of
+from agenthint_proxy.telemetry.totals import Bucket, Group, Totals, place_of
 
 ENTRIES_SHOWN = 20
 

@@ -6,8 +6,7 @@ from agenthint_proxy.cache.explanation import Cause, Explanation, MissEvidence
 from agenthint_proxy.cache.prefill import Timing
 from agenthint_proxy.cache.remedies import an_hour_would_do
 
-NOT_MISSES = (Cause.FIRST_CALL, Cause.NONE)
-OFFSETS_ALIKE = 1024
+OFFSETS_ALIKE, MAX_BUCKETS = 1024, 60
 
 
 class Costliest(NamedTuple):
@@ -99,11 +98,11 @@ def places_of(explanation: Explanation) -> str | None:
     return ",".join([place_of(explanation) or "", *further]) or None
 
 
-def bucket_starts(first_ms: float, last_ms: float, at_most: int = 60) -> range:
+def bucket_starts(first_ms: float, last_ms: float) -> range:
     """Equal buckets that cover both moments. Their edges are round, so a chart of them holds still."""
     width = 1000
     for factor in (2, 2.5, 2, 3, 2, 2, 2.5, 2, 3, 2, 3, 2, 2, 2, *[2] * 40):  # 2 s, 5 s, ... 1 min, ... 1 day
-        if last_ms // width - first_ms // width < at_most:
+        if last_ms // width - first_ms // width < MAX_BUCKETS:
             break
         width = int(width * factor)
     return range(int(first_ms // width) * width, int(last_ms) + 1, width)

@@ -137,7 +137,7 @@ async def test_a_store_of_many_pages_is_restored_whole(start, monkeypatch):
 
 
 async def test_while_restoring_an_unknown_history_gets_no_hint(world):
-    world.proxy.tracker.registry.restoring = True
+    world.proxy.tracker.registry.is_incomplete = True
     assert (await world.talk(history=[User("Earlier"), Said("A reply")]).ask("More")).hint is None
     assert (await world.send()).counters == (1, 0)
 

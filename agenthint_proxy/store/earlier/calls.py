@@ -32,7 +32,7 @@ def final_record(old: dict[str, Any], was_taken_back: bool, before: Waits) -> Ca
     if was_taken_back or old.get("evidence") == "seen_afterwards":
         new |= {"kind": SIDE, "evidence": "detour", "cache": None}
     if new.get("kind") == SIDE:
-        new["priority"] = int(Priority.BACKGROUND)
+        new["priority"] = Priority.BACKGROUND.level
     elif new.get("kind") == MAIN and old.get("call_index") != 1:
         new["gap_before"], new["human_wait_before"] = before
     return msgspec.convert(new, CallRecord)

@@ -30,7 +30,7 @@ _TABLES = (
 )
 
 
-class ForeignFile(Exception):
+class ForeignFile(sqlite3.DatabaseError):
     """The file is not one that this release may write to."""
 
 

@@ -81,7 +81,7 @@ class StoreWriter:
             "path": str(self._folder / FILE_NAME),
             "ok": self._error is None,
             "error": self._error,
-            "restoring": self._registry.restoring,
+            "restoring": self._registry.is_incomplete,
             "restored": self._restored,
             "written": self._written,
             "damaged": self._damaged,
@@ -157,7 +157,7 @@ class StoreWriter:
         return self._clock() + min(0, self._clock.unix_offset)
 
     async def _restore(self) -> None:
-        self._registry.restoring, is_locked = True, False
+        self._registry.is_incomplete, is_locked = True, False
         try:
             self._is_converting = await self._ask(Database.has_calls_to_convert)
             for key, data in await self._ask(Database.statistics):
@@ -171,7 +171,7 @@ class StoreWriter:
             is_locked = error.sqlite_errorcode == sqlite3.SQLITE_BUSY  # as while another proxy upgrades it
             raise
         finally:
-            self._registry.restoring = is_locked
+            self._registry.is_incomplete = is_locked
 
     async def _restore_page(self, running: set[str]) -> bool:
         """Whether there may be more."""

@@ -24,7 +24,7 @@ from agenthint_proxy.store.call_storage import Unavailable
 from agenthint_proxy.store.valkey import peers
 from agenthint_proxy.store.valkey.calls import ValkeyCalls
 from agenthint_proxy.store.valkey.link import ANSWER_S, PREFIX, SCRIPTS, Link, cause_of, connect
-from agenthint_proxy.store.valkey.shared import SharedSessions
+from agenthint_proxy.store.valkey.sessions import FleetSessions
 from agenthint_proxy.store.valkey.statistics import load_snapshot
 from agenthint_proxy.store.valkey.table import GRACE_MS, Table, lifetime_ms
 from agenthint_proxy.telemetry.logs import Log
@@ -43,7 +43,7 @@ class Membership:
         self,
         url: str,
         max_calls: int,
-        sessions: SharedSessions,
+        sessions: FleetSessions,
         tenants: Tenants,
         clock: Clock,
         log: Log,
@@ -68,7 +68,7 @@ class Membership:
             "path": displayed(URL(self._url)),
             "ok": error is None,
             "error": error,
-            "restoring": self._registry.restoring,
+            "restoring": self._registry.is_incomplete,
             "restored": self._brought_back,
             "written": self._sessions.commits,
             "damaged": 0,
@@ -117,7 +117,7 @@ class Membership:
                 self._log("info", "Valkey is back", sessions_brought_back=self._brought_back)
             self._error = None
             while not link.failure.done():
-                self._registry.restoring = self._clock() < self._complete_at
+                self._registry.is_incomplete = self._clock() < self._complete_at
                 table.delays = self._registry.delays  # a reload may have changed them
                 self.ready.set()
                 await asyncio.wait([link.failure], timeout=HEARTBEAT_S)

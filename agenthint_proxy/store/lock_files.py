@@ -14,7 +14,7 @@ if sys.platform != "win32":
 
 
 @contextlib.contextmanager
-def holding(path: Path, content: str) -> Iterator[None]:
+def locked(path: Path, content: str) -> Iterator[None]:
     """Create it, and remove it as the block ends. `content` must not be empty. Raises OSError."""
     with contextlib.ExitStack() as stack:
         stack.callback(_remove, path)
@@ -26,7 +26,7 @@ def holding(path: Path, content: str) -> Iterator[None]:
         yield
 
 
-def is_held(path: Path) -> bool:
+def is_locked(path: Path) -> bool:
     """One that a killed process has left is removed. Raises OSError."""
     try:
         if sys.platform == "win32":

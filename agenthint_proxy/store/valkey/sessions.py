@@ -27,7 +27,7 @@ MAX_CONFLICTS = 16
 LIVE_STATES = [state for state in State if state is not State.FINALIZE]
 
 
-class SharedSessions(LocalSessions):
+class FleetSessions(LocalSessions):
     def __init__(self, registry: Registry, clock: Clock) -> None:
         super().__init__(registry, clock)
         self.table: Table | None = None
@@ -37,12 +37,12 @@ class SharedSessions(LocalSessions):
         self.commits = 0
         self._turns: weakref.WeakValueDictionary[Hashable, asyncio.Lock] = weakref.WeakValueDictionary()
         self._updates: set[asyncio.Task[object]] = set()
-        registry.keeps_copies = registry.restoring = True
+        registry.keeps_copies = registry.is_incomplete = True
         registry.mirrors.append(lambda old, new: self.unshared.discard(old.id) if old and not new else None)
 
     def _joined(self) -> Table:
         if not (self.table and self.is_remote):
-            self.registry.restoring = True  # a history that is not in memory may be another replica's
+            self.registry.is_incomplete = True  # a history that is not in memory may be another replica's
             raise Unavailable
         return self.table
 
@@ -60,7 +60,7 @@ class SharedSessions(LocalSessions):
                 table = self._joined()
                 with table.link.patience():
                     return await self._transact(table, decide, likely)
-            self.registry.restoring = True
+            self.registry.is_incomplete = True
             change, result = decide(Lagging(self.index))
             return self._commit_in_memory(change) if change else None, result
 

@@ -34,7 +34,7 @@ def _collector(config: Config) -> Recipient:
     )
 
 
-class Reporter:
+class StateReporter:
     def __init__(self, config: Config, clock: Clock, log: Log) -> None:
         self._config, self._clock, self._log = config, clock, log
         self.delivery = Delivery(_collector(config), "a report", "reporter", log)
