@@ -86,7 +86,7 @@ class Proxy:
     async def serving(self, bound: socket.socket | None = None) -> AsyncIterator[None]:
         """Serve until the block ends. Open calls may then finish, and all that is pending is flushed."""
         async with contextlib.AsyncExitStack() as stack:  # it stops things in the reverse of this order
-            stack.push_async_callback(self.relays.close)
+            stack.callback(self.relays.close)
             if self.forward_proxy:
                 stack.push_async_callback(self.forward_proxy.close)
             stack.push_async_callback(self._store.close)
@@ -125,7 +125,7 @@ class Proxy:
             self.log("warning", "these keys have changed, but need a restart", keys=", ".join(waiting))
         self.log("info", "the configuration is reloaded", source=settings.source)
         self.relays.gates.ask_for_sizes()
-        await self.relays.close_retired()
+        self.relays.close_retired()
 
     async def drain(self) -> None:
         """Turn `readyz` to 503, and serve on until a load balancer that watches it has had time to notice."""

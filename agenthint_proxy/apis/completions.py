@@ -18,12 +18,12 @@ from agenthint_proxy.apis import parameters
 from agenthint_proxy.apis.base import MAX_CHOICES, ChoicesAssembler, Endpoint, Output, token_limit
 from agenthint_proxy.apis.decoding import Decoder
 from agenthint_proxy.apis.errors import Unreadable
+from agenthint_proxy.apis.outlines import read_model
 from agenthint_proxy.apis.sizes import check_text_size, is_quick
 from agenthint_proxy.apis.usage import openai_usage
 from agenthint_proxy.facts.amounts import KIB
 from agenthint_proxy.facts.flat_text import JOINT, FlatText, extend_chain, without_joint
 from agenthint_proxy.facts.history import HUMAN, history_of
-from agenthint_proxy.facts.ids import model_name_from
 from agenthint_proxy.facts.outline import Outline
 from agenthint_proxy.facts.recent import Recent
 from agenthint_proxy.facts.request import Prompt, PromptText, ReplyForm
@@ -41,7 +41,7 @@ _NAMED_ID = "token_id:"  # vLLM's `return_tokens_as_token_ids`
 
 class CompletionsBody(parameters.Body, gc=False):
     prompt: str | list[Raw] | None = None
-    model: str | None = None
+    model: Raw = Raw()
     max_tokens: float | None = None
     echo: Any = None
 
@@ -151,7 +151,7 @@ class CompletionReader:
         if not text.length:
             raise Unreadable("no_messages")
         whole, terms = text.whole(), parameters.cache_terms(request)
-        model = xxh3_64_intdigest((request.model or "").encode())
+        name, model = read_model(request.model)
         return Prompt(
             history=history_of([(HUMAN, str(whole.exact))]),
             last_two=[],
@@ -162,7 +162,7 @@ class CompletionReader:
             system=0,
             tools=0,
             max_tokens=token_limit(request.max_tokens),
-            model=model_name_from(request.model or ""),
+            model=name,
             signature=model,
             outline=Outline(
                 model,

@@ -61,11 +61,7 @@ class Outliner:
         )
 
     def model(self, raw: Raw) -> tuple[str | None, int]:
-        """Its name, if it looks like one, and its digest."""
-        if len(raw) > MAX_MODEL_BYTES or first_byte(raw) != b'"':
-            return None, xxh3_64_intdigest(raw)
-        name = _name(raw)
-        return model_name_from(name), xxh3_64_intdigest(name.encode())
+        return read_model(raw)
 
     def tools(self, raw: Raw) -> tuple[Tools, int]:
         """With the lifetime that their markers ask for."""
@@ -89,6 +85,14 @@ class Outliner:
 
     def span_digests(self, windows: list[tuple[str, int, int]]) -> list[bytes]:
         return list(starmap(spans.digest, windows))
+
+
+def read_model(raw: Raw) -> tuple[str | None, int]:
+    """Its name, if it looks like one, and its digest."""
+    if len(raw) > MAX_MODEL_BYTES or first_byte(raw) != b'"':
+        return None, xxh3_64_intdigest(raw)
+    name = _name(raw)
+    return model_name_from(name), xxh3_64_intdigest(name.encode())
 
 
 def _markers(descriptions: bytes, ends_in_marker: bool, on_instructions: bool) -> Markers:

@@ -75,19 +75,6 @@ def _ran_hosted_tools(reply: Reply) -> bool:
     return kinds.count(CALL) + kinds.count(UNIQUE_CALL) > len(reply.tool_calls)
 
 
-def is_as_expected(earlier: SentPrompt, call: EndedCall) -> bool:
-    """The counts fit the request's growth as they came, and show no miss."""
-    usage, provider, tokens = call.reply.usage, call.provider, earlier.tokens
-    if not (tokens and usage.input) or usage.surplus or usage.first_step or _ran_hosted_tools(call.reply):
-        return False
-    if usage.cached is None:
-        may_have_missed = provider.reports_cached or earlier.reported_cached
-    else:
-        may_have_missed = usage.cached < tokens - ROUNDING
-    fits = 0 <= usage.input - tokens <= 2 * (call.outline.size - earlier.outline.size) / BYTES_PER_TOKEN
-    return fits and not may_have_missed and provider.cache_apart in (None, usage.cache_apart)
-
-
 def _growth(earlier: SentPrompt, new: Outline, has_changed: bool) -> Growth | None:
     """None when the requests' sizes say nothing of their tokens."""
     old = earlier.outline

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from agenthint_proxy.apis.inspection import reply_digest
-from agenthint_proxy.cache.counting import Counts, count, is_as_expected, settle
+from agenthint_proxy.cache.counting import Counts, count
 from agenthint_proxy.cache.difference import (
     SOMEWHERE_IN_SYSTEM,
     Difference,
@@ -43,8 +43,6 @@ def explain(earlier: SentPrompt, call: EndedCall) -> tuple[Explanation, SentProm
     """Also corrects the reply's usage, and gives what the session's next prompt is to be compared with."""
     found = differences(earlier.outline, call.outline, call.details)
     upheaval = _upheaval(earlier, call, found)
-    if not (found or upheaval or call.details.changed_reply) and is_as_expected(earlier, call):
-        return _explain_usual(earlier, call)
     counts = count(call, earlier, bool(upheaval or found), is_compacted=upheaval is _COMPACTION)
     changes, harmless = [], earlier.harmless
     if upheaval:
@@ -66,16 +64,6 @@ def explain(earlier: SentPrompt, call: EndedCall) -> tuple[Explanation, SentProm
         changes += causes_of_miss(earlier, call, cached)
     first, *also = changes or [left_to_the_provider(earlier, call, cached, tokens)]
     return replace(first, lost_tokens=lost, also=tuple(also[:MAX_ALSO])), sent
-
-
-def _explain_usual(earlier: SentPrompt, call: EndedCall) -> tuple[Explanation, SentPrompt]:
-    """Nearly every call has only grown and lost nothing, so it is spared the search for a cause."""
-    usage = call.reply.usage
-    counts = Counts(usage, settle(usage, call.provider))
-    if usage.cached:
-        call.provider.learn(usage.cached, call.outline, earlier.tokens)
-        call.traffic.learn_from_hit(call.session_id, earlier.tokens or 0, usage.cached)
-    return _UNCOUNTED if usage.cached is None else _HIT, _as_sent(call, counts, earlier.harmless)
 
 
 def _as_sent(call: EndedCall, counts: Counts, harmless: str) -> SentPrompt:

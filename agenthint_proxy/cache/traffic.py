@@ -17,9 +17,9 @@ REMEMBERED_OWNERS = 1024  # sessions and side calls, and at most twice as many
 class Traffic:
     """Of all tenants, as they share the server. It holds only counts."""
 
-    def __init__(self) -> None:
-        self.given_size: Callable[[], int | None] = lambda: None
-        """The cache's size, as the configuration or a schedule knows it."""
+    def __init__(self, given_size: Callable[[], int | None] = lambda: None) -> None:
+        """`given_size` is the cache's, as the configuration or a schedule knows it."""
+        self.given_size = given_size
         self._learned, self._hits_wanted = CacheSize(), 0
         self._tokens: dict[Hashable, int] = {}  # the one that was answered last comes last
         self._shared: dict[Hashable, int] = {}

@@ -32,5 +32,5 @@ def command(**options: Any) -> None:
 
 async def _upstreams(settings: Settings) -> list[dict[str, Any]]:
     relays = Proxy(settings, Log()).relays
-    await relays.close()
+    relays.close()
     return [relay.describe() for relay in relays]

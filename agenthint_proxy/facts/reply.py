@@ -81,3 +81,8 @@ class Reply(Struct):
     """A hash of its text and its tools' names and arguments; 0 when it calls no tool."""
     host: bytes = b""
     """A digest of the name that a gateway gives for the provider that it chose."""
+
+    @property
+    def keeps_agent_working(self) -> bool:
+        """The agent calls again by itself: after its tools have run, or at once."""
+        return bool(self.tool_calls) or self.ending is Ending.GOES_ON

@@ -10,10 +10,11 @@ from agenthint_proxy.config.environment import variable
 from agenthint_proxy.config.keys import Config
 from agenthint_proxy.config.routers import PRESETS, Router
 from agenthint_proxy.facts.clock import Clock
+from agenthint_proxy.facts.document import Document
 from agenthint_proxy.facts.ids import header_value
 from agenthint_proxy.facts.request import Request
 from agenthint_proxy.hint import encoding, pi, strict, v1
-from agenthint_proxy.hint.model import Document, Hint
+from agenthint_proxy.hint.model import Hint
 from agenthint_proxy.prediction import simple_ttl
 from agenthint_proxy.prediction.statistics import Estimates, StatisticsByScope
 from agenthint_proxy.sessions.session import Call, Priority, Session, priority_of
@@ -69,9 +70,7 @@ class Composer:
 
     def _facts(self, session: Session, call: Call | None, request: Request) -> Hint:
         config, offset = self._config, self._clock.unix_offset
-        hint = Hint(
-            session, call, request.prompt, max(1, session.call_index), offset, strict_priority=self._strict
-        )
+        hint = Hint(session, call, request.prompt, offset, strict_priority=self._strict)
         if config.priority:
             hint.priority = priority_of(call, request.declared.attended)
         if call is None:

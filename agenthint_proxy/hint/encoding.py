@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import orjson
 
-from agenthint_proxy.hint.model import Document
+from agenthint_proxy.facts.document import Document
 
 HEADER = "X-Agent-Hint"
 BUDGET = 4096

@@ -1,14 +1,10 @@
 """The one set of facts that every dialect and router header is written from."""
 
-from typing import Any
-
 from msgspec import Struct
 
 from agenthint_proxy.facts.request import Prompt
 from agenthint_proxy.prediction.statistics import Estimates
 from agenthint_proxy.sessions.session import Call, Priority, Session
-
-Document = dict[str, Any]
 
 
 class StrictPriority(Struct, frozen=True):
@@ -23,7 +19,6 @@ class Hint(Struct):
     call: Call | None
     """None for a side call."""
     prompt: Prompt
-    call_index: int
     unix_offset: float
     """What turns the session's times into Unix times."""
     priority: Priority | None = None

@@ -1,7 +1,8 @@
 """The six-block dialect of pi-agenthint. Members are written in wire order."""
 
+from agenthint_proxy.facts.document import Document
 from agenthint_proxy.facts.ids import digest_id
-from agenthint_proxy.hint.model import Document, Hint
+from agenthint_proxy.hint.model import Hint
 from agenthint_proxy.prediction.statistics import Estimates
 from agenthint_proxy.sessions.lifecycle import State
 from agenthint_proxy.sessions.session import FORK, Priority, Session
@@ -56,7 +57,7 @@ def prediction(estimates: Estimates) -> Document:
 def document(hint: Hint) -> Document:
     session, prompt = hint.session, hint.prompt
     identity = lineage(session)
-    identity.update(agent_type=session.agent_type, call_index=hint.call_index, epoch=session.epoch)
+    identity.update(agent_type=session.agent_type, call_index=session.published_index, epoch=session.epoch)
     blocks: Document = {"session": identity, "agent_status": agent_status(session.status, hint.unix_offset)}
     if hint.priority is not None:
         blocks["priority"] = PRIORITIES[hint.priority]

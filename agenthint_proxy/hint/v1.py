@@ -1,6 +1,7 @@
 """Agent Hint v1.0, conformance level L1: ordinary hints, no manage requests."""
 
-from agenthint_proxy.hint.model import Document, Hint
+from agenthint_proxy.facts.document import Document
+from agenthint_proxy.hint.model import Hint
 from agenthint_proxy.prediction.simple_ttl import clamp
 from agenthint_proxy.sessions.session import FORK, Priority
 
@@ -16,7 +17,7 @@ def document(hint: Hint) -> Document | None:
         return None
     identity: Document = {
         "session_id": session.id,
-        "call_index": hint.call_index,
+        "call_index": session.published_index,
         "epoch": session.epoch,
         "state": "start" if call.fresh else "append",
     }

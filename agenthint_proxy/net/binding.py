@@ -2,11 +2,11 @@
 
 import contextlib
 import errno
-import os
 import socket
 from collections.abc import Iterator
 
 from agenthint_proxy.config.errors import ConfigError
+from agenthint_proxy.net.failures import in_words
 
 BACKLOG = 4096
 
@@ -23,10 +23,9 @@ def explaining_bind_errors(host: str, port: int) -> Iterator[None]:
     try:
         yield
     except (OSError, UnicodeError) as error:
-        number = getattr(error, "errno", None) or 0
-        if number == errno.EADDRINUSE:
+        if getattr(error, "errno", None) == errno.EADDRINUSE:
             raise ConfigError(
                 f"port {port} is already in use on {host}; choose another with --port"
             ) from None
-        cause = os.strerror(number).lower() if number in errno.errorcode else "no such address"
+        cause = in_words(error) or "no such address"
         raise ConfigError(f"cannot listen on {host} port {port}: {cause}") from None

@@ -51,6 +51,10 @@ def of_handshake(error: BaseException) -> Failure:
 def of_connecting(error: BaseException) -> Failure:
     if isinstance(error, socket.gaierror | UnicodeError):
         return UNKNOWN_NAME
+    return Failure("connect_error", f"cannot connect ({in_words(error) or 'no address took the connection'})")
+
+
+def in_words(error: BaseException) -> str | None:
+    """The system's own, for the error's number."""
     number = getattr(error, "errno", None) or 0
-    cause = os.strerror(number).lower() if number in errno.errorcode else "no address took the connection"
-    return Failure("connect_error", f"cannot connect ({cause})")
+    return os.strerror(number).lower() if number in errno.errorcode else None

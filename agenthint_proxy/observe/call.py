@@ -6,13 +6,14 @@ from collections.abc import Awaitable, Callable
 from agenthint_proxy.agents.base import Headers
 from agenthint_proxy.apis.base import Endpoint
 from agenthint_proxy.facts.ids import header_value
-from agenthint_proxy.facts.reply import Outcome, Reply
+from agenthint_proxy.facts.reply import DELIVERED, Outcome, Reply
 from agenthint_proxy.facts.request import ReplyForm
 from agenthint_proxy.observe.correlation import request_id_in
 from agenthint_proxy.observe.explaining import Explainer
 from agenthint_proxy.observe.reply_reading import News, ReplyReading
 from agenthint_proxy.observe.shared import Shared
 from agenthint_proxy.observe.tracker import Attempt
+from agenthint_proxy.scheduling.ticket import Ticket
 from agenthint_proxy.telemetry.calls import CallListener
 
 _WHY_IT_FAILED = {
@@ -37,6 +38,7 @@ class CallObservation:
     ) -> None:
         self.record = attempt.record
         self.session_id = header_value(attempt.session.id) if attempt.session else None
+        self.ticket: Ticket | None = None
         self.has_news = False
         """`read` must be called before the next chunk is taken."""
         # See `health.SentCall`.
@@ -132,6 +134,8 @@ class CallObservation:
             self._commits = self._tracker.finish(self._attempt, reply, now, sent_prompt)
         except Exception as error:
             self._log.fault("session_lookup", error)
+        if self.ticket:
+            self.ticket.ends_turn = reply.outcome in DELIVERED and not reply.keeps_agent_working
         self._tell(self._tracker.ending_listeners)
 
     def _tell(self, listeners: list[CallListener]) -> None:

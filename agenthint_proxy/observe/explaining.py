@@ -1,6 +1,7 @@
 """Corrects the counts of each call that ends, and says why it has hit or missed the provider's cache."""
 
 from collections.abc import Callable
+from functools import partial
 
 from xxhash import xxh3_64_intdigest
 
@@ -28,10 +29,10 @@ _HOST_HEADERS = ("x-litellm-model-id", "x-litellm-model-api-base", "x-portkey-la
 class Explainer:
     """Of one server. No method raises."""
 
-    def __init__(self, log: Log) -> None:
+    def __init__(self, traffic: Traffic, log: Log) -> None:
         self._providers: Recent[Provider] = Recent(REMEMBERED_PROVIDERS)
         self._inspector, self._openings, self._log = Inspector(), Openings(), log
-        self.traffic = Traffic()
+        self.traffic = traffic
 
     def begin(self, attempt: Attempt, prompt: Prompt) -> None:
         """Note in the attempt what `explain` will need of its prompt."""
@@ -85,14 +86,13 @@ class Explainer:
 class Explainers:
     """Upstreams that lead to one server share its cache. What has been learned outlasts a reload."""
 
-    def __init__(self, log: Log) -> None:
+    def __init__(self, cache_tokens: Callable[[str], int | None], log: Log) -> None:
         self._by_server: Recent[Explainer] = Recent(REMEMBERED_SERVERS)
-        self._log = log
+        self._cache_tokens, self._log = cache_tokens, log
 
-    def of(self, server: str, given_size: Callable[[], int | None]) -> Explainer:
-        explainer = self._by_server.get(server) or self._by_server.put(server, Explainer(self._log))
-        explainer.traffic.given_size = given_size
-        return explainer
+    def of(self, server: str) -> Explainer:
+        known, traffic = self._by_server, Traffic(partial(self._cache_tokens, server))
+        return known.get(server) or known.put(server, Explainer(traffic, self._log))
 
 
 def _host(reply: Reply, headers: Headers) -> int:

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -130,7 +130,7 @@ class Gate:
             usage = (record.usage or Usage()) if record.outcome in DELIVERED else None
             if usage and record.cache and record.cache.cause in _NOT_ABOUT_ROOM:
                 usage = replace(usage, cached=None)
-            self._tell(lambda now: self._schedule.end(ticket, now, usage, bool(usage) and not record.tools))
+            self._tell(lambda now: self._schedule.end(ticket, now, usage))
 
     def _follow_session(self, old: Session | None, new: Session | None) -> None:
         if new and new.status.state is State.FINALIZE:
@@ -179,14 +179,24 @@ class Gates:
         self._tracker, self._log = tracker, log
         self._by_server: dict[str, Gate] = {}
         self.of = self._by_server.get
+        self._configured_sizes: dict[str, int] = {}
         self._is_closed = False
 
-    def configure(self, upstreams: Iterable[tuple[str, Config]]) -> None:
-        """Each upstream comes with its server's URL."""
-        wanted: dict[str, Config] = {}
-        for server, config in () if self._is_closed else upstreams:
-            if config.schedule and not (server in wanted and wanted[server].cache_tokens):
-                wanted[server] = config
+    def cache_tokens(self, server: str) -> int | None:
+        """As its schedule knows it, or else as any upstream that leads to the server gives it."""
+        return gate.cache_tokens if (gate := self.of(server)) else self._configured_sizes.get(server)
+
+    def configure(self, upstreams: Sequence[tuple[str, Config]]) -> None:
+        """Each upstream comes with its server's URL. Of several that lead to one server, the first counts."""
+        sizes = {server: config.cache_tokens for server, config in reversed(upstreams) if config.cache_tokens}
+        self._configured_sizes, wanted = (
+            sizes,
+            {
+                server: config.model_copy(update={"cache_tokens": sizes.get(server)})
+                for server, config in reversed(upstreams)
+                if config.schedule and not self._is_closed
+            },
+        )
         for server in self._by_server.keys() - wanted.keys():
             self._by_server.pop(server).remove()
         for server, config in wanted.items():

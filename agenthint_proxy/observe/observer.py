@@ -9,7 +9,7 @@ from agenthint_proxy.apis.base import Endpoint
 from agenthint_proxy.apis.errors import Unreadable
 from agenthint_proxy.config.keys import Config
 from agenthint_proxy.facts.reply import Outcome
-from agenthint_proxy.facts.request import UNNAMED_UPSTREAM, Declarations, ReplyForm, Request
+from agenthint_proxy.facts.request import PLAIN_FORM, UNNAMED_UPSTREAM, Declarations, ReplyForm, Request
 from agenthint_proxy.hint.composer import Composer
 from agenthint_proxy.hint.encoding import HEADER
 from agenthint_proxy.observe import attribution, replicas, tickets
@@ -24,8 +24,6 @@ from agenthint_proxy.scheduling.ticket import Ticket
 Observed = tuple[dict[str, str], CallObservation | None]
 """The headers to add to a call, and what follows its reply."""
 
-_PLAIN_FORM = ReplyForm()
-
 
 class Observer:
     def __init__(
@@ -35,15 +33,12 @@ class Observer:
         self.shared, self._config, self._upstream, self._server = shared, config, upstream, server
         self.limits, self._tracker = config.limits, shared.tracker
         self.composer = Composer(config, shared.tracker.statistics, shared.tracker.clock)
-        self._explainer = shared.explainers.of(server, self._cache_tokens)
+        self._explainer = shared.explainers.of(server)
 
     @property
     def gate(self) -> Gate | None:
         """While its server is scheduled."""
         return self.shared.gates.of(self._server)
-
-    def _cache_tokens(self) -> int | None:
-        return gate.cache_tokens if (gate := self.gate) else self._config.cache_tokens
 
     async def observe(
         self, api: Endpoint, headers: Headers, body: bytes, path_session: str | None
@@ -52,7 +47,7 @@ class Observer:
         ticket = Ticket(Shape(), 0, body_bytes=len(body)) if self.gate else None
         added, observation = await self._place(api, headers, body, path_session, ticket)
         if ticket and observation and (gate := self.gate):
-            record = observation.record
+            record, observation.ticket = observation.record, ticket
             # A hint may have said what the headers do not, and a call that was not read has only headers.
             ticket.is_attended = record.attended = ticket.is_attended and bool(record.attended)
             try:
@@ -120,7 +115,7 @@ class Observer:
         return attribution.scope(declared, headers, self._tracker.tenants)
 
     def _follow(
-        self, api: Endpoint, headers: Headers, attempt: Attempt, form: ReplyForm = _PLAIN_FORM
+        self, api: Endpoint, headers: Headers, attempt: Attempt, form: ReplyForm = PLAIN_FORM
     ) -> CallObservation:
         record = attempt.record
         record.api, record.trace_id = api.name, trace_id_in(headers)

@@ -16,6 +16,7 @@ class Shared:
         self.limits, self.tracker, self.counters, self.log = limits, tracker, counters, log
         self.budget, self.requests = MemoryBudget(limits.max_held_bytes), RequestReading(limits, log)
         self.reply_worker = Worker()  # its own, so that no stream waits while a large request is read
-        self.gates, self.explainers = Gates(tracker, log), Explainers(log)
+        self.gates = Gates(tracker, log)
+        self.explainers = Explainers(self.gates.cache_tokens, log)
         tracker.first_token_listeners.append(counters.count_first_token)
         tracker.ending_listeners.append(counters.count_ending)

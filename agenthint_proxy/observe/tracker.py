@@ -112,7 +112,7 @@ class Tracker:
         if isinstance(decision, NotPlaced):
             return None
         if isinstance(decision, SideCall):
-            counters = (max(1, session.call_index), session.epoch) if session else (1, 0)
+            counters = (session.published_index, session.epoch) if session else (1, 0)
             now = self.clock()
             record = CallRecord(SIDE, decision.evidence, *counters, now, now)
             attempt = Attempt(record, session, side_call=decision)

@@ -4,7 +4,7 @@ from aiohttp import web
 from multidict import CIMultiDict
 
 from agenthint_proxy.agents.declarations import SESSION_HEADER
-from agenthint_proxy.apis import api_at
+from agenthint_proxy.apis.base import Endpoint
 from agenthint_proxy.facts.reply import Outcome
 from agenthint_proxy.net.failures import Failed, Failure
 from agenthint_proxy.net.refusal import Refusal
@@ -33,13 +33,14 @@ class Exchange:
         request: web.BaseRequest,
         routes: Routes,
         route: Route,
+        api: Endpoint | None,
         upstream: UpstreamClient,
         observer: Observer,
         health: UpstreamHealth,
     ) -> None:
-        self._request, self._route = request, route
+        """`api` is None for all but a model call."""
+        self._request, self._route, self._api = request, route, api
         self._upstream, self._observer, self._health = upstream, observer, health
-        self._api = api_at(route.path) if request.method == "POST" else None
         limits, reservation = observer.limits, Reservation(observer.shared.budget) if self._api else None
         self._upload = Upload(request, limits.max_request_bytes, limits.upload_idle_ms, reservation)
         self._download = Download(request, lambda location: routes.location_for_client(location, route))
@@ -104,7 +105,7 @@ class Exchange:
             self._observer.shared.counters.relay_errors["upstream_cut"] += 1
             self._breakdown = "it broke off a reply"
         elif refusal.is_upstreams_fault:
-            self._breakdown = str(refusal).partition(": ")[2]
+            self._breakdown = self._upstream.cause_of(failure)
         if observation:
             if observation.session_id:
                 refusal.headers = {SESSION_HEADER: observation.session_id}

@@ -25,7 +25,7 @@ from agenthint_proxy.relay.aiohttp_internals import ClientConnection, leave_with
 from agenthint_proxy.relay.dialer import Dialer, proxy_headers
 from agenthint_proxy.relay.headers import decode_headers, encode_head
 from agenthint_proxy.relay.interception import NOT_A_MODEL_HOST, Client, Destination, Interception
-from agenthint_proxy.relay.relay import no_websocket
+from agenthint_proxy.relay.relay import asks_for_websocket, no_websocket
 from agenthint_proxy.relay.relays import Relays
 from agenthint_proxy.relay.tunnel import TunnelEnd, join
 
@@ -92,7 +92,7 @@ class ForwardProxy:
 
     async def _relay(self, request: web.BaseRequest, to: Destination, path: str) -> web.StreamResponse:
         is_model_path = self._is_model_path(to.origin, path.partition("?")[0])
-        if "websocket" in request.headers.get("Upgrade", "").lower():
+        if asks_for_websocket(request):
             # Codex takes a 426 as a cue to use HTTP. Any other client would fail on it.
             falls_back = request.headers.get("User-Agent", "").lower().startswith(codex.AGENT.user_agents)
             if is_model_path and falls_back:
@@ -102,7 +102,7 @@ class ForwardProxy:
             return await self._upgrade(request, to, path)
         url = URL(f"{to.origin}{path}", encoded=True)
         is_model_call = is_model_path and request.method == "POST"
-        relay = await self._relays.at(url, to.proxy, is_model_call)
+        relay = self._relays.at(url, to.proxy, is_model_call)
         try:
             return await relay.handle(request, url)
         except Refusal as refusal:

@@ -6,6 +6,7 @@ from aiohttp import web
 from multidict import CIMultiDict
 from yarl import URL
 
+from agenthint_proxy.apis import api_at
 from agenthint_proxy.config.keys import Config
 from agenthint_proxy.net.forwarding import KeyFilter
 from agenthint_proxy.net.refusal import Refusal
@@ -15,6 +16,10 @@ from agenthint_proxy.relay.headers import NOT_UPSTREAM, decode_headers, end_to_e
 from agenthint_proxy.relay.routes import Routes
 from agenthint_proxy.relay.upstream import UpstreamClient
 from agenthint_proxy.telemetry.health import UpstreamHealth
+
+
+def asks_for_websocket(request: web.BaseRequest) -> bool:
+    return "websocket" in request.headers.get("Upgrade", "").lower()
 
 
 def no_websocket() -> Refusal:
@@ -50,12 +55,12 @@ class Relay:
             **({"schedule": gate.describe()} if (gate := self._observer.gate) else {}),
         }
 
-    async def close(self) -> None:
-        await self._upstream.close()
+    def close(self) -> None:
+        self._upstream.close()
 
     async def handle(self, request: web.BaseRequest, addressed_to: URL | None = None) -> web.StreamResponse:
         """`addressed_to` is the URL that the client chose. Raises Refusal while nothing has been sent."""
-        if "websocket" in request.headers.get("Upgrade", "").lower():
+        if asks_for_websocket(request):
             raise no_websocket()
         headers = end_to_end(decode_headers(request.raw_headers), NOT_UPSTREAM)
         if addressed_to:
@@ -69,9 +74,8 @@ class Relay:
             self._refuse_loop(request, headers)
         if self.routes.credentials:
             headers.setdefault("Authorization", self.routes.credentials)
-        if not self.serves_models:
-            route = route._replace(path="")  # by which the exchange would know a model call
-        exchange = Exchange(request, self.routes, route, self._upstream, self._observer, self.health)
+        api = api_at(route.path) if self.serves_models and request.method == "POST" else None
+        exchange = Exchange(request, self.routes, route, api, self._upstream, self._observer, self.health)
         self.open_requests += 1
         try:
             return await exchange.run(headers)

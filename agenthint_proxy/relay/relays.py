@@ -55,7 +55,7 @@ class Relays:
         self._by_name, self._config, self.limits = by_name, config, config.limits
         self._configure_gates()
 
-    async def at(self, url: URL, proxy: URL | None, is_model_call: bool) -> Relay:
+    def at(self, url: URL, proxy: URL | None, is_model_call: bool) -> Relay:
         """For a request that `run`'s command has addressed itself. Only a model call makes an upstream."""
         if (
             is_model_call
@@ -71,7 +71,7 @@ class Relays:
             oldest = next((each for each in self._by_destination if not each[2] and each != key), None)
             if oldest:
                 self._retired.append(self._by_destination.pop(oldest))
-                await self.close_retired()
+                self.close_retired()
         return relay
 
     def _appear(self, origin: URL, proxy: URL | None, is_model_call: bool) -> Relay:
@@ -92,13 +92,13 @@ class Relays:
         return relay
 
     def _configure_gates(self) -> None:
-        self.gates.configure((relay.routes.describe(), relay.config) for relay in self)
+        self.gates.configure([(relay.routes.describe(), relay.config) for relay in self])
 
-    async def close_retired(self) -> None:
+    def close_retired(self) -> None:
         """Those on which no request is open any more."""
         for relay in [relay for relay in self._retired if not relay.open_requests]:
             self._retired.remove(relay)
-            await relay.close()
+            relay.close()
 
     def _relay(self, name: str, config: Config, proxy: URL | None) -> Relay:
         """Every relay is made here, whether its upstream was configured or has appeared."""
@@ -126,10 +126,10 @@ class Relays:
     def open_requests(self) -> int:
         return sum(relay.open_requests for relay in self._all())
 
-    async def close(self) -> None:
+    def close(self) -> None:
         for relay in self._all():
             relay.health.flush_log()
-            await relay.close()
+            relay.close()
 
     def choose(self, request: web.BaseRequest) -> Relay:
         """Raises Refusal when the request is for no upstream of ours."""

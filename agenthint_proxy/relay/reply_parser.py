@@ -6,6 +6,7 @@ from collections import deque
 import httptools
 from multidict import CIMultiDict
 
+from agenthint_proxy.cache.provider import LLAMA_CPP
 from agenthint_proxy.config.keys import Limits
 from agenthint_proxy.facts.amounts import KIB
 from agenthint_proxy.net import failures
@@ -131,7 +132,7 @@ class ReplyParser:
         self.has_body = status not in (204, 304)
         self._keeps_alive = self._llhttp.should_keep_alive() and (self.has_body or not announces_body)
         # llama.cpp hangs up after a stream, and does not say so.
-        if codings and headers.get("Server") == "llama.cpp":
+        if codings and headers.get("Server") == LLAMA_CPP:
             self._keeps_alive = False
         self._unseen_codings |= codings & {"chunked"}
         self._ends_at_close = length is None and "chunked" not in codings

@@ -25,6 +25,7 @@ from agenthint_proxy.relay.upload import Upload
 SMALL_BODY_BYTES = 64 * KIB
 ONE_WRITE_BYTES = 256 * KIB  # up to here, joining the head to the body costs less than a second write
 IDEMPOTENT = frozenset({"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"})
+IN_A_CONTAINER = "in a container, localhost is the container and the host is host.docker.internal"
 WITH_BODY = frozenset({"POST", "PUT", "PATCH"})
 
 
@@ -37,7 +38,7 @@ class UpstreamClient:
         if self._dialer.asks_proxy:
             self._own_headers |= self._dialer.proxy_headers
 
-    async def close(self) -> None:
+    def close(self) -> None:
         self._pool.close()
 
     async def relay(
@@ -106,14 +107,17 @@ class UpstreamClient:
                 sending.cancel()
             self._pool.give_back(connection)
 
+    def cause_of(self, failure: Failure) -> str:
+        if failure.code == "connect_error" and is_loopback(self._url.host or ""):
+            return f"{failure.cause}; {IN_A_CONTAINER}"
+        return failure.cause
+
     def refusal_for(self, failure: Failure) -> Refusal:
-        code, cause = failure
         if failure == failures.OUT_OF_FILES:
-            return Refusal(503, code, cause)
-        if code == "connect_error" and is_loopback(self._url.host or ""):
-            cause += "; in a container, localhost is the container and the host is host.docker.internal"
+            return Refusal(503, *failure)
         status = 504 if failure in (failures.CONNECT_TIMEOUT, failures.SILENT) else 502
-        return Refusal(status, f"upstream_{code}", f"upstream {self._url.origin()}: {cause}")
+        message = f"upstream {self._url.origin()}: {self.cause_of(failure)}"
+        return Refusal(status, f"upstream_{failure.code}", message)
 
 
 def _write_whole(connection: UpstreamConnection, head: bytes, body: bytes) -> None:

@@ -38,7 +38,7 @@ class Lines:
         self.by_deadline: list[Hold] = []
         self.bytes_left = max_bytes
         self._lines: dict[bool, list[Hold]] = {True: [], False: []}  # by `came_with_place`
-        self._retries_until: Recent[float] = Recent(REMEMBERED_RETRIES)
+        self._retries_until: Recent[list[float]] = Recent(REMEMBERED_RETRIES, len, 1)  # by shape
         self._numbers, self._long_call_ms = itertools.count(), 0.0
 
     @property
@@ -46,7 +46,8 @@ class Lines:
         return [line[0] for line in self._lines.values() if line]
 
     def join(self, ticket: Ticket, member: Member, footprint: Footprint | None, now: float) -> None:
-        deadline = now + self._longest_hold(ticket, now)
+        ticket.is_retry = self._take_retry(hash(ticket.shape), now)
+        deadline = now + self._longest_hold(ticket)
         hold = Hold(ticket, member, footprint, member.has_place, now, deadline, next(self._numbers))
         self.holds[ticket] = hold
         insort(self._lines[hold.came_with_place], hold, key=BY_SENIORITY)
@@ -62,14 +63,20 @@ class Lines:
 
     def expect_retry(self, ticket: Ticket, now: float) -> None:
         """It has waited once already, and its client may not try a third time."""
-        self._retries_until.put(hash(ticket.shape), now + RETRY_MS)
+        key = hash(ticket.shape)
+        self._retries_until.put(key, [*(self._retries_until.get(key) or ()), now + RETRY_MS])
+
+    def _take_retry(self, key: int, now: float) -> bool:
+        """One for each call that failed, since many rollouts may have the same prompt."""
+        if expected := [until for until in self._retries_until.get(key) or () if now < until]:
+            self._retries_until.put(key, expected[1:])
+        return bool(expected)
 
     def note_answer(self, ms: float) -> None:
         self._long_call_ms = max(ms, 0.98 * self._long_call_ms)
 
-    def _longest_hold(self, ticket: Ticket, now: float) -> float:
-        is_retry = now < (self._retries_until.get(hash(ticket.shape)) or -math.inf)
-        if is_retry or not ticket.shape.size:  # the latter could not be read
+    def _longest_hold(self, ticket: Ticket) -> float:
+        if ticket.is_retry or not ticket.shape.size:  # the latter could not be read
             return 0
         spare_ms = max(0, ticket.timeout_ms - (0 if ticket.is_stream else self._long_call_ms))
         side_ms = MAX_SIDE_HOLD_MS if ticket.is_side_call else math.inf

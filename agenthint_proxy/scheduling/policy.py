@@ -58,19 +58,19 @@ class Schedule:
             visit.first_token_ms = now - visit.sent
             self._queue_limit.first_token(visit, visit.first_token_ms)
 
-    def end(self, ticket: Ticket, now: float, usage: Usage | None = None, ends_turn: bool = False) -> None:
+    def end(self, ticket: Ticket, now: float, usage: Usage | None = None) -> None:
         """Sent or not. `usage` is None for a call that got no answer."""
         if visit := self._visits.pop(ticket, None):
             self._queue_limit.end(visit, now - visit.sent, usage.output if usage else None)
             if usage:
-                self._learn(visit, usage, now - visit.sent, ends_turn)
+                self._learn(visit, usage, now - visit.sent)
             self.picture.end(visit.footprint)
         member = (visit or self._lines.leave(ticket)).member
-        if not usage and (visit is None or visit.was_held):
+        if not usage and (visit is None or visit.was_held or ticket.is_retry):
             self._lines.expect_retry(ticket, now)
         member.open_calls -= 1
         if not (member.open_calls or ticket.is_side_call):
-            self._patience.went(member, now, ends_turn, self.size.tokens or self.picture.pinned)
+            self._patience.went(member, now, ticket.ends_turn, self.size.tokens or self.picture.pinned)
 
     def end_session(self, session_id: str) -> None:
         if (member := self._members.get(session_id)) and not member.open_calls:
@@ -165,7 +165,7 @@ class Schedule:
         cached = [layer.end for layer in layers if (layer.depth or 0) < size]
         return max(0, footprint.tokens - max(cached, default=0))
 
-    def _learn(self, visit: Visit, usage: Usage, ms: float, ends_turn: bool) -> None:
+    def _learn(self, visit: Visit, usage: Usage, ms: float) -> None:
         if usage.input and usage.cached is not None:
             self.size.learn(visit.layers, usage.cached)
             computed = max(0, usage.input - usage.cached)
@@ -175,4 +175,4 @@ class Schedule:
         self._prefill.learn(visit, computed, usage.output or 1, ms)
         self.picture.measure(visit.footprint, usage.input, usage.output or 0)
         if not visit.ticket.is_side_call:
-            self._places.note_size(visit.member, visit.footprint.tokens, ends_turn)
+            self._places.note_size(visit.member, visit.footprint.tokens, visit.ticket.ends_turn)

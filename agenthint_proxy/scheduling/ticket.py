@@ -25,6 +25,10 @@ class Ticket:
     body_bytes: int = 0
     timeout_ms: float = math.inf
     """How long its client says that it will wait."""
+    is_retry: bool = False
+    """It repeats a call that was held and got no answer."""
+    ends_turn: bool = False
+    """Known once its reply has ended."""
 
     @property
     def rank(self) -> Rank:

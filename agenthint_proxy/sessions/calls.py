@@ -230,7 +230,7 @@ def _await_what_follows(change: Change, call: Call, reply: Reply, now: float) ->
     if reply.ending is Ending.ASKS_APPROVAL:
         change.set(status=status.asking(Reason.APPROVAL, now))
         samples.of_next_actions(change, State.PAUSE.value)
-    elif reply.tool_calls or status.tools or reply.ending is Ending.GOES_ON:
+    elif reply.keeps_agent_working or status.tools:
         change.set(status=status.working(now))
         samples.of_next_actions(change, *[TOOL_ACTION + tool.name for tool in reply.tool_calls])
     else:

@@ -153,6 +153,11 @@ class Session(Struct, frozen=True, gc=False, omit_defaults=True):
         return self.compaction in (Compaction.COUNTED, Compaction.COUNTED_EARLY)
 
     @property
+    def published_index(self) -> int:
+        """A side call that comes before any main call has the first one's."""
+        return max(1, self.call_index)
+
+    @property
     def scope(self) -> Scope:
         """Whose statistics its latest call adds to, and is predicted by."""
         return Scope(self.tenant, self.call.upstream if self.call else "", self.agent_type)

@@ -53,3 +53,22 @@ async def test_a_tool_loop_has_one_priority_however_many_messages_it_has(api, no
             User(f"<environment_context>{step} {at}</environment_context>") for at in range(notes)
         ]
     assert levels[1:] == [2] * 13
+
+
+@pytest.mark.parametrize("member", ["image_url", "video_url", "audio_url", "file_url", "file_id", "data"])
+def test_requests_that_differ_only_in_their_media_are_told_apart(member):
+    parts = [{"type": member, member: f"https://example.com/{name}"} for name in ("one", "two")]
+    one, two = [prompt_of("chat", {"role": "user", "content": [part]}) for part in parts]
+    assert one.history != two.history and one.outline.messages != two.outline.messages
+
+
+@pytest.mark.parametrize(
+    "tool",
+    [
+        lambda name: {"type": "custom", "custom": {"name": name}},
+        lambda name: {"type": "mcp", "server_label": name},
+    ],
+)
+def test_the_signature_has_the_name_of_every_kind_of_tool(tool):
+    one, two = [prompt_of("chat", QUESTION, tools=[tool(name)]) for name in ("one", "two")]
+    assert one.signature != two.signature

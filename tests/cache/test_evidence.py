@@ -214,6 +214,20 @@ async def test_a_crowd_is_held_against_the_caches_size(start, size, cause):
     assert ("--schedule" in said, "in a cache of 30,000" in said) == (size != 90_000, size == 30_000)
 
 
+@pytest.mark.parametrize("other", [{}, {"schedule": True}])
+async def test_a_caches_size_holds_for_every_upstream_that_leads_to_its_server(start, provider, other):
+    upstreams = {
+        "sized": {"url": provider.url, "cacheTokens": 30_000},
+        "other": {"url": provider.url} | other,
+    }
+    world = await start(upstreams=upstreams)
+    agents = [Agent(world, f"s{n}") for n in range(8)]
+    for agent in [*agents, agents[0]]:
+        await agent.call(openai(5000, 0))
+    cache = (await world.session("s0"))["calls"][-1]["cache"]
+    assert (cache["cause"], cache["evidence"]["cache_tokens"]) == ("evicted", 30_000)
+
+
 async def test_a_caches_size_is_learned_from_who_misses():
     proxy, records = Direct(), []
     agents = [Agent(proxy, f"s{n}") for n in range(8)]

@@ -137,7 +137,8 @@ class Simulation:
                 self.computed += job.input_tokens - job.cached
                 if self.schedule:
                     usage = Usage(job.input_tokens, job.written, job.cached if load.counts_cached else None)
-                    self.schedule.end(ticket, self.now, usage, ends_turn)
+                    ticket.ends_turn = ends_turn
+                    self.schedule.end(ticket, self.now, usage)
                     self.decide()
                 self.go_on(script)
 

@@ -268,3 +268,19 @@ async def test_replicas_cannot_schedule_and_are_told_the_layout():
     arguments = "--upstream", "http://127.0.0.1:9/v1", "--state-url", "redis://127.0.0.1:9", "--schedule"
     result = await run_command("serve", *arguments)
     assert (result.returncode, "before each server" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(("reason", "ends_turn"), [("end_turn", True), ("pause_turn", False)])
+async def test_a_reply_that_the_provider_pauses_ends_no_turn(start, monkeypatch, reason, ends_turn):
+    world, ended, end = await start(**ROOM_FOR_ONE), [], Schedule.end
+    monkeypatch.setattr(Schedule, "end", lambda *given: (ended.append(given[1]), end(*given)))
+
+    async def answer(request):
+        return web.json_response({"content": [{"type": "text", "text": "Searching."}], "stop_reason": reason})
+
+    world.provider.default = lambda received: answer
+    body = json.dumps(wire.request("messages", [User("Look it up.")], stream=False)).encode()
+    async with world.post(body, PATHS["messages"]) as response:
+        await response.read()
+    await until(lambda: ended)
+    assert ended[0].ends_turn is ends_turn

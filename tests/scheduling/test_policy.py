@@ -38,7 +38,8 @@ class Desk:
     def answer(self, name, ends_turn=True, takes_ms=1000):
         self.now += takes_ms
         ticket = self.tickets.pop(name)
-        self.schedule.end(ticket, self.now, Usage(ticket.shape.size // 4, 10), ends_turn)
+        ticket.ends_turn = ends_turn
+        self.schedule.end(ticket, self.now, Usage(ticket.shape.size // 4, 10))
         return self.wait(0)
 
     def leave(self, name):
@@ -137,6 +138,13 @@ def test_a_call_whose_client_left_is_never_sent_and_its_retry_goes_at_once():
     assert desk.ask("one") + desk.ask("two") + desk.ask("three") + desk.leave("two") == ["one"]
     assert desk.ask("two") == ["two"]
     assert desk.leave("three") + desk.wait(2 * HOLD_MS) + desk.ask("three") == []
+
+
+def test_one_failure_lets_one_retry_pass_and_not_every_rollout_of_its_task():
+    desk, task = Desk(), [text("task", 6000)]
+    assert desk.ask("one") + desk.ask("two", parts=task) + desk.leave("two") == ["one"]
+    assert desk.ask("two", parts=task) + desk.ask("twin", parts=task) == ["two"]
+    assert desk.leave("two") + desk.ask("two", parts=task) == ["two"]
 
 
 def test_the_first_in_line_goes_when_held_bodies_outgrow_their_memory():
@@ -287,7 +295,8 @@ def test_the_bounds_hold_whatever_happens(cache_tokens, script):
                 schedule.first_token(ticket, now)
             else:
                 sent.remove(ticket) if ticket in sent else deadlines.pop(ticket)
-                schedule.end(ticket, now, details[1], ends_turn=details[0] % 2)
+                ticket.ends_turn = details[0] % 2
+                schedule.end(ticket, now, details[1])
         decide()
 
     wait(now + HOLD_MS)
