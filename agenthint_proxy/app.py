@@ -35,13 +35,21 @@ LINGER_S = 0.25
 
 
 class Proxy:
-    """Raises ConfigError, when made or started, for anything that the user must put right."""
+    """Raises ConfigError, when made or started, for anything that the user must put right.
+
+    Making one opens and writes nothing.
+    """
 
     def __init__(
         self, settings: Settings, log: Log, clock: Clock | None = None, forwarding: Forwarding | None = None
     ) -> None:
         config, clock = settings.config, clock or Clock()
-        self.log, self.counters, self.url = log, Counters(config.label_headers), ""
+        self._first_settings, self.log, self.counters, self.url = (
+            settings,
+            log,
+            Counters(config.label_headers),
+            "",
+        )
         self.tracker = tracker = Tracker(config, clock)
         self.relays = Relays(config, Shared(config.limits, tracker, self.counters, log), forwarding)
         self.forward_proxy = ForwardProxy(forwarding, self.relays) if forwarding else None
@@ -52,6 +60,9 @@ class Proxy:
         tracker.registry.listeners += [self._reporter.follow, self._releaser.follow]
         tracker.ending_listeners.append(self._log_call)
         self._timekeeper = Timekeeper(tracker, self._reporter.delivery.wait_for_room, log)
+
+    def _open(self) -> None:
+        settings, tracker, clock, log = self._first_settings, self.tracker, self.tracker.clock, self.log
         self._store = open_store(
             settings,
             tracker.sessions,
@@ -85,6 +96,7 @@ class Proxy:
     @contextlib.asynccontextmanager
     async def serving(self, bound: socket.socket | None = None) -> AsyncIterator[None]:
         """Serve until the block ends. Open calls may then finish, and all that is pending is flushed."""
+        self._open()
         async with contextlib.AsyncExitStack() as stack:  # it stops things in the reverse of this order
             stack.callback(self.relays.close)
             if self.forward_proxy:

@@ -123,6 +123,7 @@ def test_a_key_that_needs_a_restart_is_named_and_keeps_its_value():
         ({"upstreams": {"a": {"url": "http://localhost:1"}}, "routerTokenEnv": "HOME"}, {}, 0, "is unused"),
         ({"upstream": "https://localhost:1"}, {"SSL_CERT_FILE": "missing.pem"}, 2, "SSL_CERT_FILE"),
         ({"upstream": "http://localhost:1", "dialct": "pi"}, {}, 2, "did you mean dialect?"),
+        ({"upstream": "http://localhost:1", "tenantHeader": "X-Team"}, {}, 0, "is valid"),
         ({}, {}, 2, "no upstream"),
     ],
 )

@@ -1,7 +1,7 @@
 // An opencode plug-in for agenthint-proxy. It names the session on each model request, marks side
 // calls, and reports tools and approvals. The proxy is at AGENTHINT_URL. If it is down, nothing happens.
 
-const PROXY = (process.env.AGENTHINT_URL || "http://127.0.0.1:8787").replace(/\/+$/, "");
+const PROXY = process.env.AGENTHINT_URL || "http://127.0.0.1:8787";
 const TOKEN = process.env.AGENTHINT_EVENTS_TOKEN?.trim() || process.env.AGENTHINT_CONTROL_TOKEN?.trim();
 const TENANT = process.env.AGENTHINT_TENANT?.trim();
 // A header's value is given as bytes, so that it arrives as UTF-8, as it does from the other hooks.

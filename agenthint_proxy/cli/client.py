@@ -11,17 +11,18 @@ import click
 
 from agenthint_proxy.cli import running
 from agenthint_proxy.cli.parameters import together
+from agenthint_proxy.config.addresses import CONTROL_PATH, DEFAULT_HOST, DEFAULT_PORT, origin_in, url_of
 from agenthint_proxy.config.environment import (
+    CONFIG_FILE,
     CONTROL_URL,
-    DEFAULT_PORT,
     EVENTS_TOKEN,
     READ_TOKEN,
     TENANT,
     TENANT_HEADER,
+    keys_in_variables,
+    setting_in,
     stripped,
     token_for,
-    url_of,
-    variable,
 )
 
 PATIENCE_S = 2
@@ -33,27 +34,27 @@ address_options = together(
 )
 
 
-def proxy_origin(url: str | None, port: int | None) -> str:
-    """As given, else where `serve` would listen."""
-    url = url or (None if port else os.environ.get(CONTROL_URL))
-    if url:
-        origin = re.sub(r"(/v1|/agenthint)?/*$", "", url.strip())
-        return origin if "://" in origin else f"http://{origin}"
-    host, listening = "127.0.0.1", DEFAULT_PORT
-    if variable("AGENTHINT_CONFIG") or os.getenv("AGENTHINT_HOST") or os.getenv("AGENTHINT_PORT"):
-        from agenthint_proxy.config.loading import listening_address
-
-        host, listening = listening_address(port)
-    return url_of(host, port or listening)
+def given_origin(url: str | None = None, port: int | None = None) -> str | None:
+    """From --url, else from the variable, unless --port is given."""
+    url = url or (None if port else stripped(CONTROL_URL))
+    return origin_in(url) if url else None
 
 
-def find_proxy(url: str | None, port: int | None, quiet: bool = False) -> str:
+def usual_origin(port: int | None) -> str:
+    """Where `serve` would listen."""
+    if not (setting_in(CONFIG_FILE) or keys_in_variables().keys() & {"host", "port"}):
+        return url_of(DEFAULT_HOST, port or DEFAULT_PORT)
+    from agenthint_proxy.config.loading import listening_address
+
+    return url_of(*listening_address(port))
+
+
+def find_proxy(url: str | None, port: int | None, quiet: bool) -> str:
     """Its origin: as given, else that of the one that this user is running."""
-    usual = proxy_origin(url, port)
-    is_given = (
-        url or port or os.getenv(CONTROL_URL) or os.getenv("AGENTHINT_PORT", "").strip("0 ").isdecimal()
-    )
-    return usual if is_given else running.choose("url", usual, "--url", quiet)
+    if origin := given_origin(url, port):
+        return origin
+    usual = usual_origin(port)
+    return usual if port or keys_in_variables().get("port") else running.choose("url", usual, "--url", quiet)
 
 
 def ask(origin: str, path: str, body: object = None, timeout_s: float = PATIENCE_S) -> Any:
@@ -67,7 +68,9 @@ def ask(origin: str, path: str, body: object = None, timeout_s: float = PATIENCE
         kind = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
         connection = kind(url.hostname or "", url.port, timeout=timeout_s)
         data = None if body is None else json.dumps(body).encode()
-        connection.request("GET" if body is None else "POST", f"{url.path}/agenthint{path}", data, headers)
+        connection.request(
+            "GET" if body is None else "POST", f"{url.path}{CONTROL_PATH}{path}", data, headers
+        )
         with connection.getresponse() as response:
             answer = json.load(response)
         if not any(name in answer for name in ("sessions", "session_id", "status", "calls", "error")):

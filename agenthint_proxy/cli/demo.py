@@ -12,6 +12,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress
 from agenthint_proxy.app import Proxy
 from agenthint_proxy.cli import process, signals, tables
 from agenthint_proxy.cli.wording import counted
+from agenthint_proxy.config.addresses import PAGE_PATH
 from agenthint_proxy.config.environment import CONTROL_TOKEN, stripped
 from agenthint_proxy.config.keys import Config
 from agenthint_proxy.config.loading import Settings
@@ -71,7 +72,7 @@ async def _demo(keep: bool, agents: int, keys: Document, log: Log) -> None:
 
 
 async def _keep_busy(http: aiohttp.ClientSession, url: str, agents: int) -> None:
-    click.echo(f"\nOpen {url}/agenthint/ui, or run: agenthint-proxy status --watch --url {url}")
+    click.echo(f"\nOpen {url}{PAGE_PATH}, or run: agenthint-proxy status --watch --url {url}")
     if stripped(CONTROL_TOKEN):
         click.echo(f"The page asks for a password: give ${CONTROL_TOKEN}, with any name.")
     click.echo("Ctrl-C ends the demo.")

@@ -12,10 +12,9 @@ from urllib.parse import urlencode
 import click
 
 from agenthint_proxy.cli import Problem, running
-from agenthint_proxy.cli.client import ask, proxy_origin
+from agenthint_proxy.cli.client import ask, given_origin
 from agenthint_proxy.cli.options import config_option, load_settings, state_dir_option, state_url_option
 from agenthint_proxy.cli.parameters import parsed_by, together
-from agenthint_proxy.config.environment import CONTROL_URL
 from agenthint_proxy.facts.document import Document
 from agenthint_proxy.facts.durations import duration_ms
 from agenthint_proxy.facts.ids import session_id_from
@@ -68,7 +67,7 @@ def _place(url: str | None, config: str | None, state_dir: str | None, state_url
     if len(list(filter(None, (url, state_dir, state_url)))) > 1:
         raise click.UsageError("give only one of --url, --state-dir and --state-url")
     if url:
-        return _Place(proxy_origin(url, None))
+        return _Place(given_origin(url))
     settings = load_settings(config, state_dir=state_dir, state_url=state_url)
     if settings.config.state_url and not state_dir:
         return _Place(state_url=settings.config.state_url)
@@ -77,7 +76,7 @@ def _place(url: str | None, config: str | None, state_dir: str | None, state_url
     proxies, folder = running.proxies(), os.path.abspath(settings.state_dir)
     if config or settings.config.state_dir:
         meant = [entry for entry in proxies if entry.state_dir == folder]
-    elif not (meant := [entry for entry in proxies if entry.url == os.getenv(CONTROL_URL)]):
+    elif not (meant := [entry for entry in proxies if entry.url == given_origin()]):
         folder = running.choose("state_dir", folder, "--state-dir")
         meant = [entry for entry in proxies if entry.state_dir == folder]
     if any(entry.is_replica for entry in meant):  # its folder has at most the calls of earlier runs
@@ -134,7 +133,7 @@ def _ask(origin: str, endpoint: str, **query: str | None) -> Document:
         answer: Document = ask(origin, path, timeout_s=LOG_PATIENCE_S)
     except click.ClickException as error:
         raise Problem(error.message) from None  # exit code 1 is a gate's
-    if "calls" not in answer or (endpoint == "report" and "main_calls" not in answer):
+    if "calls" not in answer or (endpoint == "report" and "cached_share" not in answer):
         raise Problem("the proxy that answers is of an older release; give its --state-dir or --state-url")
     return answer
 

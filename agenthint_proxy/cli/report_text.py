@@ -79,7 +79,7 @@ def _tokens(report: Document) -> str:
     summary = f"{counted(report['calls'], 'call')}{failed}, {counted(report['input_tokens'], 'input token')}"
     if report["lost_tokens"] is None:
         return f"{summary}."
-    cached = _share(report["cached_tokens"] or 0, report["cache_reported_tokens"])
+    cached = f"{report['cached_share'] or 0:.1%}"
     lost = f"{report['lost_tokens']:,} lost ({_share(report['lost_tokens'], report['input_tokens'])})"
     return f"{summary}: {cached} cached, {lost}."
 

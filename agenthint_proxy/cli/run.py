@@ -16,7 +16,7 @@ from agenthint_proxy.cli.child import Child, say
 from agenthint_proxy.cli.options import load_settings, proxy_options
 from agenthint_proxy.cli.waste_limits import WasteLimits, waste_options
 from agenthint_proxy.cli.wording import inert
-from agenthint_proxy.config.environment import url_of
+from agenthint_proxy.config.addresses import url_of
 from agenthint_proxy.launch.address import ANTHROPIC, OPENAI, SDKS, ProxyAddress, upstreams_in
 from agenthint_proxy.launch.base import CannotConnect, Command
 from agenthint_proxy.launch.plan import plan

@@ -13,6 +13,7 @@ from agenthint_proxy.app import Proxy
 from agenthint_proxy.cache.prices import LookUpApart
 from agenthint_proxy.cli import process, running, signals
 from agenthint_proxy.cli.options import load_settings, proxy_options
+from agenthint_proxy.config.addresses import PAGE_PATH
 from agenthint_proxy.config.loading import Settings
 from agenthint_proxy.telemetry.logs import Log
 
@@ -36,8 +37,8 @@ async def _serve(settings: Settings, read_again: Callable[[], Settings], log: Lo
     stop, hangup = signals.stop_event(), asyncio.Event()
     signals.on_hangup(hangup.set)
     proxy = Proxy(settings, log)
-    proxy.calls.look_up_prices = LookUpApart()
     async with proxy.serving(), contextlib.AsyncExitStack() as stack:
+        proxy.calls.look_up_prices = LookUpApart()
         is_replica = bool(settings.config.state_url)
         stack.enter_context(running.listed("serve", proxy.url, settings.state_dir, is_replica=is_replica))
         _announce(proxy, log)
@@ -50,7 +51,7 @@ async def _serve(settings: Settings, read_again: Callable[[], Settings], log: Lo
 
 
 def _announce(proxy: Proxy, log: Log) -> None:
-    log("info", f"listening on {proxy.url}", version=__version__, page=f"{proxy.url}/agenthint/ui")
+    log("info", f"listening on {proxy.url}", version=__version__, page=f"{proxy.url}{PAGE_PATH}")
     upstreams = [relay.describe() for relay in proxy.relays]
     for each in upstreams:
         log("info", f"forwarding {proxy.url}{each['path']} to {each['url']}", upstream=each["name"])

@@ -9,7 +9,7 @@ import click
 
 from agenthint_proxy.agents import BY_NAME
 from agenthint_proxy.cli import Problem
-from agenthint_proxy.cli.client import address_options, ask, proxy_origin
+from agenthint_proxy.cli.client import address_options, ask, given_origin, usual_origin
 from agenthint_proxy.cli.options import config_option, load_settings
 from agenthint_proxy.config.environment import TENANT, TENANT_HEADER, stripped
 from agenthint_proxy.facts.labels import carries_key
@@ -62,7 +62,7 @@ def command(
         click.echo(launcher.plugin.read_text("utf-8"), nl=False)
         return
 
-    origin = proxy_origin(url, port)
+    origin = given_origin(url, port) or usual_origin(port)
     recipe = launcher.recipe(_address(origin, options), model)
     if as_json:
         click.echo(json.dumps(dataclasses.asdict(recipe), indent=2))

@@ -3,7 +3,15 @@
 import os
 from pathlib import Path
 
-DEFAULT_PORT = 8787
+VARIABLES = {
+    "upstream": "AGENTHINT_UPSTREAM",
+    "host": "AGENTHINT_HOST",
+    "port": "AGENTHINT_PORT",
+    "stateDir": "AGENTHINT_STATE_DIR",
+    "stateUrl": "AGENTHINT_STATE_URL",
+    "logLevel": "AGENTHINT_LOG_LEVEL",
+}
+CONFIG_FILE = "AGENTHINT_CONFIG"
 CONTROL_URL = "AGENTHINT_URL"
 CONTROL_TOKEN = "AGENTHINT_CONTROL_TOKEN"
 EVENTS_TOKEN, READ_TOKEN = "AGENTHINT_EVENTS_TOKEN", "AGENTHINT_READ_TOKEN"
@@ -26,12 +34,16 @@ def default_state_dir() -> Path:
     return platformdirs.user_state_path("agenthint-proxy", appauthor=False)
 
 
-def url_of(host: str, port: int) -> str:
-    """Where to find, from this machine, a server that listens there."""
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+def setting_in(name: str | None) -> str:
+    """The value of a variable that configures us, else of its twin under pi-agenthint's `PI_` prefix."""
+    return (stripped(name) or stripped(f"PI_{name}")) if name else ""
 
 
-def variable(name: str) -> str:
-    """A variable's value, else that of the same name under pi-agenthint's `PI_` prefix."""
-    return os.environ.get(name) or os.environ.get(f"PI_{name}", "")
+def keys_in_variables() -> dict[str, object]:
+    given: dict[str, object] = {key: os.environ[name] for key, name in VARIABLES.items() if os.getenv(name)}
+    if isinstance(port := given.get("port"), str):
+        if port.strip().isdecimal():
+            given["port"] = int(port)
+        elif port.startswith("tcp://"):  # Kubernetes sets this in every pod beside a service "agenthint"
+            del given["port"]
+    return given

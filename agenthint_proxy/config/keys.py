@@ -17,8 +17,8 @@ from pydantic import (
 from pydantic.alias_generators import to_camel
 from yarl import URL
 
-from agenthint_proxy.config.environment import DEFAULT_PORT
-from agenthint_proxy.config.routers import PRESETS
+from agenthint_proxy.config.addresses import DEFAULT_HOST, DEFAULT_PORT
+from agenthint_proxy.config.routers import PRESETS, Router
 from agenthint_proxy.facts.amounts import KIB, MIB
 from agenthint_proxy.facts.labels import MAX_LABELS, NAME, TRAITS, carries_key
 from agenthint_proxy.facts.request import UNNAMED_UPSTREAM
@@ -208,6 +208,10 @@ class UpstreamKeys(Section):
     max_hold_ms: Count = 45_000
     max_batch_hold_ms: Count = 240_000
 
+    @property
+    def router_preset(self) -> Router:
+        return PRESETS[self.router] if self.router else Router()
+
 
 SECRET_KEYS = ("router_token_env", "strict_priority_token_env")
 
@@ -227,7 +231,7 @@ class Config(UpstreamKeys):
     upstreams: dict[Annotated[str, AfterValidator(_upstream_name)], NamedUpstream] = Field(
         {}, max_length=MAX_UPSTREAMS
     )
-    host: Annotated[Text, AfterValidator(lambda host: host.strip("[]"))] = "127.0.0.1"
+    host: Annotated[Text, AfterValidator(lambda host: host.strip("[]"))] = DEFAULT_HOST
     port: Port = DEFAULT_PORT
     state_dir: Folder | None = None
     state_url: Annotated[str, AfterValidator(_valkey_url)] | None = None

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, ValidationError
 
-from agenthint_proxy.config.environment import default_state_dir, variable
+from agenthint_proxy.config.environment import CONFIG_FILE, default_state_dir, keys_in_variables, setting_in
 from agenthint_proxy.config.errors import ConfigError
 from agenthint_proxy.config.keys import Config, NamedUpstream
 from agenthint_proxy.config.merging import merged
@@ -17,16 +17,6 @@ from agenthint_proxy.facts.amounts import MIB
 
 if TYPE_CHECKING:
     from pydantic_core import ErrorDetails
-
-VARIABLES = {
-    "upstream": "AGENTHINT_UPSTREAM",
-    "host": "AGENTHINT_HOST",
-    "port": "AGENTHINT_PORT",
-    "stateDir": "AGENTHINT_STATE_DIR",
-    "stateUrl": "AGENTHINT_STATE_URL",
-    "logLevel": "AGENTHINT_LOG_LEVEL",
-}
-MAX_FILE_BYTES = MIB
 
 
 @dataclass(frozen=True)
@@ -50,9 +40,14 @@ def load(path: str | None = None, flags: Mapping[str, object] | None = None) -> 
     """
     if path == "":  # as from --config "$UNSET"
         raise ConfigError("--config: the file's name is empty")
-    path = path or variable("AGENTHINT_CONFIG")
-    values = merged(from_file(path) if path else {}, _from_flags_and_variables(flags or {}))
-    return Settings(validate(values), path or "defaults")
+    path = path or setting_in(CONFIG_FILE)
+    return Settings(layered(from_file(path), keys_in_variables(), flags or {}), path or "defaults")
+
+
+def layered(written: Mapping[str, object], *layers: Mapping[str, object]) -> Config:
+    """Later layers win over the file, except where they have None. Raises ConfigError."""
+    given = ({key: value for key, value in layer.items() if value is not None} for layer in layers)
+    return validate(merged(written, *given))
 
 
 def listening_address(port: int | None) -> tuple[str, int]:
@@ -60,22 +55,14 @@ def listening_address(port: int | None) -> tuple[str, int]:
 
     The file is read only if it has a say, so that a bad edit does not fail a container's health check.
     """
-    given = _from_flags_and_variables({"port": port})
+    given = keys_in_variables() | ({"port": port} if port else {})
     config = validate(given) if given.keys() >= {"host", "port"} else load(flags=given).config
     return config.host, config.port
 
 
-def _from_flags_and_variables(flags: Mapping[str, object]) -> dict[str, object]:
-    given: dict[str, object] = {key: os.environ[name] for key, name in VARIABLES.items() if os.getenv(name)}
-    if isinstance(port := given.get("port"), str):
-        if port.strip().isdecimal():
-            given["port"] = int(port)
-        elif port.startswith("tcp://"):  # Kubernetes sets this in every pod beside a service "agenthint"
-            del given["port"]
-    return given | {key: value for key, value in flags.items() if value is not None}
-
-
-def from_file(path: str) -> dict[str, object]:
+def from_file(path: str | None) -> dict[str, object]:
+    if not path:
+        return {}
     try:
         validate(written := _read(path))
     except ConfigError as error:
@@ -86,8 +73,8 @@ def from_file(path: str) -> dict[str, object]:
 def _read(path: str) -> dict[str, Any]:
     try:
         with open(os.path.expanduser(path), "rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-        if len(data) > MAX_FILE_BYTES:
+            data = file.read(MIB + 1)
+        if len(data) > MIB:
             raise ConfigError("larger than 1 MiB, so not a configuration file")
         if not data.strip():
             raise ConfigError("the file is empty; {} gives the defaults")

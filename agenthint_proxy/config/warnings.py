@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 from pydantic.alias_generators import to_camel
 
-from agenthint_proxy.config.environment import variable
+from agenthint_proxy.config.environment import setting_in
 from agenthint_proxy.config.keys import SECRET_KEYS, Config
-from agenthint_proxy.config.routers import PRESETS, Router
 
 
 def warnings_about(config: Config) -> Iterator[str]:
@@ -15,7 +14,7 @@ def warnings_about(config: Config) -> Iterator[str]:
         if getattr(config, key) and not config.upstream:
             yield f"{to_camel(key)} is unused: a named upstream takes it only from its own entry"
         for name, own in config.by_upstream().items():
-            if getattr(own, key) and not variable(getattr(own, key)).strip():
+            if getattr(own, key) and not setting_in(getattr(own, key)):
                 yield f"the variable in {to_camel(key)} is not set, so the upstream {name} gets no token"
     for name, own in config.by_upstream().items():
         if cause := _idle_priority_setting(own):
@@ -29,7 +28,7 @@ def warnings_about(config: Config) -> Iterator[str]:
 
 def _idle_priority_setting(config: Config) -> str | None:
     """Which of an upstream's priority settings changes nothing that its router reads, and why."""
-    own, preset = config.router_headers, PRESETS.get(config.router or "", Router())
+    own, preset = config.router_headers, config.router_preset
     if not config.enabled:
         return None
     if not config.priority and (config.router_priority or own.priority):

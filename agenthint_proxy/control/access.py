@@ -23,7 +23,6 @@ _PRIVATE_NAME = re.compile(
 )
 # A reverse proxy or a service mesh connects from loopback, on behalf of someone else.
 _FORWARDING_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto", "X-Real-IP")
-_SCHEMES = ("bearer", "basic")
 CHALLENGE = {"WWW-Authenticate": 'Basic realm="any name, and the read or control token as password"'}
 
 
@@ -89,19 +88,20 @@ class Access:
 
     def check_relayed(self, request: web.BaseRequest) -> None:
         """A browser that was given a token sends it with every request to us, even for /favicon.ico."""
-        if self._tokens and self._carried(request, ("basic",)):
-            raise Refusal(403, "control_token_not_relayed", "the proxy's token is not sent to the upstream")
+        if self._tokens and self._carried(request):
+            message = "the proxy's own token is not sent to the upstream; give that a key of its own"
+            raise Refusal(403, "control_token_not_relayed", message)
 
-    def _carried(self, request: web.BaseRequest, schemes: tuple[str, ...] = _SCHEMES) -> set[str]:
+    def _carried(self, request: web.BaseRequest) -> set[str]:
         """The variables whose token it carries."""
-        offered = _offered(request, schemes)
+        offered = _offered(request)
         return {name for name, token in self._tokens.items() if hmac.compare_digest(offered, token)}
 
 
-def _offered(request: web.BaseRequest, schemes: tuple[str, ...] = _SCHEMES) -> bytes:
+def _offered(request: web.BaseRequest) -> bytes:
     """A browser cannot send a bearer token, so a token is also taken as a Basic password."""
     scheme, _, credentials = request.headers.get("Authorization", "").partition(" ")
-    if scheme.lower() not in schemes:
+    if scheme.lower() not in ("bearer", "basic"):
         return b""
     offered = os.fsencode(credentials.strip())
     try:

@@ -2,8 +2,9 @@
 
 from aiohttp import web
 
+from agenthint_proxy.config.addresses import control_endpoint
 from agenthint_proxy.control.access import Access
-from agenthint_proxy.control.endpoints import Control, is_control
+from agenthint_proxy.control.endpoints import Control
 from agenthint_proxy.control.status import ProxyStatus
 from agenthint_proxy.net.refusal import Refusal
 from agenthint_proxy.relay.aiohttp_internals import close_after_reply
@@ -19,7 +20,7 @@ class Dispatcher:
             forward_proxy.on_failed_call = self._note
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        target = request.raw_path
+        endpoint = control_endpoint(target := request.raw_path)
         if self.control.readiness.is_draining:
             close_after_reply(request)
         try:
@@ -27,12 +28,12 @@ class Dispatcher:
                 return await self._forward_proxy.handle(request, self.handle)
             if target.startswith("/"):  # any other form names the upstream, which the relay checks
                 self.access.check_host(request)
-            if is_control(target):
-                return await self.control.handle(request)
+            if endpoint is not None:
+                return await self.control.handle(request, endpoint)
             self.access.check_relayed(request)
             return await self._status.relays.choose(request).handle(request)
         except Refusal as refusal:
-            if not is_control(target) and refusal.code not in ROUTINE_FOR_TOOLS:
+            if endpoint is None and refusal.code not in ROUTINE_FOR_TOOLS:
                 self._note(refusal)
             return refusal.response()
 

@@ -9,6 +9,7 @@ from urllib.parse import unquote
 import orjson
 from aiohttp import web
 
+from agenthint_proxy.config.addresses import CONTROL_PATH, PAGE_PATH
 from agenthint_proxy.config.environment import EVENTS_TOKEN, READ_TOKEN, TENANT_HEADER
 from agenthint_proxy.control import page
 from agenthint_proxy.control.access import Access
@@ -23,12 +24,7 @@ from agenthint_proxy.facts.labels import NAME, name_to_add_up_by
 from agenthint_proxy.net.refusal import Refusal
 from agenthint_proxy.store.call_storage import PAGE, BadCursor, Filter, Unavailable
 
-CONTROL_PATH = "/agenthint"
 MAX_SESSIONS_SHOWN = 1000
-
-
-def is_control(target: str) -> bool:
-    return target.startswith(CONTROL_PATH) and target.removeprefix(CONTROL_PATH)[:1] in ("", "/", "?")
 
 
 def _json(content: object) -> web.Response:
@@ -91,8 +87,7 @@ class Control:
             "hooks/": ("POST", self._hook),
         }
 
-    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        path = request.raw_path.partition("?")[0].removeprefix(CONTROL_PATH).strip("/")
+    async def handle(self, request: web.BaseRequest, path: str) -> web.StreamResponse:
         name, slash, argument = path.partition("/")
         job = EVENTS_TOKEN if name in ("events", "hooks") else READ_TOKEN
         if path not in ("healthz", "readyz"):
@@ -116,7 +111,7 @@ class Control:
 
     async def _overview(self, request: web.BaseRequest, _: str) -> web.Response:
         if page.is_opened_in_browser(request):
-            return web.Response(status=302, headers={"Location": f"{CONTROL_PATH}/ui", **page.AS_IT_IS})
+            return web.Response(status=302, headers={"Location": PAGE_PATH, **page.AS_IT_IS})
         limit = min(_whole_number(request, "limit", SESSIONS_SHOWN), MAX_SESSIONS_SHOWN)
         skip = _whole_number(request, "offset", 0)
         search = Search(request.query.get("id", ""), _filter(request), "whole_id_first" in request.query)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from aiohttp import web
 
+from agenthint_proxy.config.addresses import CONTROL_PATH
 from agenthint_proxy.control.access import CHALLENGE
 from agenthint_proxy.net.refusal import Refusal
 
@@ -49,9 +50,9 @@ def locked(request: web.BaseRequest) -> web.Response:
     response = file("refused.html" if is_wrong else "locked.html")
     if is_wrong and _TOLD not in request.cookies:
         response.set_status(403)
-        response.set_cookie(_TOLD, "1", path="/agenthint", httponly=True, samesite="Strict")
+        response.set_cookie(_TOLD, "1", path=CONTROL_PATH, httponly=True, samesite="Strict")
     else:
         response.set_status(401)
         response.headers.update(CHALLENGE)
-        response.del_cookie(_TOLD, path="/agenthint")
+        response.del_cookie(_TOLD, path=CONTROL_PATH)
     return response

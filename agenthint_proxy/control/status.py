@@ -61,7 +61,7 @@ class ProxyStatus:
         upstreams = [relay.describe() for relay in self.relays]
         return {
             "version": __version__,
-            "enabled": config.enabled,
+            "enabled": any(each["enabled"] for each in upstreams) if upstreams else config.enabled,
             "config_source": self.settings.source,
             "config_error": self.settings.error,
             "upstream": upstreams[0]["url"] if config.upstream else None,

@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 import aiohttp
 
+from agenthint_proxy.agents.declarations import SESSION_HEADER
+from agenthint_proxy.config.addresses import CONTROL_PATH
 from agenthint_proxy.config.environment import EVENTS_TOKEN, token_for
 from agenthint_proxy.facts.document import Document
 
@@ -55,7 +57,7 @@ class DemoAgent:
         asked, url = time.monotonic(), f"{self._url}/v1/chat/completions"
         options = {"model": "demo", "stream": True, "stream_options": {"include_usage": True}}
         async with self._http.post(url, json=options | body) as reply:
-            self._session_id = reply.headers.get("X-Agent-Session", self._session_id)
+            self._session_id = reply.headers.get(SESSION_HEADER, self._session_id)
             if not reply.ok:
                 return None
             events = [
@@ -83,7 +85,7 @@ class DemoAgent:
         headers = {"Authorization": f"Bearer {token_for(EVENTS_TOKEN)}"}
         for event in ({"event": "human_wait_start", "kind": "approval"}, {"event": "human_wait_end"}):
             body = event | {"session_id": self._session_id}
-            async with self._http.post(f"{self._url}/agenthint/events", json=body, headers=headers):
+            async with self._http.post(f"{self._url}{CONTROL_PATH}/events", json=body, headers=headers):
                 await asyncio.sleep(seconds if "kind" in event else 0)
 
     async def compact(self, summary: str) -> Answer | None:

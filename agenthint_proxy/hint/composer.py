@@ -1,14 +1,13 @@
 """Gathers a call's facts under the configuration, and writes its headers."""
 
-import os
 from collections.abc import Callable
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from agenthint_proxy.config.environment import variable
+from agenthint_proxy.config.environment import setting_in
 from agenthint_proxy.config.keys import Config
-from agenthint_proxy.config.routers import PRESETS, Router
+from agenthint_proxy.config.routers import Router
 from agenthint_proxy.facts.clock import Clock
 from agenthint_proxy.facts.document import Document
 from agenthint_proxy.facts.ids import header_value
@@ -36,7 +35,7 @@ DIALECTS = {
 
 
 def _router(config: Config) -> Router:
-    preset, own = PRESETS.get(config.router or "", Router()), config.router_headers
+    preset, own = config.router_preset, config.router_headers
     return Router(
         own.session or preset.session,
         own.parent or preset.parent,
@@ -58,7 +57,7 @@ class Composer:
         self.dialect, self._router = DIALECTS[config.dialect], _router(config)
         self._strict, self.strict_status = None, "disabled by configuration"
         if config.strict_priority and self.dialect.has_strict_priority:
-            self._strict, self.strict_status = strict.read_binding(variable(config.strict_priority_env))
+            self._strict, self.strict_status = strict.read_binding(setting_in(config.strict_priority_env))
 
     def headers(self, session: Session, call: Call | None, request: Request) -> dict[str, str]:
         """The hint itself is left out when the dialect has none for this call, or it cannot fit."""
@@ -108,8 +107,8 @@ class Composer:
             headers[router.parent] = routing_key(session.lineage.parent_id)
         if router.priority and hint.priority is not None:
             headers[router.priority] = str(router.priority_value(hint.priority))
-        if self._strict and (name := self._config.strict_priority_token_env):
-            token = os.environ.get(name, "").strip()
+        if self._strict:
+            token = setting_in(self._config.strict_priority_token_env)
             if token and token.isprintable():
                 headers[STRICT_TOKEN_HEADER] = token
         return headers

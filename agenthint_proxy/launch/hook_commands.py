@@ -4,19 +4,14 @@ import shlex
 from typing import Any
 
 from agenthint_proxy.agents.base import Agent
-from agenthint_proxy.config.environment import (
-    CONTROL_TOKEN,
-    CONTROL_URL,
-    DEFAULT_PORT,
-    EVENTS_TOKEN,
-    TENANT,
-    TENANT_HEADER,
-)
+from agenthint_proxy.config.addresses import CONTROL_PATH, DEFAULT_HOST, DEFAULT_PORT, url_of
+from agenthint_proxy.config.environment import CONTROL_TOKEN, CONTROL_URL, EVENTS_TOKEN, TENANT, TENANT_HEADER
 
-HOOKS_PATH = "/agenthint/hooks/"
+HOOKS_PATH = f"{CONTROL_PATH}/hooks/"
+USUAL_URL = url_of(DEFAULT_HOST, DEFAULT_PORT)
 
 
-def hook_settings(agent: Agent, url: str = f"http://127.0.0.1:{DEFAULT_PORT}") -> dict[str, Any]:
+def hook_settings(agent: Agent, url: str = USUAL_URL) -> dict[str, Any]:
     """`run` leaves the URL as it is, so an agent that asks whether to trust the command asks once."""
     handlers = [{"hooks": [{"type": "command", "command": _hook_command(agent.name, url)}]}]
     return {"hooks": {hook.partition(":")[0]: handlers for hook in agent.hooks}}

@@ -11,7 +11,7 @@ from typing import cast
 from aiohttp import web
 from yarl import URL
 
-from agenthint_proxy.config.environment import url_of
+from agenthint_proxy.config.addresses import url_of
 from agenthint_proxy.config.errors import ConfigError
 from agenthint_proxy.config.keys import Config
 from agenthint_proxy.facts.amounts import KIB

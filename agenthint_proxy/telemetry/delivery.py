@@ -11,7 +11,7 @@ from typing import NamedTuple
 import aiohttp
 from yarl import URL
 
-from agenthint_proxy.config.environment import variable
+from agenthint_proxy.config.environment import setting_in
 from agenthint_proxy.config.keys import Limits
 from agenthint_proxy.facts.document import Document
 from agenthint_proxy.net import outbound
@@ -162,7 +162,7 @@ class Delivery:
 
 
 def _headers(post: Post, token_env: str | None, credentials: str | None) -> dict[str, str]:
-    token = variable(token_env).strip() if token_env else ""
+    token = setting_in(token_env)
     authorization = f"Bearer {token}" if token else credentials
     return ({"Content-Type": "application/json"} if post.body else {}) | (
         {"Authorization": authorization} if authorization else {}

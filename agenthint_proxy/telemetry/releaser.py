@@ -7,7 +7,6 @@ from functools import partial
 from yarl import URL
 
 from agenthint_proxy.config.keys import Config
-from agenthint_proxy.config.routers import PRESETS
 from agenthint_proxy.facts.document import Document
 from agenthint_proxy.hint.composer import routing_key
 from agenthint_proxy.sessions.lifecycle import State
@@ -20,7 +19,7 @@ TIMEOUT_MS, MAX_RETRIES, MAX_QUEUED = 3000, 2, 10_000
 
 def _router(config: Config) -> Recipient | None:
     """None when this upstream is not sent a session's id, or cannot release one."""
-    path = PRESETS[config.router].release_path if config.router and config.enabled else None
+    path = config.router_preset.release_path if config.enabled else None
     if path is None:
         return None
     base = URL(config.upstream or "")

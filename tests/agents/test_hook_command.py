@@ -18,9 +18,10 @@ PAYLOAD = b'{"hook_event_name": "Stop", "session_id": "s"}'
 ODD_TOKEN = """s3cret $(touch made) `touch made` "a' \\n %s; é END"""
 
 
-async def hook_command(url):
-    recipe = json.loads((await run_command("setup", "qwen-code", "--json", "--url", url, *UPSTREAM)).stdout)
-    return json.loads(recipe["files"]["~/.qwen/settings.json"])["hooks"]["Stop"][0]["hooks"][0]["command"]
+async def hook_command(url, agent="qwen-code"):
+    recipe = json.loads((await run_command("setup", agent, "--json", "--url", url, *UPSTREAM)).stdout)
+    *_, settings = recipe["files"].values()
+    return json.loads(settings)["hooks"]["Stop"][0]["hooks"][0]["command"]
 
 
 @pytest.mark.parametrize("shell", SHELLS)
@@ -54,6 +55,20 @@ async def test_secrets_are_sent_as_text_and_are_in_no_processs_arguments(
     assert received.headers.get("Authorization") == (token and f"Bearer {token.strip()}")
     assert received.headers.get("X-Agent-Tenant") == tenant
     assert (done.returncode, done.stdout, done.stderr, list(tmp_path.iterdir())) == (0, b"", b"", [])
+
+
+@pytest.mark.parametrize("path", ["/", "/v1", "/v1/", "/u/spare", "/u/spare/s/id/v1", "/agenthint"])
+@pytest.mark.parametrize("proxys_token", ["s3cret", ""])
+async def test_any_base_url_of_the_proxy_serves_as_its_address(start, monkeypatch, path, proxys_token):
+    monkeypatch.setenv("AGENTHINT_CONTROL_TOKEN", proxys_token)
+    world = await start(upstreams={"spare": {"url": "http://127.0.0.1:1"}})
+    env = {"AGENTHINT_URL": world.url + path, "AGENTHINT_CONTROL_TOKEN": "s3cret"}
+    command = await hook_command("http://127.0.0.1:1", "codex")
+    payload = PAYLOAD.replace(b"Stop", b"SessionStart")
+    await asyncio.to_thread(subprocess.run, ["sh", "-c", command], env=os.environ | env, input=payload)
+    assert world.provider.received == []
+    status = json.loads((await run_command("status", "--json", env=env)).stdout)
+    assert [each["session_id"] for each in status["sessions"]] == ["s"]
 
 
 async def test_no_variable_has_a_form_that_an_agent_fills_in_when_it_loads_its_settings():

@@ -106,6 +106,12 @@ async def test_status_shows_sessions_and_keeps_their_names_inert(world):
     assert json.loads(done.stdout)["injected"] == 1
 
 
+@pytest.mark.parametrize(("own", "shown"), [(True, "0 injected"), (False, "off")])
+async def test_status_says_that_hints_are_off_only_if_no_upstream_has_them(start, provider, own, shown):
+    world = await start(enabled=False, upstreams={"a": {"url": provider.url, "enabled": own}})
+    assert re.search(f"hints +{shown}", (await run_command("status", "--url", world.url)).stdout)
+
+
 async def test_status_watch_follows_until_ctrl_c(world, stack):
     ours, theirs = pty.openpty()
     argv = [*COMMAND, "status", "--watch", "--url", world.url]
@@ -165,6 +171,12 @@ def test_setup_prints_valid_configuration_and_edits_nothing(agent, tmp_path):
         assert (tomllib.loads if path.endswith(".toml") else json.loads)(content)
         assert content in text
     assert ("http://127.0.0.1:9999" in text, list(tmp_path.iterdir())) == (True, [])
+
+
+def test_a_host_may_be_called_agenthint():
+    assert "=http://agenthint/v1" in printed_by_setup(
+        "openai", "--url", "http://agenthint", "--upstream", "http://h"
+    )
 
 
 @pytest.mark.parametrize("listening", [False, True], ids=["down", "hung"])

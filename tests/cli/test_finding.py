@@ -47,10 +47,9 @@ async def test_several_are_listed_and_none_is_guessed_until_the_others_are_dead(
     quiet = await run_command("event", "session_end", "--quiet")
     assert (quiet.returncode, quiet.stderr, (await one.get())["states"]["finalize"]) == (0, "", 0)
     await one.get("/calls")
-    assert (
-        json.loads((await run_command("report", "--json", env={"AGENTHINT_URL": one.url})).stdout)["calls"]
-        == 1
-    )
+    for url in (one.url, f"{one.url}/v1"):
+        report = await run_command("report", "--json", env={"AGENTHINT_URL": url})
+        assert json.loads(report.stdout)["calls"] == 1
 
     two.process.kill()
     await two.exit_code()

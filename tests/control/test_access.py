@@ -104,12 +104,14 @@ async def test_a_forwarded_request_is_not_a_loopback_peers(world, header):
     assert statuses == [401, 200, 200]
 
 
-async def test_the_token_that_a_browser_keeps_sending_never_reaches_the_upstream(start, monkeypatch):
+async def test_our_token_never_reaches_the_upstream(start, monkeypatch):
     monkeypatch.setenv(TOKEN, "right")
     world = await start()
     icon = world.http.get(f"{world.url}/favicon.ico", headers={"Authorization": basic("right")})
     assert (await status_of(icon), world.provider.received) == (403, [])
-    for key in (basic("other"), "Bearer right"):
+    assert await status_of(world.post(headers={"Authorization": "Bearer right"})) == 403
+    assert world.provider.received == []
+    for key in (basic("other"), "Bearer other"):
         assert (await world.send(headers={"Authorization": key})).headers["Authorization"] == key
 
 
@@ -131,3 +133,9 @@ async def test_the_command_of_a_run_can_use_the_token(provider):
 
 async def test_the_demos_approval_is_heard_when_a_token_is_set():
     assert "4 user_waiting" in (await run_command("demo", "--agents", "0", env={TOKEN: "right"})).stdout
+
+
+async def test_an_upstream_or_a_session_may_be_called_agenthint(start, provider):
+    world = await start(upstreams={"agenthint": {"url": provider.url}})
+    for prefix in ("/u/agenthint", "/s/agenthint", "/u/agenthint/s/agenthint"):
+        assert (await world.send(path=f"{prefix}/v1/chat/completions")).hint

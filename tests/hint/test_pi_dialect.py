@@ -186,7 +186,7 @@ def test_strict_priority_bindings_v11_to_v15(binding, expected):
 )
 async def test_strict_priority_and_its_token_come_from_the_environment(start, monkeypatch, variable, config):
     monkeypatch.setenv(variable, "7:batch")
-    monkeypatch.setenv("MOTOR_TOKEN", "secret")
+    monkeypatch.setenv("PI_MOTOR_TOKEN" if variable.startswith("PI_") else "MOTOR_TOKEN", "secret")
     world = await start(strictPriorityTokenEnv="MOTOR_TOKEN", **config)
     sent = await world.send()
     assert (sent.hint["strict_priority"], sent.level) == ({"level": 7, "reason": "batch"}, 3)

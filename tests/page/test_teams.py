@@ -2,10 +2,12 @@
 
 import re
 
+from aiohttp import web
 from playwright.async_api import expect
 
 from tests.page.test_list import MARKUP, announce
 from tests.replicas.conftest import patient, server, start_fleet  # noqa: F401
+from tests.support import wire
 from tests.support.wire import Said, calls
 from tests.support.world import run_command
 
@@ -141,3 +143,16 @@ async def test_usage_is_shown_by_label_and_sessions_are_filtered(start, provider
     await page.locator("#by").select_option("step")
     await expect(page.locator("#totals tbody td:first-child")).to_have_text(["none", "7"])
     await expect(page.locator("#sessions .id")).to_have_text(["well"])
+
+
+async def test_a_labels_cached_share_is_of_the_calls_that_report_one(start, visit):
+    world = await start(labelHeaders={"team": "X-Team"})
+    for model, details in (("tells", {"prompt_tokens_details": {"cached_tokens": 4000}}), ("silent", {})):
+        reply = wire.whole_reply("chat", Said("Done.")) | {"usage": {"prompt_tokens": 5000, **details}}
+
+        async def answer(_, reply=reply):
+            return web.json_response(reply)
+
+        await world.talk(headers={"X-Team": "ads"}, model=model).ask(f"Hello {model}", answer)
+    page = await visit(world.url)
+    await expect(page.locator("#totals tbody td").nth(3)).to_have_text("80%", timeout=5000)

@@ -1,7 +1,7 @@
 // "Is the cache helping?" and "Why did it miss?", from the report.
 
 import { linkTo } from "./address.js";
-import { chart, shareOf } from "./chart.js";
+import { chart } from "./chart.js";
 import { byId, el, note, show, toned } from "./dom.js";
 import { capitalised, counted, dollars, duration, percent, rounded, sentence } from "./format.js";
 import { causeName } from "./labels.js";
@@ -13,7 +13,7 @@ const hasReplies = (report) => report.calls > report.failed;
 
 function share(report) {
   if (!report.calls) return note("No calls in this period.");
-  const cached = shareOf(report);
+  const cached = report.cached_share;
   const figure =
     cached == null
       ? el("b", { class: "soft" }, hasReplies(report) ? "Not reported" : "No replies")
@@ -92,7 +92,7 @@ function causes(report) {
   rows.push(...report.also.map(alsoRow));
   const more = rows.splice(CAUSES_IN_VIEW);
   const allWell =
-    shareOf(report) == null
+    report.cached_share == null
       ? "No prompt changed in a way that breaks a cache."
       : "No avoidable miss was seen.";
   return [

@@ -7,11 +7,8 @@ const [TOP, HEIGHT, LEFT_PERCENT] = [6, 84, 11];
 const BOTTOM = TOP + HEIGHT;
 const FEWEST_SLOTS = 24; // so that the first bar does not fill the chart
 
-export const shareOf = ({ cached_tokens: cached, cache_reported_tokens: reported }) =>
-  reported ? Math.min(1, cached / reported) : null;
-
 function bar(bucket, x, width, now) {
-  const share = shareOf(bucket);
+  const share = bucket.cached_share;
   const block = (tone, y, height) =>
     svg("rect", { class: tone, x: `${x}%`, width: `${0.8 * width}%`, y, height });
   const words = [

@@ -24,7 +24,7 @@ function upstreamRow(upstream, status) {
   const isIll = tone === "warning" || tone === "bad";
   const { calls, failed, failed_in_a_row: run, last_failure: last } = upstream;
   const tally = calls > 0 && ` · ${counted(calls, "call")}${failed ? `, ${number(failed)} failed` : ""}`;
-  const withoutHints = !upstream.enabled && isHinting(status) && " · hints off";
+  const withoutHints = !upstream.enabled && status.enabled && " · hints off";
   const label = upstream.name === "default" && status.upstreams.length === 1 ? "Upstream" : upstream.name;
   const lead = run > 1 ? `${number(run)} in a row, the last` : "Last failure";
   return el(
@@ -56,8 +56,6 @@ function problems({ config_error: configuration, store, call_log: log, reporting
   ].filter(Boolean);
 }
 
-const isHinting = (status) => status.upstreams.some((upstream) => upstream.enabled);
-
 function verdict(status) {
   const upstreams = status.upstreams.filter(isCalled);
   const within = (...conditions) => upstreams.filter((each) => conditions.includes(each.condition));
@@ -70,12 +68,12 @@ function verdict(status) {
   if (!upstreams.length) return ["soft", "Waiting for a call"];
   if (!within("answering").length) return ["soft", "Waiting for an answer"];
   // A replica that has had no call has sent no hint, whatever the others have.
-  const hasNoHints = isHinting(status) && !status.injected && status.skipped > 0;
+  const hasNoHints = status.enabled && !status.injected && status.skipped > 0;
   return hasNoHints ? ["warning", "Yes, but with no hints"] : ["good", "Yes"];
 }
 
 function hints(status) {
-  if (!isHinting(status)) return "off";
+  if (!status.enabled) return "off";
   const unanswered =
     status.unanswered > 0 && toned("soft", `, ${number(status.unanswered)} on calls that got no answer`);
   return [`${number(status.injected)} sent`, unanswered];

@@ -12,7 +12,7 @@ const known = (value, format) => (value == null ? toned("soft", "–") : format(
 const COLUMNS = {
   Calls: (row) => number(row.calls),
   Input: (row) => rounded(row.input_tokens),
-  Cached: (row) => known(row.cached_tokens, (cached) => percent(cached / (row.input_tokens || 1))),
+  Cached: (row) => known(row.cached_share, percent),
   Lost: (row) => known(row.lost_tokens, rounded),
   Output: (row) => rounded(row.output_tokens),
   Cost: (row) => known(row.cost_usd, dollars),
