@@ -141,6 +141,7 @@ def release_0_2(tmp_path):
     subprocess.run(["tar", "-x", "-C", tmp_path], input=archive.stdout, check=True)
     with (tmp_path / "agenthint_proxy/store/valkey/link.py").open("a") as source:
         source.write("PATIENCE_TICKS = 1000\n")
+    (tmp_path / "filelock.py").write_text("FileLock = Timeout = None")  # it needs that only for SQLite
     return tmp_path
 
 
