@@ -18,7 +18,8 @@ from msgspec.structs import replace
 from agenthint_proxy.config.keys import Config
 from agenthint_proxy.facts.clock import Clock
 from agenthint_proxy.observe.tracker import Tracker
-from agenthint_proxy.store.valkey.link import PREFIX, Link, connect
+from agenthint_proxy.store.valkey.link import Link, connect
+from agenthint_proxy.store.valkey.names import GENERATION
 from agenthint_proxy.store.valkey.table import Table
 from benchmarks import rig
 from benchmarks.processes import PROXY, ROOT, free_port, peer, server
@@ -164,7 +165,7 @@ def look_alike(session):
 async def fill(url, like_id, count):
     """Commit sessions as a replica does, which is far quicker than holding the conversations."""
     link, clock = Link(await connect(url)), Clock()
-    generation = await link.send("GET", f"{PREFIX}generation")
+    generation = await link.send("GET", GENERATION)
     table = Table(link, generation, "filler", clock, Tracker(Config(), clock).registry.delays, Counter())
     [session] = (await table.by_names([like_id.encode()])).values()
     for _ in range(count // 100):

@@ -4,11 +4,10 @@ The record is MessagePack, compressed against the words that every record has. T
 and writing costs by the byte.
 """
 
-import asyncio
 import base64
 import contextlib
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from itertools import zip_longest
 from typing import NamedTuple, TypeVar
 
@@ -27,7 +26,6 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-CALLS_IN_A_TURN = 128
 DAMAGE = (ValueError, TypeError, OverflowError, zstd.ZstdError)
 """What is raised by a call that cannot be stored, or by bytes that are not a call."""
 
@@ -147,15 +145,6 @@ def store_calls(calls: Iterable[CallRecord], serials: Iterable[int] = ()) -> lis
             stored.append(store_call(call, serial))
         except DAMAGE:
             continue
-    return stored
-
-
-async def store_in_turns(calls: Sequence[CallRecord]) -> list[StoredCall]:
-    """On the event loop, which runs in between. A thread would wait for the interpreter at each call."""
-    stored = []
-    for start in range(0, len(calls), CALLS_IN_A_TURN):
-        stored += store_calls(calls[start : start + CALLS_IN_A_TURN])
-        await asyncio.sleep(0)
     return stored
 
 

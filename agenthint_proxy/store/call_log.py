@@ -8,16 +8,16 @@ from functools import partial
 from agenthint_proxy.cache.prices import LookUp, look_up
 from agenthint_proxy.facts.clock import Clock
 from agenthint_proxy.facts.document import Document
-from agenthint_proxy.store.call_format import store_in_turns
+from agenthint_proxy.store.call_format import store_calls
 from agenthint_proxy.store.call_storage import CallStorage, Filter, Page, Selection, Unavailable
 from agenthint_proxy.store.costly_answers import CostlyAnswers
 from agenthint_proxy.telemetry.calls import CallRecord
-from agenthint_proxy.telemetry.logs import Log, describe
+from agenthint_proxy.telemetry.logs import Log, Outage, describe
 from agenthint_proxy.telemetry.open_calls import OpenCalls
 from agenthint_proxy.telemetry.report import report_from
 
 WRITE_DELAY_S = 0.6  # calls gather for so long, because a write costs far more than a row
-WRITTEN_AT_ONCE, MAX_WAITING = 2000, 10_000
+ENCODED_AT_ONCE, WRITTEN_AT_ONCE, MAX_WAITING = 128, 2000, 10_000
 PER_SESSION = 100
 FLUSH_BEFORE_READING_S = 0.25
 LAST_FLUSH_S = READ_S = 2.0
@@ -35,14 +35,14 @@ class CallLog:
         self._answers = CostlyAnswers(partial(self.flush, FLUSH_BEFORE_READING_S))
         self._started = clock()
         self._written = self._dropped = 0
-        self._error: str | None = None
+        self._outage = Outage(log, "the call log cannot be written; calls wait in memory")
 
     def health(self) -> Document:
         return {
             "written": self._written,
             "waiting": len(self._waiting),
             "dropped": self._dropped,
-            "error": self._error,
+            "error": self._outage.cause,
         }
 
     def add(self, call: CallRecord) -> None:
@@ -60,7 +60,7 @@ class CallLog:
             await asyncio.sleep(WRITE_DELAY_S)
             self._has_news.clear()
             await self.flush(None)
-            if self._error:
+            if self._outage.cause:
                 self._has_news.set()
 
     async def flush(self, timeout_s: float | None = LAST_FLUSH_S) -> None:
@@ -78,22 +78,24 @@ class CallLog:
         try:
             for _ in range(0, len(self._waiting), WRITTEN_AT_ONCE):
                 await self._write_oldest()
-            self._error = None
+            self._outage.cause = None
         except Unavailable as error:
-            if self._error != str(error):
-                self._log("warning", "the call log cannot be written; calls wait in memory", cause=str(error))
-            self._error = str(error)
+            self._outage.note(str(error))
         except Exception as error:
             self._log.fault("call_log", error)
-            self._error = describe(error)
+            self._outage.note(describe(error))
         finally:
             self._writing = None
 
     async def _write_oldest(self) -> None:
         count = min(WRITTEN_AT_ONCE, len(self._waiting))
         self._being_written = [self._waiting.popleft() for _ in range(count)]
+        calls, stored = self._in_unix_time(self._being_written), []
         try:
-            stored = await store_in_turns(self._in_unix_time(self._being_written))
+            # On the event loop, which runs in between. A thread would wait for the interpreter at each call.
+            for start in range(0, count, ENCODED_AT_ONCE):
+                stored += store_calls(calls[start : start + ENCODED_AT_ONCE])
+                await asyncio.sleep(0)
             await self._storage.append(stored)
         except Exception:
             self._waiting.extendleft(reversed(self._being_written))

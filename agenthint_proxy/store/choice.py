@@ -1,10 +1,8 @@
 """Which store a configuration asks for: SQLite in a folder, or Valkey for replicas."""
 
-import asyncio
 import importlib.util
 import os
 from collections.abc import Callable
-from typing import Protocol
 
 from agenthint_proxy.config.errors import ConfigError
 from agenthint_proxy.config.keys import Config
@@ -13,26 +11,12 @@ from agenthint_proxy.facts.clock import Clock
 from agenthint_proxy.facts.document import Document
 from agenthint_proxy.facts.tenants import Tenants
 from agenthint_proxy.sessions.registry import Registry
-from agenthint_proxy.store.call_storage import CallStorage
+from agenthint_proxy.store.base import Store
 from agenthint_proxy.store.local import LocalSessions
 from agenthint_proxy.store.sqlite.database import FILE_NAME
 from agenthint_proxy.store.sqlite.secret import tenant_secret
-from agenthint_proxy.store.sqlite.writer import StoreWriter
+from agenthint_proxy.store.sqlite.store import SqliteStore
 from agenthint_proxy.telemetry.logs import Log
-
-
-class Store(Protocol):
-    ready: asyncio.Event
-    """Calls can be placed, as well as they will be soon."""
-
-    @property
-    def calls(self) -> CallStorage: ...
-
-    def health(self) -> Document: ...
-
-    async def run(self) -> None: ...
-
-    async def close(self) -> None: ...
 
 
 def require_valkey_client() -> None:
@@ -62,7 +46,7 @@ def open_store(
     config, registry = settings.config, sessions.registry
     if config.state_url is None:
         tenants.secret = tenant_secret(settings.state_dir) if tenants.header else None
-        return StoreWriter(settings.state_dir, config, registry, clock, log)
+        return SqliteStore(settings.state_dir, config, registry, clock, log)
     from agenthint_proxy.store.valkey.membership import Membership
     from agenthint_proxy.store.valkey.sessions import FleetSessions
 

@@ -15,7 +15,7 @@ from agenthint_proxy.config.environment import setting_in
 from agenthint_proxy.config.keys import Limits
 from agenthint_proxy.facts.document import Document
 from agenthint_proxy.net import outbound
-from agenthint_proxy.telemetry.logs import Log
+from agenthint_proxy.telemetry.logs import Log, is_worth_a_line
 
 FIRST_WAIT_S, LONGEST_WAIT_S = 0.1, 1.0
 LONGEST_RETRY_AFTER_S = 60.0
@@ -123,7 +123,7 @@ class Delivery:
             await asyncio.sleep(max(backoff, wait_s))
             backoff = min(2 * backoff, LONGEST_WAIT_S)
         self._failed += 1
-        if self._failed.bit_count() == 1:  # the 1st, 2nd, 4th, 8th...
+        if is_worth_a_line(self._failed):
             self._log(
                 "warning", f"{self._what} was not delivered", cause=self._last_error, failed=self._failed
             )

@@ -37,6 +37,11 @@ def _renderer(terminal: bool) -> Callable[[dict[str, Any]], str]:
     return partial(console, None, "")
 
 
+def is_worth_a_line(count: int) -> bool:
+    """The 1st, 2nd, 4th, 8th... time that something goes wrong."""
+    return count.bit_count() == 1
+
+
 def describe(error: BaseException) -> str:
     frames = list(traceback.walk_tb(error.__traceback__))
     place = f" at {Path(frames[-1][0].f_code.co_filename).name}:{frames[-1][1]}" if frames else ""
@@ -78,7 +83,7 @@ class Log:
         """A part of the proxy has failed, and the call has gone on without it."""
         self.faults[stage] += 1
         self.last_fault = f"{stage}: {describe(error)}"
-        if (count := self.faults[stage]).bit_count() == 1:  # the 1st, 2nd, 4th, 8th...
+        if is_worth_a_line(count := self.faults[stage]):
             self("error", "internal fault", stage=stage, error=describe(error), count=count)
 
     def take_errors_of(self, loop: asyncio.AbstractEventLoop) -> None:
@@ -117,6 +122,20 @@ class Log:
         logger = logging.Logger("agenthint_proxy.library", logging.WARNING)
         logger.addHandler(_TypesOnly(self))
         return logger
+
+
+class Outage:
+    """Why a part cannot do its work just now. A cause is logged when it is new, and not at each attempt."""
+
+    def __init__(self, log: Log, warning: str) -> None:
+        self._log, self._warning = log, warning
+        self.cause: str | None = None
+        self.failures = 0
+
+    def note(self, cause: str) -> None:
+        if cause != self.cause:
+            self._log("warning", self._warning, cause=cause)
+        self.cause, self.failures = cause, self.failures + 1
 
 
 def _inert(value: object) -> object:

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from agenthint_proxy.store.valkey.statistics import SNAPSHOT
+from agenthint_proxy.store.valkey.names import STATISTICS
 from tests.support.wire import Said, Tool, calls
 from tests.support.world import JSON, run_command, until
 
@@ -48,7 +48,7 @@ async def test_what_one_tenant_has_done_predicts_nothing_for_another(start, star
     blue, red = await predictions(world)
     assert (blue, red["next_action"]["tools"][0]["name"]) == (None, "bash")
     if store == "valkey":
-        await until(lambda: b"bash" in b"".join(server.client.hvals(SNAPSHOT)))
+        await until(lambda: b"bash" in b"".join(server.client.hvals(STATISTICS)))
     await (world if store == "sqlite" else world.replicas[0]).stop()
     blue, red = await predictions(await begin(tenantHeader="X-Team"))
     assert (blue, red["next_action"]["tools"][0]["name"]) == (None, "bash")

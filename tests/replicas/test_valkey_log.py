@@ -7,7 +7,8 @@ import pytest
 
 from agenthint_proxy.store.call_format import store_calls
 from agenthint_proxy.store.call_storage import Selection
-from agenthint_proxy.store.valkey.calls import RECORDS, SUMMARIES, ValkeyCalls
+from agenthint_proxy.store.valkey.calls import ValkeyCalls
+from agenthint_proxy.store.valkey.names import RECORDS, SUMMARIES
 from tests.store.released import amended_calls, totals_of, worked
 from tests.support.call_logs import record
 from tests.support.wire import Said

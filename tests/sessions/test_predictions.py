@@ -172,7 +172,7 @@ async def test_no_tool_is_named_to_another_upstream(start, provider):
 
 
 async def test_the_store_keeps_as_many_scopes_as_memory_does(start, monkeypatch):
-    monkeypatch.setattr("agenthint_proxy.store.sqlite.writer.MAX_SCOPES", 2)
+    monkeypatch.setattr("agenthint_proxy.store.sqlite.store.MAX_SCOPES", 2)
     world = await start(tenantHeader="X-Team")
     for team in "abcd":
         await world.send(headers={"X-Team": team})

@@ -10,7 +10,8 @@ from pathlib import Path
 import aiohttp
 import pytest
 
-from agenthint_proxy.store.sqlite import database, writer
+from agenthint_proxy.store.sqlite import database
+from agenthint_proxy.store.sqlite import store as sqlite_store
 from tests.support.wire import Result, Said, Tool, User, calls
 from tests.support.world import run_command, until
 
@@ -126,7 +127,7 @@ async def test_the_store_is_pruned_by_count_and_by_age(start, path):
 
 
 async def test_a_store_of_many_pages_is_restored_whole(start, monkeypatch):
-    monkeypatch.setattr(writer, "SESSIONS_AT_ONCE", 4)
+    monkeypatch.setattr(sqlite_store, "SESSIONS_AT_ONCE", 4)
     world = await start()
     for _ in range(21):
         await world.send()
@@ -161,7 +162,7 @@ async def test_a_corrupt_newer_or_foreign_file_is_reported_and_never_touched(sta
 
 
 async def test_a_folder_that_cannot_be_written_is_reported_until_it_can(start, path, monkeypatch):
-    monkeypatch.setattr(writer, "RETRY_S", 0.01)
+    monkeypatch.setattr(sqlite_store, "RETRY_S", 0.01)
     path.parent.write_text("a file is in the way")
     world = await start()
     sent = await world.talk().work(1)
@@ -266,7 +267,7 @@ async def test_import_pi_names_the_files_it_cannot_read(tmp_path):
 
 
 async def test_a_store_that_is_read_late_still_carries_the_counters_on(start, monkeypatch):
-    monkeypatch.setattr(writer, "RETRY_S", 0.01)
+    monkeypatch.setattr(sqlite_store, "RETRY_S", 0.01)
     world = await start()
     await world.talk(headers={"X-Agent-Session": "s"}).work(2)
     await world.stop()

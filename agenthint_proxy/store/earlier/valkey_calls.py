@@ -9,12 +9,12 @@ import orjson
 
 from agenthint_proxy.store.call_format import DAMAGE
 from agenthint_proxy.store.earlier.calls import NO_WAITS, final_record
-from agenthint_proxy.store.valkey.link import PREFIX, SCRIPTS
-from agenthint_proxy.store.valkey.names import name_of
+from agenthint_proxy.store.valkey.link import SCRIPTS, pairs_in
+from agenthint_proxy.store.valkey.names import PREFIX, name_of
 from agenthint_proxy.telemetry.calls import MAIN, SIDE, CallRecord
 
-KEYS = (f"{PREFIX}calls", f"{PREFIX}calls-dropped", f"{PREFIX}summaries")
-"""A call's serial is its place in the lists, plus the count of all that have been dropped."""
+_KEYS = (3, f"{PREFIX}calls", f"{PREFIX}calls-dropped", f"{PREFIX}summaries")
+"""As EVAL takes them. A call's serial is its place in the lists, plus the count of those dropped."""
 
 _READ = """
 local dropped = tonumber(redis.call('GET', KEYS[2]) or 0)
@@ -22,18 +22,19 @@ local start = math.max(0, ARGV[1] + 1 - dropped)
 local ends = {string.format('%d', start), string.format('%d', start + ARGV[2] - 1)}
 return {dropped + start, redis.call('LRANGE', KEYS[1], unpack(ends))}
 """
-MOVE = """
+_DROP = """
 local count, first = table.remove(ARGV), table.remove(ARGV)
-if tonumber(redis.call('GET', KEYS[4]) or 0) ~= tonumber(first) then
+if tonumber(redis.call('GET', KEYS[2]) or 0) ~= tonumber(first) then
   return
 end
+redis.call('LTRIM', KEYS[1], count, -1)
 redis.call('LTRIM', KEYS[3], count, -1)
-redis.call('LTRIM', KEYS[5], count, -1)
-redis.call('INCRBY', KEYS[4], count)
-""" + SCRIPTS["append_calls"]
+redis.call('INCRBY', KEYS[2], count)
+"""
+MOVE = (_DROP + SCRIPTS["append_calls"], *_KEYS)
 """Appends calls and drops them from this log, unless another replica has been quicker.
 
-It takes `KEYS` after those of `append_calls`, and the first serial and the count after its arguments.
+It takes the first serial and the count after the arguments of `append_calls`.
 """
 
 
@@ -47,7 +48,7 @@ class EarlierLog:
 
     async def read(self, after: int, limit: int) -> dict[int, CallRecord | None]:
         """The calls that follow a serial, by their own. A damaged one is None."""
-        [(first, rows)] = await self._ask(("EVAL", _READ, len(KEYS), *KEYS, after, limit))
+        [(first, rows)] = await self._ask(("EVAL", _READ, *_KEYS, after, limit))
         olds = {}
         for serial, row in enumerate(rows, first):
             with contextlib.suppress(*DAMAGE):
@@ -75,10 +76,7 @@ class EarlierLog:
 
     async def _amendments(self, keys: set[bytes]) -> dict[bytes, dict[bytes, bytes]]:
         found = await self._ask(*[("HGETALL", key) for key in keys])
-        return {
-            key: dict(zip(fields[::2], fields[1::2], strict=True))
-            for key, fields in zip(keys, found, strict=True)
-        }
+        return dict(zip(keys, map(pairs_in, found), strict=True))
 
     def _amended(self, old: dict[str, Any], key: bytes, amendments: dict[bytes, bytes]) -> CallRecord:
         index = old.get("call_index") or 0

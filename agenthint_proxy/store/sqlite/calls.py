@@ -14,9 +14,8 @@ from typing import TypeVar
 from agenthint_proxy.store.call_format import StoredCall, load_call
 from agenthint_proxy.store.call_queries import condition_for, session_ids_in, totals_in
 from agenthint_proxy.store.call_storage import Filter, Page, Selection, Unavailable, serial_in
-from agenthint_proxy.store.sqlite.database import describe_failure
+from agenthint_proxy.store.sqlite.database import FAILURES, describe_failure
 from agenthint_proxy.store.sqlite.reader import DatabaseReader
-from agenthint_proxy.store.sqlite.schema import ForeignFile
 from agenthint_proxy.store.sqlite.thread import StoreThread
 from agenthint_proxy.telemetry.calls import CallRecord
 from agenthint_proxy.telemetry.totals import Totals
@@ -75,7 +74,7 @@ class SqliteCalls:
 def _as_unavailable() -> Iterator[None]:
     try:
         yield
-    except (OSError, sqlite3.DatabaseError, ForeignFile) as error:
+    except FAILURES as error:
         raise Unavailable(describe_failure(error)) from None
 
 

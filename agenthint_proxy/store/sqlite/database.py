@@ -17,6 +17,7 @@ from agenthint_proxy.store.sqlite.schema import VERSION, ForeignFile, upgrade, v
 
 FILE_NAME = "state.sqlite3"
 BUSY_TIMEOUT_S = 2
+FAILURES = (OSError, sqlite3.DatabaseError)
 
 # Several proxies may share the file. One that knows less of a session must not set it back.
 _SAVE_SESSION = """
@@ -53,8 +54,13 @@ class Retention(NamedTuple):
     """Those that the configuration sets. A default gives way to what another proxy has chosen."""
 
 
-def describe_failure(error: OSError | sqlite3.DatabaseError | ForeignFile) -> str:
-    if isinstance(error, OSError | sqlite3.OperationalError):
+def may_pass(error: Exception) -> bool:
+    """A full, locked or read-only store is tried again. A damaged or foreign one is left as it is."""
+    return isinstance(error, OSError | sqlite3.OperationalError)
+
+
+def describe_failure(error: Exception) -> str:
+    if may_pass(error):
         return f"{FILE_NAME}: {error.strerror if isinstance(error, OSError) else error}"
     cause = error if isinstance(error, ForeignFile) else "corrupt"
     return f"{FILE_NAME}: {cause}; move it away to start afresh"

@@ -11,8 +11,6 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from valkey.exceptions import ValkeyError
-
 from agenthint_proxy.store.call_format import (
     StoredCall,
     Summary,
@@ -25,13 +23,20 @@ from agenthint_proxy.store.call_queries import session_ids_in, totals_in
 from agenthint_proxy.store.call_storage import Filter, Page, Selection, Unavailable, pages, serial_in
 from agenthint_proxy.store.call_table import query_in_memory
 from agenthint_proxy.store.earlier import valkey_calls as earlier_log
-from agenthint_proxy.store.valkey.link import ANSWER_S, PREFIX, SCRIPTS, Argument, Link, cause_of, connect
-from agenthint_proxy.store.valkey.names import name_of
+from agenthint_proxy.store.valkey.link import (
+    ANSWER_S,
+    FAILURES,
+    SCRIPTS,
+    Argument,
+    Link,
+    cause_of,
+    connect,
+    pairs_in,
+)
+from agenthint_proxy.store.valkey.names import DIGITS, OWNER_SIZE, RECORDS, SUMMARIES, name_of
 from agenthint_proxy.telemetry.calls import CallRecord
 from agenthint_proxy.telemetry.totals import Totals
 
-RECORDS, SUMMARIES = f"{PREFIX}log:records", f"{PREFIX}log:summaries"
-OWNER_SIZE, DIGITS = 8, 16  # `append_calls.lua` has them too
 RECORDS_AT_ONCE, SUMMARIES_AT_ONCE = 250, 2000  # a long command would hold up every replica's calls
 EARLIER = 5 * 10**15
 """To a mere reader, what is left in the log of release 0.2 follows this one, numbered from here."""
@@ -60,7 +65,7 @@ class ValkeyCalls:
                         await self.aclose()
                         self._link = Link(await connect(self._url))
                 return await asyncio.gather(*[self._link.send(*command) for command in commands])
-        except (Unavailable, ValkeyError, OSError) as error:
+        except FAILURES as error:
             if self._link:
                 self._link.fail(cause_of(error))
             raise Unavailable(f"Valkey: {cause_of(error)}") from None
@@ -69,7 +74,7 @@ class ValkeyCalls:
         await self._take_over_earlier_log()
         for start in range(0, len(calls), RECORDS_AT_ONCE):
             arguments = self._to_append(calls[start : start + RECORDS_AT_ONCE])
-            await self._ask(("EVAL", SCRIPTS["append_calls"], 2, RECORDS, SUMMARIES, *arguments))
+            await self._ask(("EVAL", SCRIPTS["append_calls"], 0, *arguments))
 
     def _to_append(self, calls: Iterable[StoredCall]) -> list[Argument]:
         arguments: list[Argument] = [self._age_ms, self.max_calls]
@@ -80,12 +85,11 @@ class ValkeyCalls:
 
     async def _take_over_earlier_log(self) -> None:
         """Replicas of release 0.2 add to it for as long as they run. A mere reader leaves it to them."""
-        keys = (RECORDS, SUMMARIES, *earlier_log.KEYS)
         async with self._taking_over:
             while self._is_replica and (found := await self._earlier.read(-1, RECORDS_AT_ONCE)):
                 whole = {serial: call for serial, call in found.items() if call}
                 calls = self._to_append(store_calls(whole.values(), whole.keys()))
-                await self._ask(("EVAL", earlier_log.MOVE, len(keys), *keys, *calls, min(found), len(found)))
+                await self._ask(("EVAL", *earlier_log.MOVE, *calls, min(found), len(found)))
 
     async def page(self, selection: Selection, after: str | None, limit: int) -> Page:
         last = serial_in(after)
@@ -110,11 +114,10 @@ class ValkeyCalls:
             [found] = await self._ask(
                 ("ZRANGEBYSCORE", RECORDS, f"({after}", "+inf", "WITHSCORES", "LIMIT", 0, count)
             )
-            rows = {int(float(score)): row for row, score in zip(found[::2], found[1::2], strict=True)}
-            return {serial: _call_in([row]) for serial, row in rows.items()}
+            return {int(float(score)): _call_in([row]) for row, score in pairs_in(found).items()}
         start, end = _range_of(session_id)
         [entries] = await self._ask(
-            ("ZRANGEBYLEX", SUMMARIES, start + b"%016d\xff" % after, end, "LIMIT", 0, count)
+            ("ZRANGEBYLEX", SUMMARIES, start + b"%0*d\xff" % (DIGITS, after), end, "LIMIT", 0, count)
         )
         return await self._records_of(entries)
 

@@ -15,10 +15,10 @@ import libvalkey
 from valkey import exceptions
 from valkey.asyncio import Connection, ConnectionPool
 
+from agenthint_proxy.matching.index import NEWEST
 from agenthint_proxy.store.call_storage import Unavailable
+from agenthint_proxy.store.valkey import names
 
-PREFIX = "agenthint:1:"
-"""Begins every key. The number is the format's; `scripts/common.lua` has it too."""
 ANSWER_S = 2  # for what no call waits on
 PATIENCE_TICKS, TICK_S = 8, 0.005  # with the ticks' own lateness, under 50 ms
 FARTHEST_S = 0.025
@@ -27,27 +27,39 @@ ROUND_TRIP_TICKS = 4  # a busy event loop takes so many turns to send a command 
 
 Argument = bytes | str | int | float
 
+FAILURES = (Unavailable, exceptions.ValkeyError, OSError)
+
+_EMPTIED = "EMPTIED"
+_FULL, _READ_ONLY = "it is out of memory", "it is a read-only replica"
 _REFUSALS = {
-    "EMPTIED": "it has been emptied",
-    "maxmemory": "it is out of memory",
+    _EMPTIED: "it has been emptied",
+    "maxmemory": _FULL,
     "MISCONF": "it takes no writes, as it cannot save to its disk",
     "NOREPLICAS": "it takes no writes, as too few of its own replicas are in touch",
-    "MASTERDOWN": "it is a read-only replica",
+    "MASTERDOWN": _READ_ONLY,
     "BUSY": "it is busy with another client's script",
 }
+_CONSTANTS = {**vars(names), "NEWEST": NEWEST, "EMPTIED": _EMPTIED}
 
 
 def _script(name: str) -> str:
     folder = resources.files(__package__) / "scripts"
+    text = (folder / "common.lua").read_text("utf-8") + (folder / f"{name}.lua").read_text("utf-8")
+    used = [each for each in _CONSTANTS if each.isupper() and each in text]
     # With this line a full Valkey refuses to be read as well. It has missed commits, so it would mislead.
     flags = "#!lua\n" if name == "fetch" else ""
-    return flags + (folder / "common.lua").read_text("utf-8") + (folder / f"{name}.lua").read_text("utf-8")
+    return flags + "".join([f"local {each} = {_CONSTANTS[each]!r}\n" for each in used]) + text
 
 
 SCRIPTS = {name: _script(name) for name in ("join", "fetch", "commit", "forget", "claim", "append_calls")}
 _HASHES = {
     name: hashlib.sha1(text.encode(), usedforsecurity=False).hexdigest() for name, text in SCRIPTS.items()
 }
+
+
+def pairs_in(reply: list[bytes]) -> dict[bytes, bytes]:
+    """Valkey gives a hash, or members with their scores, as one flat list."""
+    return dict(zip(reply[::2], reply[1::2], strict=True))
 
 
 def cause_of(error: BaseException) -> str:
@@ -57,9 +69,9 @@ def cause_of(error: BaseException) -> str:
     if isinstance(error, exceptions.AuthenticationError | exceptions.NoPermissionError):
         return "it refused the user or password, or a command"
     if isinstance(error, exceptions.ReadOnlyError):
-        return "it is a read-only replica"
+        return _READ_ONLY
     if isinstance(error, exceptions.OutOfMemoryError):
-        return "it is out of memory"
+        return _FULL
     if isinstance(error, exceptions.NoScriptError):
         return "it has lost its scripts, as after a failover or SCRIPT FLUSH"
     if isinstance(error, exceptions.BusyLoadingError):

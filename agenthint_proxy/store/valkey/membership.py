@@ -9,7 +9,6 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 from valkey.asyncio import Connection
-from valkey.exceptions import ValkeyError
 from yarl import URL
 
 from agenthint_proxy.facts.clock import Clock
@@ -20,14 +19,16 @@ from agenthint_proxy.sessions.change import Change
 from agenthint_proxy.sessions.lifecycle import State
 from agenthint_proxy.sessions.session import Session
 from agenthint_proxy.sessions.timers import what_is_due
+from agenthint_proxy.store.base import SECRET_SIZE, Store
 from agenthint_proxy.store.call_storage import Unavailable
-from agenthint_proxy.store.valkey import peers
+from agenthint_proxy.store.valkey import names
 from agenthint_proxy.store.valkey.calls import ValkeyCalls
-from agenthint_proxy.store.valkey.link import ANSWER_S, PREFIX, SCRIPTS, Link, cause_of, connect
+from agenthint_proxy.store.valkey.link import ANSWER_S, FAILURES, SCRIPTS, Link, cause_of, connect
+from agenthint_proxy.store.valkey.peers import Peers
 from agenthint_proxy.store.valkey.sessions import FleetSessions
 from agenthint_proxy.store.valkey.statistics import load_snapshot
-from agenthint_proxy.store.valkey.table import GRACE_MS, Table, lifetime_ms
-from agenthint_proxy.telemetry.logs import Log
+from agenthint_proxy.store.valkey.table import Table, lifetime_ms
+from agenthint_proxy.telemetry.logs import Log, Outage
 
 HEARTBEAT_S, ALIVE_MS = 0.5, 10_000
 FIRST_RETRY_S, LONGEST_RETRY_S = 0.02, 1.0
@@ -35,10 +36,13 @@ OTHERS_REJOIN_MS = 2000  # after Valkey has lost its state, the other replicas b
 UPLOADED_AT_ONCE = 50
 UNKNOWN_VERSION = -1
 SESSION_BYTES, LOGGED_CALL_BYTES = 15_000, 1200  # in Valkey's memory, as benchmarks/replicas.py finds them
-FLEET_KEYS = ("generation", "server", "secret", "recent", "timers", *[f"state:{state}" for state in State])
+FLEET_KEYS = [names.GENERATION, names.SERVER, names.SECRET, names.RECENT, names.TIMERS]
+FLEET_KEYS += [names.STATE + state for state in State]
 
 
-class Membership:
+class Membership(Store):
+    calls: ValkeyCalls
+
     def __init__(
         self,
         url: str,
@@ -49,32 +53,23 @@ class Membership:
         log: Log,
         describe_upstreams: Callable[[], list[Document]],
     ) -> None:
-        self._url, self._sessions, self._registry = url, sessions, sessions.registry
-        self._tenants, self._clock, self._log = tenants, clock, log
-        self.calls = ValkeyCalls(url, lifetime_ms(sessions.registry.delays) - GRACE_MS, max_calls)
+        outage = Outage(log, "Valkey cannot be used; this replica goes on from memory")
+        super().__init__(displayed(URL(url)), sessions.registry, outage)
+        self._url, self._sessions, self._tenants, self._clock, self._log = url, sessions, tenants, clock, log
+        self.calls = ValkeyCalls(url, lifetime_ms(sessions.registry.delays) - names.GRACE_MS, max_calls)
         self._name = secrets.token_hex(8)
-        self._peers = peers.Peers(self._name, describe_upstreams, sessions.registry.statistics)
+        self._peers = Peers(self._name, describe_upstreams, sessions.registry.statistics)
         self._complete_at = -math.inf
-        self._brought_back = self._failures = 0
-        self._error: str | None = None
-        self.ready = asyncio.Event()
-        """It has joined, or has failed to."""
 
     def health(self) -> Document:
         table = self._sessions.table
-        failure = table.link.failure if table else None
-        error = _alone(failure.result()) if failure and failure.done() else self._error
-        return {
-            "path": displayed(URL(self._url)),
-            "ok": error is None,
-            "error": error,
-            "restoring": self._registry.is_incomplete,
-            "restored": self._brought_back,
+        cause = table.link.failure.result() if table and table.link.failure.done() else self._outage.cause
+        return super().health() | {
+            "ok": cause is None,
+            "error": cause and f"Valkey: {cause}; this replica goes on from memory",
             "written": self._sessions.commits,
-            "damaged": 0,
-            "failures": self._failures,
             "replica": self._peers.own_name,
-            "other_replicas": [] if error else self._peers.describe(),
+            "other_replicas": [] if cause else self._peers.describe(),
         }
 
     async def run(self) -> None:
@@ -82,15 +77,13 @@ class Membership:
         while True:
             try:
                 await self._take_part()
-            except (Unavailable, ValkeyError, OSError) as error:
+            except FAILURES as error:
                 cause = cause_of(error)
             except Exception as error:
                 cause = "an internal fault"
                 self._log.fault("store", error)
-            wait_s = min(2 * wait_s, LONGEST_RETRY_S) if self._error else FIRST_RETRY_S
-            if self._error != _alone(cause):
-                self._log("warning", "Valkey cannot be used; this replica goes on from memory", cause=cause)
-            self._error, self._failures = _alone(cause), self._failures + 1
+            wait_s = min(2 * wait_s, LONGEST_RETRY_S) if self._outage.cause else FIRST_RETRY_S
+            self._outage.note(cause)
             self.ready.set()
             await asyncio.sleep(wait_s)
 
@@ -103,7 +96,7 @@ class Membership:
             stack.push_async_callback((link := Link(await connect(self._url))).close)
             stack.push_async_callback((subscription := await connect(self._url)).disconnect, nowait=True)
             async with asyncio.timeout(ANSWER_S):
-                await subscription.send_command("SUBSCRIBE", f"{PREFIX}replica:{self._name}", peers.CHANNEL)
+                await subscription.send_command("SUBSCRIBE", names.REPLICA + self._name, names.PEERS_CHANNEL)
                 await subscription.read_response()
                 table = await self._join(link)
             heard = asyncio.Event()
@@ -112,10 +105,10 @@ class Membership:
 
             self._sessions.table = table
             stack.callback(setattr, self._sessions, "table", None)
-            stack.callback(setattr, self._registry, "restoring", True)
-            if self._error:
-                self._log("info", "Valkey is back", sessions_brought_back=self._brought_back)
-            self._error = None
+            stack.callback(setattr, self._registry, "is_incomplete", True)
+            if self._outage.cause:
+                self._log("info", "Valkey is back", sessions_brought_back=self._restored)
+            self._outage.cause = None
             while not link.failure.done():
                 self._registry.is_incomplete = self._clock() < self._complete_at
                 table.delays = self._registry.delays  # a reload may have changed them
@@ -133,7 +126,7 @@ class Membership:
 
     async def _join(self, link: Link) -> Table:
         await asyncio.gather(*[link.send("SCRIPT", "LOAD", script) for script in SCRIPTS.values()])
-        delays, secret = self._registry.delays, self._tenants.secret or secrets.token_bytes(32)
+        delays, secret = self._registry.delays, self._tenants.secret or secrets.token_bytes(SECRET_SIZE)
         await link.measure_distance()
         generation, self._tenants.secret, memory = await link.run(
             "join", secrets.token_hex(8), secret, lifetime_ms(delays)
@@ -192,12 +185,12 @@ class Membership:
             for session in sessions:  # Valkey's version numbers have gone their own way
                 if session.id not in unshared and (copy := self._registry.get(session.id)):
                     self._registry.put(replace(copy, version=UNKNOWN_VERSION))
-            self._brought_back += len(sessions)
+            self._restored += len(sessions)
 
     async def _say_alive(self, link: Link) -> None:
         for key in FLEET_KEYS:
-            link.send("PEXPIRE", PREFIX + key, lifetime_ms(self._registry.delays))
-        await link.send("SET", f"{PREFIX}replica:{self._name}", 1, "PX", ALIVE_MS)
+            link.send("PEXPIRE", key, lifetime_ms(self._registry.delays))
+        await link.send("SET", names.REPLICA + self._name, 1, "PX", ALIVE_MS)
 
     async def _listen(self, subscription: Connection, link: Link, heard: asyncio.Event) -> None:
         try:
@@ -207,9 +200,5 @@ class Membership:
                     heard.set()
                 elif kind == b"message":
                     self._peers.receive(content[1])
-        except (ValkeyError, OSError) as error:
+        except FAILURES as error:
             link.fail(cause_of(error))  # without its subscription, the others take this replica for dead
-
-
-def _alone(cause: str) -> str:
-    return f"Valkey: {cause}; this replica goes on from memory"

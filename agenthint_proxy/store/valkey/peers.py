@@ -9,10 +9,10 @@ from msgspec import Struct, msgpack
 
 from agenthint_proxy.facts.document import Document
 from agenthint_proxy.prediction.statistics import Observations, StatisticsByScope
-from agenthint_proxy.store.valkey.link import PREFIX, Link
+from agenthint_proxy.store.valkey.link import Link
+from agenthint_proxy.store.valkey.names import PEERS_CHANNEL
 from agenthint_proxy.store.valkey.statistics import save_snapshot
 
-CHANNEL = f"{PREFIX}peers"
 FORGOTTEN_AFTER_S = 3
 MAX_UNSENT = 200  # a window holds only the last few samples in any case
 
@@ -48,7 +48,7 @@ class Peers:
         called = [each for each in self._describe_upstreams() if each["calls"] or each["in_flight"]]
         observed, self._unsent = self._unsent, []
         broadcast = _Broadcast(self.generation, self._replica, self.own_name, called, observed)
-        link.send("PUBLISH", CHANNEL, msgpack.encode(broadcast))
+        link.send("PUBLISH", PEERS_CHANNEL, msgpack.encode(broadcast))
         if observed:
             await save_snapshot(link, self._statistics, {each.scope for each in observed}, lifetime_ms)
 

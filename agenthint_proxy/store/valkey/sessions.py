@@ -42,7 +42,6 @@ class FleetSessions(LocalSessions):
 
     def _joined(self) -> Table:
         if not (self.table and self.is_remote):
-            self.registry.is_incomplete = True  # a history that is not in memory may be another replica's
             raise Unavailable
         return self.table
 
@@ -60,7 +59,7 @@ class FleetSessions(LocalSessions):
                 table = self._joined()
                 with table.link.patience():
                     return await self._transact(table, decide, likely)
-            self.registry.is_incomplete = True
+            self.registry.is_incomplete = True  # a history that is not in memory may be another replica's
             change, result = decide(Lagging(self.index))
             return self._commit_in_memory(change) if change else None, result
 

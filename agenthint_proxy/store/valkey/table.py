@@ -18,11 +18,10 @@ from agenthint_proxy.sessions.session import Session
 from agenthint_proxy.sessions.timers import Delays, next_timer
 from agenthint_proxy.store.session_format import dump_session, load_session
 from agenthint_proxy.store.valkey.candidates import Assumed, Fetched
-from agenthint_proxy.store.valkey.link import PREFIX, Link
-from agenthint_proxy.store.valkey.names import name_of, packed
+from agenthint_proxy.store.valkey.link import Link
+from agenthint_proxy.store.valkey.names import CHILDREN, GRACE_MS, RECENT, STATE, name_of, packed
 
 RECHECK_MS = 5000  # a timer that was claimed, or that waits for a request to end, is looked at again
-GRACE_MS = 60_000
 FETCHED_AT_ONCE = 64
 NAMES_AT_ONCE = 2000
 SKEW_MS = 5  # a smaller difference is left alone, so that one moment always reads the same
@@ -146,18 +145,18 @@ class Table:
         return due, excess
 
     async def states(self) -> Counter[State]:
-        counts = await asyncio.gather(*[self.link.send("ZCARD", f"{PREFIX}state:{state}") for state in State])
+        counts = await asyncio.gather(*[self.link.send("ZCARD", STATE + state) for state in State])
         return Counter(dict(zip(State, counts, strict=True)))
 
     async def names_in(self, states: Collection[State], start: bytes, count: int) -> list[bytes]:
         """In each of those states, some whose names begin so."""
         ends = (b"[" + start, b"[" + start + b"\xff", "LIMIT", 0, count)
-        found = [self.link.send("ZRANGEBYLEX", f"{PREFIX}state:{state}", *ends) for state in states]
+        found = [self.link.send("ZRANGEBYLEX", STATE + state, *ends) for state in states]
         return [name for names in await asyncio.gather(*found) for name in names]
 
     async def newest(self, skip: int, limit: int, parent_id: str | None = None) -> tuple[int, list[bytes]]:
         """How many there are, of all sessions or of one's children, and the names of some."""
-        key = PREFIX.encode() + (b"children:" + name_of(parent_id) if parent_id else b"recent")
+        key = CHILDREN.encode() + name_of(parent_id) if parent_id else RECENT
         total, names = self.link.send("ZCARD", key), self.link.send("ZREVRANGE", key, skip, skip + limit)
         return await total, (await names)[:limit]
 

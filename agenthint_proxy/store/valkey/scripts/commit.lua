@@ -3,7 +3,7 @@
 require_generation(ARGV[1])
 local replica, name, data, keys, instructions, state, parent = unpack(ARGV, 2, 8)
 local merge, version, call_index, epoch, seen, due, open_here, now, ttl = unpack(cjson.decode(ARGV[9]))
-local session = key('session', name)
+local session = SESSION .. name
 
 local old_version, old_index, old_epoch, old_seen, old_state, old_keys, old_entry, open, filed = unpack(
   redis.call('HMGET', session, 'version', 'call_index', 'epoch', 'seen', 'state', 'keys', 'entry', 'open', 'filed'))
@@ -41,7 +41,7 @@ end
 -- Index keys get a tenth more time than their session, so that most commits need not renew them.
 local entry = old_entry
 if not entry or string.sub(entry, 1, #instructions) ~= instructions or now - filed > ttl / 10 then
-  entry, filed = instructions .. string.format('%012x', now) .. name, now
+  entry, filed = instructions .. string.format(TIME_FORMAT, now) .. name, now
 end
 redis.call('HSET', session, 'data', data, 'version', version, 'call_index', call_index, 'epoch', epoch,
   'seen', seen, 'state', state, 'keys', keys, 'entry', entry, 'open', open, 'filed', filed, 'parent', parent)
@@ -59,13 +59,13 @@ end
 
 if state ~= old_state then
   if old_state then
-    redis.call('ZREM', key('state', old_state), name)
+    redis.call('ZREM', STATE .. old_state, name)
   end
-  add(key('state', state), 0, name, ttl)
+  add(STATE .. state, 0, name, ttl)
 end
 if parent ~= '' then
-  add(key('children', parent), seen, name, ttl)
+  add(CHILDREN .. parent, seen, name, ttl)
 end
-add(PREFIX .. 'recent', seen, name, ttl)
-add(PREFIX .. 'timers', due, name, ttl)
+add(RECENT, seen, name, ttl)
+add(TIMERS, due, name, ttl)
 return version

@@ -1,14 +1,12 @@
--- Stands before every other script.
-local PREFIX, KEY_SIZE = 'agenthint:1:', 8
+-- Stands before every other script, after the constants that `link.py` gives them.
 
-local function key(kind, name)
-  return PREFIX .. kind .. ':' .. name
-end
+-- An index entry is the instructions, a time of 12 digits, and the session's name.
+local TIME_FORMAT, NAME_START = '%012x', 2 * KEY_SIZE + 12 + 1
 
 -- A replica that has joined another generation must first bring back what it knows.
 local function require_generation(generation)
-  if redis.call('GET', PREFIX .. 'generation') ~= generation then
-    error({err = 'EMPTIED'})
+  if redis.call('GET', GENERATION) ~= generation then
+    error({err = EMPTIED})
   end
 end
 
@@ -18,7 +16,7 @@ local function unpacked(packed, except)
   for at = 1, #packed, KEY_SIZE do
     local hash = sub(packed, at, at + KEY_SIZE - 1)
     if not (except and find(except, hash, 1, true)) then
-      list[#list + 1] = key('index', hash)
+      list[#list + 1] = INDEX .. hash
     end
   end
   return list

@@ -1,14 +1,13 @@
 -- Returns the sessions that are named or stand under the index keys, and which stand under which.
 require_generation(ARGV[1])
 local replica, instructions, keys = ARGV[2], ARGV[3], unpacked(ARGV[4])
-local NEWEST, MAX_SESSIONS, BATCH = 8, 96, 32
-local NAME_START = 29 -- an index entry is the instructions, a time of 12 digits, and the session's name
+local MAX_SESSIONS, BATCH = 96, 32
 
 -- A killed replica's subscription ends at once. One whose machine has gone stops saying that it is alive.
 local alive = {}
 local function is_alive(other)
   if alive[other] == nil then
-    local name = key('replica', other)
+    local name = REPLICA .. other
     alive[other] = redis.call('EXISTS', name) == 1 and redis.call('PUBSUB', 'NUMSUB', name)[2] > 0
   end
   return alive[other]
@@ -17,7 +16,7 @@ end
 local rows, loaded = {}, {}
 local function load(name)
   if loaded[name] == nil and #rows < MAX_SESSIONS then
-    local row = redis.call('HMGET', key('session', name), 'data', 'version', 'epoch', 'open')
+    local row = redis.call('HMGET', SESSION .. name, 'data', 'version', 'epoch', 'open')
     loaded[name] = row[1] and true
     if row[1] then
       local open_elsewhere = 0

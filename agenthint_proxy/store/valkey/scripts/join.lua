@@ -3,11 +3,11 @@ local generation, secret, ttl = unpack(ARGV)
 
 -- A server that has restarted, or taken over from another, may hold an older state.
 local server = string.match(tostring(redis.pcall('INFO', 'server')), 'run_id:(%w+)') or ''
-if redis.call('GET', PREFIX .. 'server') ~= server then
-  redis.call('SET', PREFIX .. 'generation', generation, 'PX', ttl)
+if redis.call('GET', SERVER) ~= server then
+  redis.call('SET', GENERATION, generation, 'PX', ttl)
 end
-redis.call('SET', PREFIX .. 'server', server, 'PX', ttl)
-redis.call('SET', PREFIX .. 'generation', generation, 'PX', ttl, 'NX')
-redis.call('SET', PREFIX .. 'secret', secret, 'PX', ttl, 'NX')
+redis.call('SET', SERVER, server, 'PX', ttl)
+redis.call('SET', GENERATION, generation, 'PX', ttl, 'NX')
+redis.call('SET', SECRET, secret, 'PX', ttl, 'NX')
 local memory = tostring(redis.pcall('INFO', 'memory'))
-return {redis.call('GET', PREFIX .. 'generation'), redis.call('GET', PREFIX .. 'secret'), memory}
+return {redis.call('GET', GENERATION), redis.call('GET', SECRET), memory}

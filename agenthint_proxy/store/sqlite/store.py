@@ -13,26 +13,27 @@ from msgspec.structs import replace
 
 from agenthint_proxy.config.keys import Config
 from agenthint_proxy.facts.clock import Clock
-from agenthint_proxy.facts.document import Document
 from agenthint_proxy.facts.reply import Outcome
 from agenthint_proxy.prediction.statistics import MAX_SCOPES, Observations, Scope
 from agenthint_proxy.sessions.registry import Registry
 from agenthint_proxy.sessions.session import Session
 from agenthint_proxy.store import session_format, statistics_format
+from agenthint_proxy.store.base import Store
 from agenthint_proxy.store.call_format import StoredCall
 from agenthint_proxy.store.call_storage import Unavailable
 from agenthint_proxy.store.sqlite.calls import SqliteCalls
 from agenthint_proxy.store.sqlite.database import (
+    FAILURES,
     FILE_NAME,
     Database,
     Retention,
     SessionRow,
     describe_failure,
+    may_pass,
 )
 from agenthint_proxy.store.sqlite.presence import Presence
-from agenthint_proxy.store.sqlite.schema import ForeignFile
 from agenthint_proxy.store.sqlite.thread import StoreThread
-from agenthint_proxy.telemetry.logs import Log, describe
+from agenthint_proxy.telemetry.logs import Log, Outage, describe
 
 SAVE_DELAY_S = 0.05
 TIDY_EVERY_S = 1.0
@@ -51,16 +52,17 @@ def _retention(config: Config) -> Retention:
     return Retention(config.forget_after_ms, config.limits.max_sessions, config.limits.max_calls, chosen)
 
 
-class StoreWriter:
+class SqliteStore(Store):
+    calls: SqliteCalls
+
     def __init__(self, folder: Path, config: Config, registry: Registry, clock: Clock, log: Log) -> None:
-        self._folder, self._registry, self._statistics = folder, registry, registry.statistics
-        self._clock, self._log = clock, log
+        outage = Outage(log, "the store cannot be used; sessions are kept in memory")
+        super().__init__(str(folder / FILE_NAME), registry, outage)
+        self._folder, self._statistics, self._clock, self._log = folder, registry.statistics, clock, log
         self._retention = _retention(config)
         self._database: Database | None = None
         self._presence, self._in_thread = Presence(folder), StoreThread()
-        self.calls = SqliteCalls(folder, self._append_calls, lambda: self._is_converting and not self._error)
-        self.ready = asyncio.Event()
-        """The newest sessions have been read, or cannot be."""
+        self.calls = SqliteCalls(folder, self._append_calls, lambda: self._is_converting and not outage.cause)
         self._read = self._given_up = False
         self._is_converting = True
         self._read_up_to = (math.inf, 0)
@@ -72,21 +74,6 @@ class StoreWriter:
         self._has_forgotten = False
         registry.listeners.append(self._follow)
         registry.statistics.on_observations = self._note
-
-        self._restored = self._written = self._damaged = self._failures = 0
-        self._error: str | None = None
-
-    def health(self) -> Document:
-        return {
-            "path": str(self._folder / FILE_NAME),
-            "ok": self._error is None,
-            "error": self._error,
-            "restoring": self._registry.is_incomplete,
-            "restored": self._restored,
-            "written": self._written,
-            "damaged": self._damaged,
-            "failures": self._failures,
-        }
 
     def _follow(self, old: Session | None, new: Session | None) -> None:
         if old and not new:
@@ -105,9 +92,9 @@ class StoreWriter:
         while not self._given_up:
             with self._reporting_failure():
                 await (self._keep_up() if self._read else self._restore())
-                self._error = None
+                self._outage.cause = None
             self.ready.set()
-            if self._error:
+            if self._outage.cause:
                 await asyncio.sleep(RETRY_S)
                 continue
             with contextlib.suppress(TimeoutError):
@@ -134,7 +121,7 @@ class StoreWriter:
             database.append_calls(calls)
 
         if self._given_up:
-            raise Unavailable(self._error)
+            raise Unavailable(self._outage.cause)
         await self._ask(append_unless_gone)
 
     async def _ask(self, job: Callable[[Database], Result]) -> Result:
@@ -214,7 +201,7 @@ class StoreWriter:
             self._pruned_at = self._clock()
 
     async def _start_afresh(self) -> None:
-        self._failures += 1
+        self._outage.failures += 1
         self._log("warning", "the store was deleted or replaced; writing this proxy's sessions to it again")
         self._unsaved.update(session.id for session in self._registry.newest_first())
         self._statistics_unsaved, self._pruned_at = set(self._statistics), -math.inf
@@ -253,18 +240,11 @@ class StoreWriter:
 
     @contextlib.contextmanager
     def _reporting_failure(self) -> Iterator[None]:
-        """A full, locked or read-only store is tried again. A damaged or foreign one is left as it is."""
         try:
             yield
-            return
-        except (sqlite3.OperationalError, OSError) as error:
-            message = describe_failure(error)
-        except (ForeignFile, sqlite3.DatabaseError) as error:
-            self._given_up, message = True, describe_failure(error)
+        except FAILURES as error:
+            self._given_up |= not may_pass(error)
+            self._outage.note(describe_failure(error))
         except Exception as error:
-            message = f"{FILE_NAME}: {describe(error)}"
             self._log.fault("store", error)
-        self._failures += 1
-        if self._error != message:
-            self._error = message
-            self._log("warning", "the store cannot be used; sessions are kept in memory", cause=message)
+            self._outage.note(f"{FILE_NAME}: {describe(error)}")
