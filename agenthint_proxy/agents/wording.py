@@ -81,7 +81,7 @@ class RequestWording:
 
     def __init__(self, prompt: Prompt, agent: Agent | None) -> None:
         self._prompt, self._agent = prompt, agent
-        self._has_history = bool(prompt.replied or prompt.partial)
+        self._has_history = prompt.has_history
         # Before the model has spoken there are no tool results, whatever a text looks like.
         is_asked = prompt.ends_in_user_text or (prompt.last_two and not self._has_history)
         self._asked = prompt.last_text if is_asked else prompt.closing_order

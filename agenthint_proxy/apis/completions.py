@@ -21,6 +21,7 @@ from agenthint_proxy.apis.errors import Unreadable
 from agenthint_proxy.apis.outlines import read_model
 from agenthint_proxy.apis.sizes import check_text_size, is_quick
 from agenthint_proxy.apis.usage import openai_usage
+from agenthint_proxy.facts import reasoning
 from agenthint_proxy.facts.amounts import KIB
 from agenthint_proxy.facts.flat_text import JOINT, FlatText, extend_chain, without_joint
 from agenthint_proxy.facts.history import HUMAN, history_of
@@ -234,7 +235,7 @@ class CompletionAssembler(ChoicesAssembler):
             return [said, said[: said.rfind(b",", 0, -1) + 1]]
         if (echo := self.form.echo) and FlatText(said).starts_with(echo):
             said = said[echo.length :]
-        return [without_joint(form).rstrip() for form in (said, said.rpartition(b"</think>")[2])]
+        return [without_joint(form).rstrip() for form in (said, reasoning.answer_in(said))]
 
     def result(self) -> Output:
         forms = [form for said in self._choices.values() for form in self._forms_of(bytes(said))]

@@ -14,6 +14,7 @@ from agenthint_proxy.apis import media
 from agenthint_proxy.apis.decoding import Decoder, as_text, respelled
 from agenthint_proxy.apis.errors import TooLarge
 from agenthint_proxy.apis.user_text import kind_of_user_text
+from agenthint_proxy.facts import reasoning
 from agenthint_proxy.facts.history import (
     CALL,
     MEDIA,
@@ -35,7 +36,7 @@ RESULT_END = 256
 SYSTEM_ROLES = ("system", "developer")
 
 _NO_ARGUMENTS = (b"", b"null", b"false", b"0", b"0.0", b'""', b"[]")
-_REMINDER, _THOUGHT = ("<system-reminder>", "</system-reminder>"), ("<think>", "</think>")
+_REMINDER = "<system-reminder>", "</system-reminder>"
 
 
 class Part(Struct, gc=False):
@@ -134,7 +135,7 @@ def user_pieces(content: Content) -> list[Piece]:
 
 
 def model_pieces(content: Content) -> list[Piece]:
-    text = _without(text_of(content), _THOUGHT) if content else ""
+    text = _without(text_of(content), reasoning.TAGS) if content else ""
     return [(TEXT, text)] if text else []
 
 

@@ -2,7 +2,6 @@
 
 import re
 from array import array
-from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import compress, count, islice, starmap, zip_longest
@@ -12,6 +11,7 @@ from msgspec import Struct
 
 from agenthint_proxy.cache.explanation import Cause, Explanation, Where
 from agenthint_proxy.facts.details import NO_DETAILS, Details, MessageNote
+from agenthint_proxy.facts.history import common_length
 from agenthint_proxy.facts.outline import (
     BY_MODEL,
     HASH_SIZE,
@@ -63,11 +63,6 @@ def differences_in_opening(old: Outline, new: Outline) -> list[Difference]:
     if both_whole or old.system.instructions != new.system.instructions:
         found += islice(_in_system(old.system, new.system, max(old.tools.size, new.tools.size)), MAX_PLACES)
     return found
-
-
-def common_length(one: bytes, other: bytes) -> int:
-    """Of their beginnings."""
-    return bisect_left(range(len(one)), True, key=lambda at: not other.startswith(one[: at + 1]))
 
 
 def _end_of_opening(old: Outline, new: Outline) -> int:

@@ -8,12 +8,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from agenthint_proxy.cache.counting import BYTES_PER_TOKEN
-from agenthint_proxy.cache.difference import common_length, differences_in_opening
+from agenthint_proxy.cache.difference import differences_in_opening
 from agenthint_proxy.cache.ended_call import EndedCall
 from agenthint_proxy.cache.explanation import Cause, Explanation, MissEvidence, Where
 from agenthint_proxy.cache.misses import no_marker
 from agenthint_proxy.facts.amounts import KIB
 from agenthint_proxy.facts.details import Sentences
+from agenthint_proxy.facts.history import common_length
 from agenthint_proxy.facts.outline import Outline
 from agenthint_proxy.facts.recent import Recent
 from agenthint_proxy.facts.reply import Outcome, Usage

@@ -11,12 +11,14 @@ from typing import Protocol
 from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
+from agenthint_proxy.facts import reasoning
+
 BLOCK = 4096
 STEPS = (BLOCK, 64, 1)
 """The end of an earlier prompt is searched for in steps of these many bytes, coarse to fine."""
 
 # Where a prompt meets its reply, chat templates add and drop spaces and the tags around reasoning.
-JOINT = rb"(?:\s|</?think>){0,16}"
+JOINT = rb"(?:\s|%b){0,16}" % "|".join(reasoning.TAGS).encode()
 _JOINT = re.compile(JOINT)
 
 

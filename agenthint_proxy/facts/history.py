@@ -8,6 +8,7 @@ Digests are stored, so what goes into one is a part of the store's format.
 """
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterable
 
 from xxhash import xxh3_64_digest
@@ -56,6 +57,12 @@ def last_reply_in(history: bytes) -> bytes:
     """The model's last words; empty when it has not spoken."""
     spoken = kinds_of(history).rstrip(FROM_AGENT)
     return history[len(spoken.rstrip(FROM_MODEL)) * DIGEST_SIZE : len(spoken) * DIGEST_SIZE]
+
+
+def common_length(one: bytes, other: bytes, step: int = 1) -> int:
+    """Of their beginnings, counted in steps of so many bytes."""
+    view, ends = memoryview(other), range(step, min(len(one), len(other)) + 1, step)
+    return bisect_left(ends, True, key=lambda end: not one.startswith(view[:end]))
 
 
 def ends_of(text: str, limit: int) -> str:

@@ -17,7 +17,7 @@ from agenthint_proxy.facts.history import ends_of
 
 MIN_LENGTH, MAX_LENGTH = 10, 80
 MAX_LABEL_LENGTH = 24
-OPENING_LENGTH = 320
+HEAD_LENGTH = 320
 SAMPLED_LENGTH = 1500  # at each end of a text
 EDGE_LENGTH = 24
 MAX_HEADING_WORDS = 6
@@ -73,7 +73,7 @@ def all_phrases(text: str, limit: int) -> set[int]:
 
 def first_phrase(text: str) -> Phrases:
     """The first phrase of any sort, if there is one. It also outlasts truncation."""
-    found = len(text) >= MIN_LENGTH and _PHRASE.search(_by_sentence(_unescaped(text[:OPENING_LENGTH])))
+    found = len(text) >= MIN_LENGTH and _PHRASE.search(_by_sentence(_unescaped(text[:HEAD_LENGTH])))
     return _hashes([found[0]]) if found else ()
 
 
@@ -117,7 +117,7 @@ def edges_of_templates(text: str) -> Phrases:
 
 
 def edges_of_sentences(text: str) -> Phrases:
-    return _edges([(each, each) for each in _prose(text, OPENING_LENGTH)])
+    return _edges([(each, each) for each in _prose(text, HEAD_LENGTH)])
 
 
 def _edges(parts: list[tuple[str, str]]) -> Phrases:
@@ -125,8 +125,8 @@ def _edges(parts: list[tuple[str, str]]) -> Phrases:
     return tuple([phrase_hash(f"\n{edge}") for edge in edges if len(edge) == EDGE_LENGTH])
 
 
-def opening_hash(text: str) -> int:
+def first_words_hash(text: str) -> int:
     """A hash of all up to the end of the first phrase of prose. Texts from one template share it."""
-    head = _by_sentence(text[:OPENING_LENGTH])
+    head = _by_sentence(text[:HEAD_LENGTH])
     end = next((found.end() for found in _PHRASE_AND_COLON.finditer(head) if _is_prose(found[0])), len(head))
     return phrase_hash(head[:end])

@@ -13,6 +13,9 @@ from agenthint_proxy.facts.tenants import Tenant
 
 UNNAMED_UPSTREAM = "default"
 
+SystemAndTools = tuple[int, int]
+"""The digests of a request's system prompt and of its tools."""
+
 
 class PromptText:
     """A request's text, for the few decisions that digests cannot make. Gone once the call is placed.
@@ -106,6 +109,9 @@ class Prompt(Struct):
     def latest(self) -> list[Piece]:
         return self.source.latest()[: -1 if self.had_prefill else None]
 
+    def first_text(self, kind: bytes) -> str:
+        return next((text for each, text in self.source.opening() if each == kind and text), "")
+
     @property
     def reply_form(self) -> ReplyForm:
         return self.flat_reply or ReplyForm(self.in_thread)
@@ -113,6 +119,15 @@ class Prompt(Struct):
     @property
     def replied(self) -> int:
         return last_reply_end(self.history)
+
+    @property
+    def has_history(self) -> bool:
+        """The model has spoken before, here or in the part that the provider holds."""
+        return bool(self.partial or self.replied)
+
+    @property
+    def system_and_tools(self) -> SystemAndTools:
+        return self.system, self.tools
 
     @property
     def last_reply(self) -> bytes:

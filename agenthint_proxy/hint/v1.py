@@ -27,7 +27,7 @@ def document(hint: Hint) -> Document | None:
         identity["parent_session_id"] = origin.parent_id
     blocks: Document = {"session": identity}
     if hint.priority is not None:
-        blocks["priority_control"] = _WAITING if hint.priority >= Priority.OPENING else _WORKING
+        blocks["priority_control"] = _WAITING if hint.priority >= Priority.NEW_TURN else _WORKING
     if hint.ttl_s and call.same_prefix and not prompt.partial and prompt.source.has_tokens(MIN_CACHED_TOKENS):
         blocks["cache_control"] = {
             "type": "ephemeral",

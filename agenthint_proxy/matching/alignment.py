@@ -7,7 +7,6 @@ invent the rest from one call to the next.
 
 import enum
 import re
-from bisect import bisect_left
 from collections import Counter
 from itertools import compress
 
@@ -20,6 +19,7 @@ from agenthint_proxy.facts.history import (
     MEDIA,
     TEXT,
     UNIQUE_CALL,
+    common_length,
     digests_in,
     kinds_of,
     last_reply_end,
@@ -65,12 +65,6 @@ def is_busy(session: Session) -> bool:
     return latest_call(session).is_open or session.status.state is State.TOOL
 
 
-def common_pieces(one: bytes, other: bytes) -> int:
-    view = memoryview(other)
-    counts = range(1, min(len(one), len(other)) // DIGEST_SIZE + 1)
-    return bisect_left(counts, True, key=lambda count: not one.startswith(view[: count * DIGEST_SIZE]))
-
-
 def reply_starts(history: bytes) -> list[int]:
     """The offsets where the model begins to speak. Its pieces come in runs, one run a reply."""
     return [run.start() * DIGEST_SIZE for run in _REPLY.finditer(kinds_of(history))]
@@ -95,7 +89,7 @@ def align(session: Session, new: bytes) -> Alignment:
     call, from_model = latest_call(session), session.fingerprints.reply_digests
     old, reply = call.history, returned_reply(call, new)
     exchange = old[-DIGEST_SIZE:] + reply
-    common = common_pieces(old + reply, new)
+    common = common_length(old + reply, new, DIGEST_SIZE)
     start = min(common * DIGEST_SIZE, len(old))
     rest, spare = digests_in(old[start:]), Counter(digests_in(new[start:]))
 

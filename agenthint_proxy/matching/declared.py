@@ -21,7 +21,7 @@ def by_declared_id(evidence: Evidence, session_id: str) -> Match | None:
         origin = identity.forked_history(evidence)
         return replace(origin or Match(Step.FIRST), session=session)
     if flat:
-        is_repeated = session.call.history == evidence.history
+        is_repeated = session.call.is_repeated_by(evidence.prompt)
         return step_within(evidence, session) if is_repeated else rollouts.step_to(flat, session)
     match = step_within(evidence, session)
     if evidence.declared.shared_id and not evidence.prompt.partial and not match.summary:
@@ -32,7 +32,7 @@ def by_declared_id(evidence: Evidence, session_id: str) -> Match | None:
 def _is_another_conversation(evidence: Evidence, holder: Session) -> bool:
     """Some agents give a sub-agent their own id. Sharing it would pile both on one server."""
     prompt, call = evidence.prompt, latest_call(holder)
-    if call.reply and prompt.history.startswith(call.history + call.reply):
+    if call.is_continued_by(prompt):
         return False
     alignment = evidence.alignment(holder)
     began_with_a_helper = call.fresh and not call.tools and prompt.tools  # a title, say
@@ -42,11 +42,11 @@ def _is_another_conversation(evidence: Evidence, holder: Session) -> bool:
         return other.id != holder.id
     if side_calls.recognise(evidence, Match(Step.NEXT, holder)):
         return False  # a side call stays with its owner
-    if prompt.system != call.system and prompt.tools != call.tools:
+    if evidence.has_other_system_and_tools(call):
         return True
     compacted = (
         holder.side_calls
         or holder.compaction is not Compaction.NONE
-        or evidence.wording.is_agents_note(evidence.first_text(HUMAN))
+        or evidence.wording.is_agents_note(prompt.first_text(HUMAN))
     )
     return is_busy(holder) and not compacted and not alignment.shares_user_text

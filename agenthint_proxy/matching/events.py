@@ -16,7 +16,7 @@ def sessions_for(event: Event, candidates: Candidates) -> list[Session]:
     if event.session_id:
         return list(filter(None, [candidates.by_id(event.session_id)]))
     by_call, by_hook = (phrase_hash(each) if each else 0 for each in (event.call_id, event.hook_id))
-    under = candidates.by_keys(keys_for(event), instructions=(0, 0))
+    under = candidates.by_keys(keys_for(event), system_and_tools=(0, 0))
     found = [each for each in under.get(by_call, ()) if by_call in each.fingerprints.tool_call_ids]
     found = [each for each in found if each.status.tool(event.call_id)] or found  # those that wait on it
     if len(found) == 1 or not event.hook_id:

@@ -23,7 +23,6 @@ class Evidence:
     def __init__(self, request: Request, candidates: Candidates, now: float) -> None:
         self.declared, self.wording, self.candidates = request.declared, request.wording, candidates
         self.prompt, self.now = request.prompt, now
-        self._instructions = self.prompt.system, self.prompt.tools
         if self._ends_in_prefill():
             self.prompt = self.prompt.without_prefill()
         self.history, self.replied = self.prompt.history, self.prompt.replied
@@ -40,11 +39,11 @@ class Evidence:
         return kinds[1:] == TEXT and kinds[0] in FROM_AGENT and not self.find(ending[DIGEST_SIZE:])
 
     def find(self, key: Key) -> list[Session]:
-        """The sessions under a key, those with the request's instructions first."""
-        return self.candidates.by_keys((key,), self._instructions).get(key, [])
+        """The sessions under a key, those with the request's system prompt and tools first."""
+        return self.find_each((key,)).get(key, [])
 
     def find_each(self, keys: Iterable[Key]) -> dict[Key, list[Session]]:
-        return self.candidates.by_keys(list(keys), self._instructions)
+        return self.candidates.by_keys(list(keys), self.prompt.system_and_tools)
 
     def find_all(self, keys: Iterable[Key]) -> list[Session]:
         """The sessions under any of the keys, those of the most telling keys first."""
@@ -57,24 +56,28 @@ class Evidence:
     def has_same_tools(self, session: Session) -> bool:
         return latest_call(session).tools == self.prompt.tools
 
-    def has_same_instructions(self, call: Exchange) -> bool:
-        return (call.system, call.tools) == self._instructions
+    def has_same_system_and_tools(self, call: Exchange) -> bool:
+        return call.system_and_tools == self.prompt.system_and_tools
+
+    def has_other_system_and_tools(self, call: Exchange) -> bool:
+        return call.system != self.prompt.system and call.tools != self.prompt.tools
 
     def stands_where(self, call: Exchange) -> bool:
-        """It has that call's instructions and replies, so at most its last messages differ."""
+        """It has that call's system prompt, tools and replies, so at most its last messages differ."""
         begins_alike = call.history.startswith(self.history[: self.replied])
         lacks_a_reply = count_replies(call.history[self.replied :]) > 0
-        return self.has_same_instructions(call) and begins_alike and not lacks_a_reply
+        return self.has_same_system_and_tools(call) and begins_alike and not lacks_a_reply
 
-    def is_same_agent(self, call: Exchange) -> bool:
+    def shares_system_or_tools(self, call: Exchange) -> bool:
+        """Two that offer no tools do not share any."""
         return call.system == self.prompt.system or call.tools == self.prompt.tools != 0
 
     def is_live(self, session: Session) -> bool:
         return bool(session.open_requests) or self.now - session.last_seen < LIVE_MS
 
-    def opens_like(self, session: Session) -> bool:
+    def begins_like(self, session: Session) -> bool:
         """It has a message that begins as the session's first one did."""
-        return session.fingerprints.opening in self.phrases.openings
+        return session.fingerprints.first_words in self.phrases.first_words
 
     def continues_side_call_of(self, session: Session) -> bool:
         exchange = session.fingerprints.side_exchange
@@ -104,17 +107,14 @@ class Evidence:
             return []
         return self.find(answered_without_ids_key(request, self.last_reply_without_ids))
 
-    def first_text(self, kind: bytes) -> str:
-        return next((text for each, text in self.prompt.source.opening() if each == kind and text), "")
-
     @property
     def has_system_prompt(self) -> bool:
-        return bool(self.first_text(SYSTEM))
+        return bool(self.prompt.first_text(SYSTEM))
 
     @lazy
     def ends_in_output(self) -> bool:
         """Of a command that an agent without tools has run."""
-        return not self.prompt.tools and commands.ends_in_output(self.prompt.latest, self.first_text)
+        return not self.prompt.tools and commands.ends_in_output(self.prompt.latest, self.prompt.first_text)
 
     @lazy
     def relatives(self) -> list[Alignment]:
@@ -131,7 +131,7 @@ class Evidence:
     @lazy
     def is_unrelated(self) -> bool:
         """It has no reply of the model's, and quotes no session. Few rules can say anything of it."""
-        return not (self.replied or self.prompt.partial or self.quotes)
+        return not (self.prompt.has_history or self.quotes)
 
     @lazy
     def quotes(self) -> list[Quote]:

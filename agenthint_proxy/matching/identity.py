@@ -17,11 +17,10 @@ from agenthint_proxy.facts.phrases import Phrases
 from agenthint_proxy.matching import keys, steps
 from agenthint_proxy.matching.alignment import Alignment, Relation, latest_call, reply_starts
 from agenthint_proxy.matching.evidence import Evidence
-from agenthint_proxy.matching.quotes import Quote, holds_reply
+from agenthint_proxy.matching.quotes import Quote, holds_reply, most_quoted
 from agenthint_proxy.matching.rollouts import extended_prompt, forked_prompt
 from agenthint_proxy.matching.steps import Match, step_within
 from agenthint_proxy.sessions.decision import Step
-from agenthint_proxy.sessions.fingerprints import FIRST_PHRASES
 from agenthint_proxy.sessions.lifecycle import Compaction, State
 from agenthint_proxy.sessions.session import Session
 
@@ -60,7 +59,7 @@ def previous_response_id(evidence: Evidence) -> Match | None:
     for session in evidence.find(previous) if previous else ():
         call = latest_call(session)
         again = call.previous == previous and not call.is_open
-        if call.response == previous or (again and (call.failed or call.history == evidence.history)):
+        if call.response == previous or (again and (call.failed or call.is_repeated_by(evidence.prompt))):
             return step_within(evidence, session)
     return None
 
@@ -96,8 +95,8 @@ def shared_history(evidence: Evidence) -> Match | None:
 
     best = max(fitting, key=strength) if len(fitting) > 1 else fitting[0]
     # It may be another task's, which has sent this very request.
-    opens_otherwise = best.common * DIGEST_SIZE < reply_starts(evidence.history)[0]
-    is_anothers = opens_otherwise and not summarised and evidence.find(keys.request_key(evidence.history))
+    begins_otherwise = best.common * DIGEST_SIZE < reply_starts(evidence.history)[0]
+    is_anothers = begins_otherwise and not summarised and evidence.find(keys.request_key(evidence.history))
     return None if is_anothers else step_within(evidence, best.session)
 
 
@@ -131,19 +130,21 @@ def reply_edited(evidence: Evidence) -> Match | None:
     found = []
     for quote in evidence.quotes:
         session, call = quote.session, latest_call(quote.session)
-        opens_alike = evidence.history.startswith(call.history) or evidence.opens_like(session)
+        begins_alike = evidence.history.startswith(call.history) or evidence.begins_like(session)
         by_id = any(digest in call.reply for digest in evidence.phrases.ids)
         is_held = by_id or holds_reply(evidence.phrases.of(said), session.fingerprints.last_reply)
-        if opens_alike and is_held and evidence.has_same_system(session):
+        if begins_alike and is_held and evidence.has_same_system(session):
             found.append((by_id or history_of([(TEXT, said[1][: call.reply_length])]) == call.reply, session))
     return step_within(evidence, max(found, key=lambda pair: pair[0])[1]) if found else None
 
 
 def _is_written_out(evidence: Evidence, quote: Quote) -> bool:
     call, kept = latest_call(quote.session), quote.session.fingerprints
-    has_its_task = quote.questions >= len(kept.questions[:FIRST_PHRASES])
-    has_grown = evidence.history != call.history and holds_reply(evidence.phrases.by_user, kept.last_reply)
-    return has_its_task and has_grown and evidence.opens_like(quote.session) and evidence.stands_where(call)
+    has_its_task = quote.questions >= len(kept.task)
+    has_grown = not call.is_repeated_by(evidence.prompt) and holds_reply(
+        evidence.phrases.by_user, kept.last_reply
+    )
+    return has_its_task and has_grown and evidence.begins_like(quote.session) and evidence.stands_where(call)
 
 
 def request_returned(evidence: Evidence) -> Match | None:
@@ -186,13 +187,15 @@ def summary_came_back(evidence: Evidence) -> Match | None:
     found: dict[tuple[int, int], dict[Phrases, Match]] = {}
     for quote in evidence.quotes:
         session, call = quote.session, latest_call(quote.session)
-        if not call.is_open and (evidence.is_same_agent(call) or evidence.is_same_agent(call.before or call)):
+        if not call.is_open and (
+            evidence.shares_system_or_tools(call) or evidence.shares_system_or_tools(call.before or call)
+        ):
             match = steps.summary_returned(evidence, session)
             if match and not (match.ends_detour and _may_be_pasted(evidence, session)):
                 # Runs of one task may get the same summary. What was kept beside it tells them apart.
                 held = evidence.phrases.anywhere.intersection(match.summary)
                 by_task = found.setdefault((len(held), evidence.alignment(session).shared), {})
-                by_task.setdefault(session.fingerprints.questions[:FIRST_PHRASES], match)
+                by_task.setdefault(session.fingerprints.task, match)
     best = list(found[max(found)].values()) if found else []
     return best[0] if len(best) == 1 else None  # what several tasks were told is none of theirs
 
@@ -203,16 +206,17 @@ def _may_be_pasted(evidence: Evidence, session: Session) -> bool:
     is_a_programs = evidence.now - session.last_seen <= PASTING_MS and (
         call.tools or call.reads_like_an_order
     )
-    return evidence.has_same_instructions(call) and not (is_a_programs or evidence.alignment(session).shared)
+    return evidence.has_same_system_and_tools(call) and not (
+        is_a_programs or evidence.alignment(session).shared
+    )
 
 
 def handoff(evidence: Evidence) -> Match | None:
     """A session has asked to be handed over, and this retells its history or repeats its question."""
-    quotes = [quote for quote in evidence.quotes if is_handing_over(quote.session) and any(quote.weight)]
-    waiting = [quote.session for quote in quotes if quote.weight == quotes[0].weight]
+    waiting = most_quoted([quote for quote in evidence.quotes if is_handing_over(quote.session)])
     if len(waiting) != 1 or evidence.has_same_system(waiting[0]):
         return None
-    step = Step.NEXT if evidence.history == latest_call(waiting[0]).history else Step.REWRITE
+    step = Step.NEXT if latest_call(waiting[0]).is_repeated_by(evidence.prompt) else Step.REWRITE
     return None if evidence.wording.declares_side_call else Match(step, waiting[0])
 
 

@@ -14,7 +14,7 @@ from agenthint_proxy.sessions.session import Call, Session
 
 # A fork shares its parent's beginning, so the replies between that and the latest need no key.
 FIRST_REPLIES, LAST_REPLIES = 2 * DIGEST_SIZE, 16 * DIGEST_SIZE
-OPENING = 10 * DIGEST_SIZE
+FIRST_PIECES = 10 * DIGEST_SIZE
 
 Key = int | bytes
 """One of the hashes below, a phrase's hash, or the digest of a reply or a response id."""
@@ -86,8 +86,8 @@ def _call_keys(call: Call) -> list[int]:
 def _reply_keys(replies: bytes, history: bytes) -> Iterable[bytes]:
     if len(replies) <= FIRST_REPLIES + LAST_REPLIES:
         return digests_in(replies)
-    in_opening = [digest for digest in digests_in(history[:OPENING]) if digest in replies]
-    return digests_in(replies[:FIRST_REPLIES] + replies[-LAST_REPLIES:]) + in_opening
+    at_the_start = [digest for digest in digests_in(history[:FIRST_PIECES]) if digest in replies]
+    return digests_in(replies[:FIRST_REPLIES] + replies[-LAST_REPLIES:]) + at_the_start
 
 
 def keys_of(session: Session) -> set[Key]:

@@ -6,7 +6,6 @@ from agenthint_proxy.matching.alignment import latest_call
 from agenthint_proxy.matching.evidence import Evidence
 from agenthint_proxy.matching.quotes import Quote
 from agenthint_proxy.matching.steps import Match
-from agenthint_proxy.sessions.fingerprints import FIRST_PHRASES
 from agenthint_proxy.sessions.session import FORK, SPAWN, Lineage, Session
 
 SAME_AGENT_PHRASES = 2  # a person may well type the command that another session has just run
@@ -14,7 +13,7 @@ SAME_AGENT_PHRASES = 2  # a person may well type the command that another sessio
 
 def delegators(evidence: Evidence) -> list[Session]:
     """The sessions whose recent tool calls a first request repeats most."""
-    if evidence.replied or evidence.prompt.partial:
+    if evidence.prompt.has_history:
         return []
     counts = [(task_phrases(evidence, quote), quote.session) for quote in evidence.quotes]
     most = max([count for count, _ in counts], default=0)
@@ -30,11 +29,11 @@ def task_phrases(evidence: Evidence, quote: Quote) -> int:
     kept, said = session.fingerprints, evidence.phrases.by_user
     repeated = said.intersection(kept.arguments)
     passes_on_its_question = call.tools != prompt.tools and not repeated.isdisjoint(kept.questions[:1])
-    if evidence.opens_like(session) and not passes_on_its_question:
+    if evidence.begins_like(session) and not passes_on_its_question:
         return 0
-    is_same_agent = (call.system, call.tools) == (prompt.system, prompt.tools)
+    is_same_agent = evidence.has_same_system_and_tools(call)
     # A template may begin with what differs from task to task.
-    shares_its_brief = not said.isdisjoint(kept.questions[:FIRST_PHRASES])
+    shares_its_brief = not said.isdisjoint(kept.task)
     return 0 if is_same_agent and (len(repeated) < SAME_AGENT_PHRASES or shares_its_brief) else len(repeated)
 
 
@@ -55,10 +54,9 @@ def _is_in_a_tool(evidence: Evidence, session_id: str | None) -> bool:
 
 
 def _is_another_member(evidence: Evidence, origin: Session) -> bool:
-    """In a group chat, an agent with its own instructions and tools is shown what another has said."""
-    call, prompt = latest_call(origin), evidence.prompt
-    is_another = call.system != prompt.system and call.tools != prompt.tools
-    return is_another and not prompt.partial and not evidence.alignment(origin).unique_ids
+    """In a group chat, an agent with its own system prompt and tools is shown what another has said."""
+    is_another = evidence.has_other_system_and_tools(latest_call(origin))
+    return is_another and not evidence.prompt.partial and not evidence.alignment(origin).unique_ids
 
 
 def lineage_of(evidence: Evidence, match: Match, may_trust_declared: bool) -> Lineage:

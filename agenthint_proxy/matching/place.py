@@ -9,7 +9,7 @@ from agenthint_proxy.matching.index import Candidates
 from agenthint_proxy.matching.keys import Key
 from agenthint_proxy.matching.lineage import lineage_of, signs_of_a_task
 from agenthint_proxy.matching.steps import Match
-from agenthint_proxy.sessions.decision import Decision, MainCall, Step
+from agenthint_proxy.sessions.decision import Decision, MainDecision, Step
 
 
 def place(request: Request, candidates: Candidates, now: float) -> Decision:
@@ -34,8 +34,8 @@ def place(request: Request, candidates: Candidates, now: float) -> Decision:
     else:
         lineage = lineage_of(evidence, match, may_trust_declared=declared_id == request.declared.session_id)
     opens_turn = match.step is not Step.RETRY and turns.opens_turn(evidence, match, lineage)
-    is_opening = match.step is Step.FIRST and not evidence.replied and bool(evidence.prompt.last_two)
-    return MainCall(
+    is_first = match.step is Step.FIRST and not evidence.replied and bool(evidence.prompt.last_two)
+    return MainDecision(
         rule,
         match.step,
         session,
@@ -46,12 +46,12 @@ def place(request: Request, candidates: Candidates, now: float) -> Decision:
         match.ends_detour,
         calls_made,
         bool(match.summary),
-        frozenset(evidence.phrases.by_user if is_opening else ()),
+        frozenset(evidence.phrases.by_user if is_first else ()),
     )
 
 
 def repeats_open_call(prompt: Prompt, candidates: Candidates) -> bool:
-    found = candidates.by_keys((keys.request_key(prompt.history),), (prompt.system, prompt.tools))
+    found = candidates.by_keys((keys.request_key(prompt.history),), prompt.system_and_tools)
     return any(session.open_requests for sessions in found.values() for session in sessions)
 
 

@@ -16,7 +16,13 @@ from agenthint_proxy.facts.history import (
     history_of,
 )
 from agenthint_proxy.facts.lazy import lazy
-from agenthint_proxy.facts.phrases import Phrases, all_phrases, edges_of_sentences, opening_hash, phrase_hash
+from agenthint_proxy.facts.phrases import (
+    Phrases,
+    all_phrases,
+    edges_of_sentences,
+    first_words_hash,
+    phrase_hash,
+)
 from agenthint_proxy.facts.recent import Recent
 from agenthint_proxy.facts.request import Prompt
 from agenthint_proxy.sessions.fingerprints import PHRASES_PER_SUMMARY
@@ -53,6 +59,11 @@ class Quote(Struct, frozen=True, gc=False):
     @property
     def weight(self) -> tuple[int, int]:
         return self.ids, self.questions + self.exchanges + self.arguments
+
+
+def most_quoted(quotes: list[Quote]) -> list[Session]:
+    """Of quotes that come the weightiest first."""
+    return [quote.session for quote in quotes if quote.weight == quotes[0].weight and any(quote.weight)]
 
 
 def holds_reply(phrases: set[int], reply: Phrases) -> bool:
@@ -114,7 +125,7 @@ class RequestPhrases:
         return self._of_kinds(TEXT + SYSTEM + RESULT) | self.by_user
 
     @lazy
-    def _outside_instructions(self) -> set[int]:
+    def _outside_system(self) -> set[int]:
         return self.anywhere - self._of_kinds(SYSTEM)
 
     @lazy
@@ -125,10 +136,10 @@ class RequestPhrases:
         return [history_of([(UNIQUE_CALL, word)]) for word in dict.fromkeys(words)]
 
     @lazy
-    def openings(self) -> list[int]:
+    def first_words(self) -> list[int]:
         """How each of its first texts in the user's role begins."""
         pieces = self._prompt.source.opening()[:MAX_TEXTS]
-        return [opening_hash(text) for kind, text in pieces if kind == HUMAN]
+        return [first_words_hash(text) for kind, text in pieces if kind == HUMAN]
 
     def quote_of(self, session: Session) -> Quote:
         kept, phrases = session.fingerprints, self.anywhere
@@ -136,6 +147,6 @@ class RequestPhrases:
         ids = sum([digest in kept.reply_digests for digest in self.ids])
         questions = len(phrases.intersection(kept.questions) - arguments)
         if not questions:  # a model repeats the set phrases of its system prompt, which is then no transcript
-            phrases = self._outside_instructions
+            phrases = self._outside_system
         exchanges = len(phrases.intersection(kept.exchanges)) or holds_reply(phrases, kept.last_reply)
         return Quote(session, ids, questions, exchanges, len(arguments))

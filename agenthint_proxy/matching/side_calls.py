@@ -12,9 +12,9 @@ from agenthint_proxy.matching.commands import commands_in
 from agenthint_proxy.matching.evidence import Evidence
 from agenthint_proxy.matching.identity import is_handing_over
 from agenthint_proxy.matching.lineage import task_phrases
-from agenthint_proxy.matching.quotes import Quote, holds_summary
-from agenthint_proxy.matching.steps import Match, lacks_its_instructions, summary_held
-from agenthint_proxy.sessions.decision import SideCall, Step
+from agenthint_proxy.matching.quotes import Quote, holds_summary, most_quoted
+from agenthint_proxy.matching.steps import Match, lacks_its_first_message, summary_held
+from agenthint_proxy.sessions.decision import SideDecision, Step
 from agenthint_proxy.sessions.lifecycle import Compaction, State
 from agenthint_proxy.sessions.session import Call, Session
 
@@ -32,7 +32,7 @@ def _owner(evidence: Evidence, match: Match) -> Session | None:
 
 
 def _subjects(evidence: Evidence, match: Match) -> list[Session]:
-    return [owner] if (owner := _owner(evidence, match)) else _most_quoted(_quotes(evidence, match)) or []
+    return [owner] if (owner := _owner(evidence, match)) else most_quoted(_quotes(evidence, match))
 
 
 def _quotes(evidence: Evidence, match: Match) -> list[Quote]:
@@ -41,10 +41,6 @@ def _quotes(evidence: Evidence, match: Match) -> list[Quote]:
         return []
     quotes = [each for each in evidence.quotes if any(each.weight)]
     return [each for each in quotes if each.ids or each.exchanges or evidence.is_live(each.session)]
-
-
-def _most_quoted(quotes: list[Quote]) -> Subjects:
-    return [quote.session for quote in quotes if quote.weight == quotes[0].weight] or None
 
 
 def _owner_in_doubt(evidence: Evidence, match: Match) -> Session | None:
@@ -84,8 +80,8 @@ def side_thread(evidence: Evidence, match: Match) -> Subjects:
 
 
 def _passes_a_summary_on(evidence: Evidence, session: Session) -> bool:
-    """To a helper that lacks the agent's instructions, or back to the side call that wrote it."""
-    if lacks_its_instructions(evidence, session):
+    """To a helper that lacks the agent's first message, or back to the side call that wrote it."""
+    if lacks_its_first_message(evidence, session):
         return bool(summary_held(evidence, session))
     summaries = session.fingerprints.each_summary()
     if len(summaries) < 2 or [kind for kind, _ in evidence.prompt.last_two] != [TEXT, HUMAN]:
@@ -104,7 +100,7 @@ def cache_warming(evidence: Evidence, match: Match) -> Subjects:
 
     def repeats(call: Call) -> bool:
         if limit > 1 or evidence.prompt.partial:
-            return call.history == history and call.previous == evidence.prompt.previous
+            return call.is_repeated_by(evidence.prompt)
         if evidence.prompt.flat:
             return match.step is not Step.REWRITE
         return bool(history) and (call.history + call.reply).startswith(history)
@@ -114,8 +110,8 @@ def cache_warming(evidence: Evidence, match: Match) -> Subjects:
 
 
 def quotes_session(evidence: Evidence, match: Match) -> Subjects:
-    """It retells a conversation under other instructions, in whatever language."""
-    return _most_quoted([quote for quote in _quotes(evidence, match) if _retells(evidence, quote)])
+    """It retells a conversation under another system prompt, in whatever language."""
+    return most_quoted([quote for quote in _quotes(evidence, match) if _retells(evidence, quote)]) or None
 
 
 def _retells(evidence: Evidence, quote: Quote) -> bool:
@@ -123,7 +119,9 @@ def _retells(evidence: Evidence, quote: Quote) -> bool:
     last_piece = prompt.history[-DIGEST_SIZE:]
     if quote.questions and quote.parts == 1 and last_piece and last_piece in call.history:
         # Anybody may ask the same, so only its system prompt can make it the helper of an agent.
-        return wording.is_housekeepers_prompt and bool(call.tools) and not evidence.is_same_agent(call)
+        return (
+            wording.is_housekeepers_prompt and bool(call.tools) and not evidence.shares_system_or_tools(call)
+        )
     is_asked_for, is_task = wording.asks_for_housekeeping, task_phrases(evidence, quote)
     if prompt.tools and not prompt.limits_tool_choice:  # an agent that is handed another's work looks alike
         is_apart = is_task or evidence.has_same_tools(quote.session) or _is_its_own(evidence, quote)
@@ -139,26 +137,26 @@ def _is_its_own(evidence: Evidence, quote: Quote) -> bool:
     same_system = evidence.has_same_system(session) and (evidence.has_system_prompt or not quote.exchanges)
     if (same_system and evidence.has_same_tools(session)) or evidence.continues_side_call_of(session):
         return True
-    return evidence.opens_like(session) and not (evidence.replied and quote.exchanges > 1)
+    return evidence.begins_like(session) and not (evidence.replied and quote.exchanges > 1)
 
 
 def other_instructions(evidence: Evidence, match: Match) -> Subjects:
     """A session's history or id, under another system prompt or without its tools."""
     if (owner := _owner_in_doubt(evidence, match)) is None:
         return None
-    fits = _gives_an_order if evidence.replied or evidence.prompt.partial else _asks_beside
+    fits = _gives_an_order if evidence.prompt.has_history else _asks_beside
     return [owner] if fits(evidence, owner) else None
 
 
 def _gives_an_order(evidence: Evidence, owner: Session) -> bool:
     """On the session's history, where the message of a person who has switched the tools off would stand."""
     prompt, call, wording = evidence.prompt, latest_call(owner), evidence.wording
-    if not evidence.is_same_agent(call) and wording.is_housekeepers_prompt:
+    if not evidence.shares_system_or_tools(call) and wording.is_housekeepers_prompt:
         return True
     if not (call.tools and not prompt.tools) and prompt.limits_tool_choice <= call.limits_tool_choice:
         return False
     is_long_in_mid_turn = wording.is_long and owner.status.state is State.TOOL
-    is_a_guard = call.is_open and prompt.history == call.history and not evidence.has_same_system(owner)
+    is_a_guard = call.is_open and call.is_repeated_by(prompt) and not evidence.has_same_system(owner)
     is_agents_wish = wording.is_agents_note(prompt.last_text) and wording.asks_for_housekeeping
     return bool(prompt.closing_order) or is_long_in_mid_turn or is_a_guard or is_agents_wish
 
@@ -168,7 +166,9 @@ def _asks_beside(evidence: Evidence, owner: Session) -> bool:
     prompt, call, wording = evidence.prompt, latest_call(owner), evidence.wording
     if prompt.tools:  # a sub-agent inside a tool, unless it is handed the first question
         is_in_a_tool = owner.status.state is State.TOOL and not evidence.declared.shared_id
-        return is_in_a_tool and not (evidence.is_same_agent(call) or call.history.startswith(prompt.history))
+        return is_in_a_tool and not (
+            evidence.shares_system_or_tools(call) or call.history.startswith(prompt.history)
+        )
     if wording.is_transcript and (call.tools or wording.asks_for_housekeeping):
         return True
     is_about_it = wording.is_housekeepers_prompt or evidence.phrases.quote_of(owner).exchanges > 0
@@ -206,7 +206,7 @@ RULES: dict[str, Callable[[Evidence, Match], Subjects]] = {
 NEED_NO_SESSION = ("declared_side", "cache_warming", "side_wording")
 
 
-def recognise(evidence: Evidence, match: Match) -> SideCall | None:
+def recognise(evidence: Evidence, match: Match) -> SideDecision | None:
     has_no_ties = not (match.session or match.parent) and evidence.is_unrelated
     for name in NEED_NO_SESSION if has_no_ties else RULES:
         if (subjects := RULES[name](evidence, match)) is not None:
@@ -214,17 +214,17 @@ def recognise(evidence: Evidence, match: Match) -> SideCall | None:
     return None
 
 
-def _side_call(evidence: Evidence, rule: str, subjects: list[Session]) -> SideCall:
+def _side_call(evidence: Evidence, rule: str, subjects: list[Session]) -> SideDecision:
     wording, declared_id = evidence.wording, evidence.declared.session_id
     # A declared id outweighs the traffic, unless it is one that an agent shares with its sub-agents.
     if declared_id and not (evidence.declared.shared_id and len(subjects) == 1):
         named = evidence.candidates.by_id(declared_id)
         subjects = [named] if named else []
-    # Under the session's own instructions, what follows a tool call is the session itself.
+    # Under the session's own system prompt, what follows a tool call is the session itself.
     is_apart = not any(each.call and evidence.has_same_system(each) for each in subjects)
     last_piece = evidence.history[-DIGEST_SIZE:] if is_apart or not evidence.has_system_prompt else None
     if rule == "cache_warming" or wording.takes_notes:
-        return SideCall(rule, tuple(subjects), declared_id, last_piece=last_piece)
+        return SideDecision(rule, tuple(subjects), declared_id, last_piece=last_piece)
     is_asked_for = rule == "declared_side" or wording.asks_for_housekeeping
     needed, quoted = 1 if is_asked_for else UNASKED_SUMMARY_PHRASES, frozenset(evidence.phrases.anywhere)
-    return SideCall(rule, tuple(subjects), declared_id, needed, quoted, last_piece)
+    return SideDecision(rule, tuple(subjects), declared_id, needed, quoted, last_piece)

@@ -2,8 +2,9 @@
 
 from collections.abc import Collection
 
+from agenthint_proxy.facts.request import SystemAndTools
 from agenthint_proxy.facts.tenants import Tenant
-from agenthint_proxy.matching.index import Candidates, Instructions
+from agenthint_proxy.matching.index import Candidates
 from agenthint_proxy.matching.keys import Key, for_tenant
 from agenthint_proxy.sessions.session import Session
 
@@ -16,9 +17,9 @@ class _OfTenant:
         session = self._everyones.by_id(session_id)
         return session if session and session.tenant == self._tenant else None
 
-    def by_keys(self, keys: Collection[Key], instructions: Instructions) -> dict[Key, list[Session]]:
+    def by_keys(self, keys: Collection[Key], system_and_tools: SystemAndTools) -> dict[Key, list[Session]]:
         plain = dict(zip(for_tenant(keys, self._tenant), keys, strict=True))
-        return {plain[key]: found for key, found in self._everyones.by_keys(plain, instructions).items()}
+        return {plain[key]: found for key, found in self._everyones.by_keys(plain, system_and_tools).items()}
 
 
 def of_tenant(candidates: Candidates, tenant: Tenant) -> Candidates:

@@ -8,12 +8,13 @@ from agenthint_proxy.facts.history import (
     MEDIA,
     RESULT,
     TEXT,
+    common_length,
     digests_in,
     history_of,
     kinds_of,
 )
 from agenthint_proxy.facts.lazy import lazy
-from agenthint_proxy.matching.alignment import common_pieces, latest_call, returned_reply
+from agenthint_proxy.matching.alignment import latest_call, returned_reply
 from agenthint_proxy.matching.evidence import Evidence
 from agenthint_proxy.matching.identity import is_handing_over
 from agenthint_proxy.matching.lineage import delegators
@@ -21,7 +22,7 @@ from agenthint_proxy.matching.steps import Match
 from agenthint_proxy.sessions.decision import Step
 from agenthint_proxy.sessions.session import SPAWN, Exchange, Lineage
 
-LONG_INSTRUCTIONS = 120  # characters; a person may well say a short thing twice
+LONG_TEXT = 120  # characters; a person may well say a short thing twice
 
 
 class NewInput:
@@ -57,7 +58,8 @@ class NewInput:
             return self.digests[: max(0, len(self.digests) - gone // DIGEST_SIZE)]
         if self.match.step is Step.REWRITE:  # the messages that were kept stand in new places
             return [digest for digest in self.digests if digest in self.texts and digest not in last.history]
-        return digests_in(history[max(replied, common_pieces(last.history, history) * DIGEST_SIZE) :])
+        common = common_length(last.history, history, DIGEST_SIZE)
+        return digests_in(history[max(replied, common * DIGEST_SIZE) :])
 
     @lazy
     def messages(self) -> list[str]:
@@ -140,10 +142,10 @@ def command_output(new: NewInput) -> bool | None:
     return False if new.evidence.ends_in_output else None
 
 
-def repeated_instructions(new: NewInput) -> bool | None:
+def repeated_text(new: NewInput) -> bool | None:
     """Between its steps, the agent says again a long text that it has added before."""
     evidence = new.evidence
-    if len(new.messages[-1]) < LONG_INSTRUCTIONS or (evidence.prompt.tools and RESULT not in new.kinds):
+    if len(new.messages[-1]) < LONG_TEXT or (evidence.prompt.tools and RESULT not in new.kinds):
         return None
     return False if new.digests[-1] in evidence.history[DIGEST_SIZE : evidence.replied] else None
 
@@ -157,7 +159,7 @@ RULES: dict[str, Callable[[NewInput], bool | None]] = {
     "written_by_agent": written_by_agent,
     "relayed_reply": relayed_reply,
     "command_output": command_output,
-    "repeated_instructions": repeated_instructions,
+    "repeated_text": repeated_text,
 }
 
 

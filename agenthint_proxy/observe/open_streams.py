@@ -27,14 +27,14 @@ class OpenStreams:
     def new_tool_calls(self, request: Request) -> Iterator[tuple[str, list[ToolCall]]]:
         """By session, from the newest streams of other agents. Runs of one task cost each other nothing."""
         prompt, tenant = request.prompt, request.declared.tenant
-        if not self._sessions or prompt.replied or prompt.partial or not prompt.ends_in_user_text:
+        if not self._sessions or prompt.has_history or not prompt.ends_in_user_text:
             return
         others = (
             (look, session.id)
             for look, session in reversed(self._sessions.items())
             if session.tenant == tenant
             and session.call
-            and (session.call.system, session.call.tools) != (prompt.system, prompt.tools)
+            and session.system_and_tools != prompt.system_and_tools
         )
         for look, session_id in list(islice(others, MAX_LOOKED_AT)):
             if calls := look():

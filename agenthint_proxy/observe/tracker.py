@@ -25,7 +25,7 @@ from agenthint_proxy.observe.open_streams import OpenStreams
 from agenthint_proxy.prediction.statistics import StatisticsByScope
 from agenthint_proxy.sessions import calls, events, side_calls
 from agenthint_proxy.sessions.change import Change
-from agenthint_proxy.sessions.decision import Decision, MainCall, SideCall, Step
+from agenthint_proxy.sessions.decision import Decision, MainDecision, SideDecision, Step
 from agenthint_proxy.sessions.lifecycle import Signal
 from agenthint_proxy.sessions.registry import Registry
 from agenthint_proxy.sessions.session import SPAWN, Call, Priority, Session, new_session, priority_of
@@ -56,7 +56,7 @@ class Attempt(Struct):
     session: Session | None
     """As it stood once the request was placed. None when the session is not known."""
     call: Call | None = None
-    side_call: SideCall | None = None
+    side_call: SideDecision | None = None
     outline: Outline | None = None
     details: Details = NO_DETAILS
     quoted_phrases: frozenset[int] = frozenset()
@@ -111,7 +111,7 @@ class Tracker:
             session, decision = await self.sessions.transact(partial(self._decide, request, False), wanted)
         if isinstance(decision, NotPlaced):
             return None
-        if isinstance(decision, SideCall):
+        if isinstance(decision, SideDecision):
             counters = (session.published_index, session.epoch) if session else (1, 0)
             now = self.clock()
             record = CallRecord(SIDE, decision.evidence, *counters, now, now)
@@ -138,7 +138,7 @@ class Tracker:
         decision = place(request, candidates, now)
         if self.registry.is_incomplete and may_know_more(decision, prompt, self.registry.keeps_copies):
             return None, NotPlaced.MAY_BE_STORED
-        if isinstance(decision, SideCall):
+        if isinstance(decision, SideDecision):
             return side_calls.begin(decision, request.declared, now), decision
         return calls.begin(decision, request, now), decision
 
@@ -212,10 +212,10 @@ def _wanted_for(request: Request) -> Wanted:
     ids = [declared.session_id] if declared.session_id else []
     # Rollouts that are so far equal in every word all find the same sessions.
     rivals = declared.session_id or (keys[-1] if prompt.replied else None)
-    return Wanted(ids, keys, (prompt.system, prompt.tools), rivals)
+    return Wanted(ids, keys, prompt.system_and_tools, rivals)
 
 
-def _record_of(decision: MainCall, session: Session, attended: bool) -> CallRecord:
+def _record_of(decision: MainDecision, session: Session, attended: bool) -> CallRecord:
     before, call, now = decision.session, session.call, session.last_seen
     assert call is not None
     is_retry = decision.step is Step.RETRY

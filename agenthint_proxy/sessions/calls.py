@@ -2,15 +2,16 @@
 
 from msgspec.structs import replace
 
+from agenthint_proxy.facts import reasoning
 from agenthint_proxy.facts.history import HUMAN, TEXT, digests_in
 from agenthint_proxy.facts.outline import SentPrompt
-from agenthint_proxy.facts.phrases import opening_hash
+from agenthint_proxy.facts.phrases import first_words_hash
 from agenthint_proxy.facts.reply import DELIVERED, Ending, Outcome, Reply, ToolCall
 from agenthint_proxy.facts.request import Prompt, Request
 from agenthint_proxy.prediction.statistics import TOOL_ACTION
-from agenthint_proxy.sessions import reasoning, samples
+from agenthint_proxy.sessions import samples
 from agenthint_proxy.sessions.change import Change
-from agenthint_proxy.sessions.decision import MainCall, Step
+from agenthint_proxy.sessions.decision import MainDecision, Step
 from agenthint_proxy.sessions.fingerprints import Fingerprints
 from agenthint_proxy.sessions.flat_prompts import with_prompt
 from agenthint_proxy.sessions.lifecycle import CompactionSignal, Signal, State, Turn, TurnSignal
@@ -20,10 +21,10 @@ from agenthint_proxy.sessions.status import Reason
 MAX_DETOUR_CALLS = 8
 SUMMARY_PATIENCE = 8  # calls; some agents summarise in the background while they go on
 
-_DECLARED_PRIORITIES = {Turn.STARTED: Priority.OPENING, Turn.ANSWERED: Priority.ANSWERED}
+_DECLARED_PRIORITIES = {Turn.STARTED: Priority.NEW_TURN, Turn.ANSWERED: Priority.ANSWERED}
 
 
-def begin(decision: MainCall, request: Request, now: float) -> Change:
+def begin(decision: MainDecision, request: Request, now: float) -> Change:
     declared = request.declared
     change = Change(
         decision.session or new_session(decision.declared_id, declared.agent_type, declared.tenant, now), now
@@ -57,11 +58,10 @@ def _end_detour(change: Change) -> None:
         change.signal_compaction(CompactionSignal.ALREADY_COUNTED)
 
 
-def _introduce(change: Change, decision: MainCall, request: Request) -> None:
-    pieces = decision.prompt.source.opening()
-    question = next((text for kind, text in pieces if kind == HUMAN), None)
+def _introduce(change: Change, decision: MainDecision, request: Request) -> None:
+    pieces, question = decision.prompt.source.opening(), decision.prompt.first_text(HUMAN)
     fingerprints = Fingerprints(
-        hook_id=change.session.fingerprints.hook_id, opening=opening_hash(question) if question else 0
+        hook_id=change.session.fingerprints.hook_id, first_words=first_words_hash(question) if question else 0
     )
     change.set(
         agent_type=request.declared.agent_type,
@@ -70,7 +70,7 @@ def _introduce(change: Change, decision: MainCall, request: Request) -> None:
     )
 
 
-def _advance(change: Change, decision: MainCall, request: Request, now: float) -> None:
+def _advance(change: Change, decision: MainDecision, request: Request, now: float) -> None:
     session, last, prompt, declared = change.session, change.session.call, decision.prompt, request.declared
     new_window = bool(last and last.window and declared.window and last.window != declared.window)
     rewritten = decision.step is Step.REWRITE or new_window
@@ -80,7 +80,7 @@ def _advance(change: Change, decision: MainCall, request: Request, now: float) -
         change.set(epoch=session.epoch + decision.calls_made)
 
     opens_turn = decision.opens_turn or session.turn is Turn.STARTED
-    fresh = not (prompt.replied or prompt.partial or session.call_index)
+    fresh = not (prompt.has_history or session.call_index)
     call = Call(
         history=prompt.history,
         index=session.call_index + decision.calls_made,
@@ -96,7 +96,7 @@ def _advance(change: Change, decision: MainCall, request: Request, now: float) -
         window=declared.window,
         end_hook_is_final=declared.end_hook_is_final,
         priority=_DECLARED_PRIORITIES.get(
-            session.turn, Priority.OPENING if opens_turn else Priority.CONTINUING
+            session.turn, Priority.NEW_TURN if opens_turn else Priority.CONTINUING
         ),
         turn_started=now,
         started=now,
@@ -117,7 +117,7 @@ def _advance(change: Change, decision: MainCall, request: Request, now: float) -
     change.set(call=call, call_index=call.index, fingerprints=_remembered(session, prompt, prefix_lost))
 
 
-def _earlier_prompt(last: Call, decision: MainCall, new_window: bool) -> SentPrompt | None:
+def _earlier_prompt(last: Call, decision: MainDecision, new_window: bool) -> SentPrompt | None:
     counted = decision.session and decision.session.awaits_rewrite
     if last.last_prompt and (counted or new_window or decision.holds_summary):
         return replace(last.last_prompt, summarised=True)
@@ -138,7 +138,7 @@ def _linked(change: Change, last: Call, call: Call, opens_turn: bool) -> Call:
     return call
 
 
-def _point_of_return(last: Call, call: Call, decision: MainCall) -> Exchange | None:
+def _point_of_return(last: Call, call: Call, decision: MainDecision) -> Exchange | None:
     """A request that ends in user text may prove to be a detour, and so may its tool loop."""
     before = last.before
     if decision.prompt.ends_in_user_text:

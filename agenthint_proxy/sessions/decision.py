@@ -15,7 +15,7 @@ class Step(enum.Enum):
     RETRY = enum.auto()
 
 
-class MainCall(Struct, frozen=True):
+class MainDecision(Struct, frozen=True):
     evidence: str
     """The name of the rule that decided."""
     step: Step
@@ -38,7 +38,7 @@ class MainCall(Struct, frozen=True):
     """Of a first request. Every task from its template has them, so in its reply they prove nothing."""
 
 
-class SideCall(Struct, frozen=True):
+class SideDecision(Struct, frozen=True):
     evidence: str
     subjects: tuple[Session, ...] = ()
     """The sessions that it may serve. It has an owner only when there is exactly one."""
@@ -49,7 +49,7 @@ class SideCall(Struct, frozen=True):
     quoted_phrases: frozenset[int] = frozenset()
     """The phrases of its own request. They come back in any case, so in its reply they prove nothing."""
     last_piece: bytes | None = None
-    """Of its history, when it has instructions of its own, and so may go on apart from its owner."""
+    """Of its history, when it has a system prompt of its own, and so may go on apart from its owner."""
 
 
-Decision = MainCall | SideCall
+Decision = MainDecision | SideDecision

@@ -3,12 +3,12 @@
 from itertools import filterfalse, groupby
 from typing import Self
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from agenthint_proxy.facts.history import DIGEST_SIZE, HUMAN, RESULT, TEXT, Piece
 from agenthint_proxy.facts.phrases import (
-    OPENING_LENGTH,
+    HEAD_LENGTH,
     SAMPLED_LENGTH,
     Phrases,
     edges_of_templates,
@@ -34,10 +34,6 @@ def _added(kept: Phrases, new: Phrases) -> Phrases:
     return phrases[:FIRST_PHRASES] + phrases[FIRST_PHRASES:][-LAST_PHRASES:]
 
 
-def question_phrases(text: str) -> Phrases:
-    return sample_phrases(text, PHRASES_PER_QUESTION, OPENING_LENGTH)
-
-
 def _task_phrases(arguments: str) -> Phrases:
     """The longest string is the likeliest task, and a sub-agent's message may begin as that does."""
     longest = max(arguments[:SAMPLED_LENGTH].split('"'), key=len)
@@ -55,8 +51,8 @@ class Fingerprints(Struct, frozen=True, gc=False, omit_defaults=True):
     hook_id: int = 0
     """The hash of the id by which the agent's hooks know it, where that is not its own."""
 
-    opening: int = 0
-    """How its first question begins; see `opening_hash`."""
+    first_words: int = field(default=0, name="opening")  # its stored name
+    """How its first question begins; see `first_words_hash`."""
     questions: Phrases = ()
     """From its first and latest texts in the user's role."""
     exchanges: Phrases = ()
@@ -76,11 +72,16 @@ class Fingerprints(Struct, frozen=True, gc=False, omit_defaults=True):
     points: tuple[Point, ...] = ()
     """Its first and latest calls, where their prompts were flat."""
 
+    @property
+    def task(self) -> Phrases:
+        """The first of `questions`, which stay."""
+        return self.questions[:FIRST_PHRASES]
+
     def with_pieces(self, pieces: list[Piece]) -> Self:
         questions, exchanges = self.questions, self.exchanges
         for kind, text in pieces:
             if kind == HUMAN:
-                questions = _added(questions, question_phrases(text))
+                questions = _added(questions, sample_phrases(text, PHRASES_PER_QUESTION, HEAD_LENGTH))
             elif kind in (RESULT, TEXT):
                 exchanges = _added(exchanges, first_phrase(text))
         return replace(self, questions=questions, exchanges=exchanges, last_reply=())
@@ -97,9 +98,9 @@ class Fingerprints(Struct, frozen=True, gc=False, omit_defaults=True):
     def with_reply(self, reply: Reply) -> Self:
         if reply.flat:
             return replace(self, points=with_replies(self.points, reply.flat))
-        digests = b"".join([self.reply_digests, reply.digests, reply.references, *reply.other_choices])
+        digests = b"".join([reply.digests, reply.references, *reply.other_choices])
         exchanges = _added(self.exchanges, first_phrase(reply.text)) if reply.text else self.exchanges
-        kept = replace(self, reply_digests=digests[-MAX_REPLY_DIGESTS:], exchanges=exchanges)
+        kept = replace(self.with_digests(digests), exchanges=exchanges)
         if not reply.tool_calls:
             return replace(kept, last_reply=own_phrases(reply.text, PHRASES_PER_REPLY))
         ids = [phrase_hash(call.call_id) for call in reply.tool_calls[:KEPT_TOOL_CALLS] if call.call_id]

@@ -7,6 +7,7 @@ from msgspec import Struct
 from agenthint_proxy.facts.ids import random_id
 from agenthint_proxy.facts.outline import SentPrompt
 from agenthint_proxy.facts.reply import UNDELIVERED, Outcome
+from agenthint_proxy.facts.request import Prompt, SystemAndTools
 from agenthint_proxy.facts.tenants import Tenant, scoped_id
 from agenthint_proxy.prediction.statistics import Scope
 from agenthint_proxy.sessions.fingerprints import Fingerprints
@@ -20,7 +21,7 @@ class Priority(enum.IntEnum):
     UNATTENDED = 0
     BACKGROUND = 1
     CONTINUING = 2
-    OPENING = 3
+    NEW_TURN = 3
     ANSWERED = 4
 
     @property
@@ -49,6 +50,14 @@ class Exchange(Struct, frozen=True, gc=False, omit_defaults=True):
     def replies(self) -> tuple[bytes, ...]:
         """Each form in which the reply may come back."""
         return (self.reply, *self.other_replies) if self.reply else self.other_replies
+
+    @property
+    def system_and_tools(self) -> SystemAndTools:
+        return self.system, self.tools
+
+    def is_continued_by(self, prompt: Prompt) -> bool:
+        """The prompt begins with this request and its reply."""
+        return any(prompt.history.startswith(self.history + reply) for reply in self.replies)
 
 
 class Call(Exchange, frozen=True, gc=False, omit_defaults=True):
@@ -93,6 +102,9 @@ class Call(Exchange, frozen=True, gc=False, omit_defaults=True):
 
     def as_exchange(self) -> Exchange:
         return Exchange(*[getattr(self, name) for name in Exchange.__struct_fields__])
+
+    def is_repeated_by(self, prompt: Prompt) -> bool:
+        return self.history == prompt.history and self.previous == prompt.previous
 
     @property
     def is_open(self) -> bool:
@@ -156,6 +168,10 @@ class Session(Struct, frozen=True, gc=False, omit_defaults=True):
     def published_index(self) -> int:
         """A side call that comes before any main call has the first one's."""
         return max(1, self.call_index)
+
+    @property
+    def system_and_tools(self) -> SystemAndTools:
+        return self.call.system_and_tools if self.call else (0, 0)
 
     @property
     def scope(self) -> Scope:

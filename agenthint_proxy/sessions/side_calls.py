@@ -4,17 +4,17 @@ from itertools import filterfalse
 
 from msgspec.structs import replace
 
+from agenthint_proxy.facts import reasoning
 from agenthint_proxy.facts.phrases import Phrases, first_phrase, own_phrases, sample_phrases, spread
 from agenthint_proxy.facts.reply import Outcome, Reply
 from agenthint_proxy.facts.request import Declarations
-from agenthint_proxy.sessions import reasoning
 from agenthint_proxy.sessions.change import Change
-from agenthint_proxy.sessions.decision import SideCall
+from agenthint_proxy.sessions.decision import SideDecision
 from agenthint_proxy.sessions.fingerprints import PHRASES_PER_SUMMARY
 from agenthint_proxy.sessions.session import Session, new_session
 
 
-def begin(decision: SideCall, declared: Declarations, now: float) -> Change | None:
+def begin(decision: SideDecision, declared: Declarations, now: float) -> Change | None:
     """The change to its owner, if it has one."""
     if len(decision.subjects) == 1:
         change = Change(decision.subjects[0], now)
@@ -27,7 +27,7 @@ def begin(decision: SideCall, declared: Declarations, now: float) -> Change | No
     return change
 
 
-def finish(session: Session, decision: SideCall, is_owner: bool, reply: Reply, now: float) -> Change:
+def finish(session: Session, decision: SideDecision, is_owner: bool, reply: Reply, now: float) -> Change:
     change = Change(session, now if is_owner else None)
     change.set(open_requests=session.open_requests - is_owner)
     if reply.outcome is not Outcome.COMPLETE:

@@ -2,7 +2,7 @@
 
 from agenthint_proxy.facts.history import HUMAN, RESULT, UNIQUE_CALL, kinds_of
 from agenthint_proxy.facts.request import Prompt
-from agenthint_proxy.sessions.decision import Decision, SideCall
+from agenthint_proxy.sessions.decision import Decision, SideDecision
 from agenthint_proxy.sessions.session import Call
 
 
@@ -11,10 +11,10 @@ def may_know_more(decision: Decision, prompt: Prompt, is_replica: bool) -> bool:
 
     `is_replica` says that other proxies serve the same sessions.
     """
-    sessions = decision.subjects if isinstance(decision, SideCall) else (decision.session,)
+    sessions = decision.subjects if isinstance(decision, SideDecision) else (decision.session,)
     known = [session for session in sessions if session and (session.call or not is_replica)]
     if not known:
-        return bool(prompt.replied or prompt.partial or prompt.flat)
+        return bool(prompt.has_history or prompt.flat)
     return is_replica and any(
         session.may_lag and session.call and not _shows_all_since(session.call, prompt) for session in known
     )

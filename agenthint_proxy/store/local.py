@@ -7,7 +7,8 @@ from collections.abc import Awaitable, Callable, Collection, Hashable
 from typing import NamedTuple, TypeVar
 
 from agenthint_proxy.facts.clock import Clock
-from agenthint_proxy.matching.index import Candidates, Index, Instructions
+from agenthint_proxy.facts.request import SystemAndTools
+from agenthint_proxy.matching.index import Candidates, Index
 from agenthint_proxy.matching.keys import Key
 from agenthint_proxy.sessions.change import Change
 from agenthint_proxy.sessions.lifecycle import State
@@ -26,7 +27,7 @@ class Wanted(NamedTuple):
 
     ids: Collection[str] = ()
     keys: Collection[Key] = ()
-    instructions: Instructions = (0, 0)
+    system_and_tools: SystemAndTools = (0, 0)
     rivals: Hashable = None
     """Decisions that have the same value here are likely to want the same session."""
 

@@ -134,7 +134,7 @@ async def test_going_back_or_asking_again_is_a_persons_doing(world):
 
 @pytest.mark.parametrize(("padding", "added", "level"), [(3, "", 2), (3, "Stop that. ", 3), (1, "", 3)])
 async def test_instructions_that_the_agent_repeats_after_each_tool_open_no_turn(world, padding, added, level):
-    """`repeated_instructions`: CrewAI 1.15.56 says `post_tool_reasoning` after each tool."""
+    """`repeated_text`: CrewAI 1.15.56 says `post_tool_reasoning` after each tool."""
     talk, instructions = world.talk(), paragraphs(padding, "the format of the answer")
     await talk.ask(TASK, calls())
     await talk.ask(instructions, calls())

@@ -5,7 +5,8 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from agenthint_proxy.matching.index import Candidates, Instructions
+from agenthint_proxy.facts.request import SystemAndTools
+from agenthint_proxy.matching.index import Candidates
 from agenthint_proxy.matching.keys import Key
 from agenthint_proxy.sessions.session import Session
 
@@ -13,8 +14,8 @@ from agenthint_proxy.sessions.session import Session
 class Fetched:
     """What has been fetched so far. It notes what else is asked for, and meanwhile answers "none"."""
 
-    def __init__(self, ids: Collection[str], keys: Collection[Key], instructions: Instructions) -> None:
-        self.instructions = instructions
+    def __init__(self, ids: Collection[str], keys: Collection[Key], system_and_tools: SystemAndTools) -> None:
+        self.system_and_tools = system_and_tools
         self.is_contested = False
         """Other replicas keep taking the newest of equal sessions first, so any of them will do."""
         self.missing_ids, self.missing_keys = set(ids), set(keys)
@@ -26,15 +27,15 @@ class Fetched:
             self.missing_ids.add(session_id)
         return self.by_their_id.get(session_id)
 
-    def by_keys(self, keys: Collection[Key], instructions: Instructions) -> dict[Key, list[Session]]:
+    def by_keys(self, keys: Collection[Key], system_and_tools: SystemAndTools) -> dict[Key, list[Session]]:
         self.missing_keys.update([key for key in keys if key not in self.by_their_key])
         return {key: list(found) for key in keys if (found := self.by_their_key.get(key))}
 
     def closeness(self, session: Session) -> tuple[bool, bool, float]:
         """For the order that `Candidates` promises."""
-        system, tools = (session.call.system, session.call.tools) if session.call else (0, 0)
+        system, tools = session.system_and_tools
         recency = random.random() if self.is_contested else session.last_seen
-        return (system, tools) == self.instructions, system == self.instructions[0], recency
+        return (system, tools) == self.system_and_tools, system == self.system_and_tools[0], recency
 
 
 class Assumed:
@@ -51,8 +52,8 @@ class Assumed:
         self.is_alone &= session_id == self.session.id
         return self._memory.by_id(session_id)
 
-    def by_keys(self, keys: Collection[Key], instructions: Instructions) -> dict[Key, list[Session]]:
-        found = self._memory.by_keys(keys, instructions)
+    def by_keys(self, keys: Collection[Key], system_and_tools: SystemAndTools) -> dict[Key, list[Session]]:
+        found = self._memory.by_keys(keys, system_and_tools)
         self.is_alone &= all(each is self.session for sessions in found.values() for each in sessions)
         self.its_keys.update(found)
         self.unused_keys.update([key for key in keys if key not in found])
@@ -69,6 +70,6 @@ class Lagging:
         session = self._memory.by_id(session_id)
         return session and replace(session, may_lag=True)
 
-    def by_keys(self, keys: Collection[Key], instructions: Instructions) -> dict[Key, list[Session]]:
-        found = self._memory.by_keys(keys, instructions)
+    def by_keys(self, keys: Collection[Key], system_and_tools: SystemAndTools) -> dict[Key, list[Session]]:
+        found = self._memory.by_keys(keys, system_and_tools)
         return {key: [replace(each, may_lag=True) for each in sessions] for key, sessions in found.items()}

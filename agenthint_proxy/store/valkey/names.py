@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from agenthint_proxy.facts.history import DIGEST_SIZE
+from agenthint_proxy.facts.request import SystemAndTools
 from agenthint_proxy.hint.pi import wire_id
-from agenthint_proxy.matching.index import Instructions
 from agenthint_proxy.matching.keys import Key
 
 PREFIX = "agenthint:1:"  # the number is the format's
@@ -26,5 +26,5 @@ def name_of(session_id: str) -> bytes:
     return wire_id(session_id).encode()
 
 
-def packed(keys: Iterable[Key] | Instructions) -> bytes:
+def packed(keys: Iterable[Key] | SystemAndTools) -> bytes:
     return b"".join([key if isinstance(key, bytes) else key.to_bytes(KEY_SIZE) for key in keys])

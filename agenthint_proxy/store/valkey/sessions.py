@@ -73,7 +73,7 @@ class FleetSessions(LocalSessions):
             return placed
         conflicts = 0
         while True:
-            fetched = Fetched(wanted.ids, wanted.keys, wanted.instructions)
+            fetched = Fetched(wanted.ids, wanted.keys, wanted.system_and_tools)
             fetched.is_contested = conflicts > 1
             await table.fetch(fetched)
             change, result = decide(fetched)
@@ -92,7 +92,7 @@ class FleetSessions(LocalSessions):
 
         So nothing is fetched, and the commit holds only if a fetch would have found the same.
         """
-        found = self.index.by_keys(wanted.keys, wanted.instructions)
+        found = self.index.by_keys(wanted.keys, wanted.system_and_tools)
         copy = next((sessions[0] for sessions in found.values()), None)
         if copy is None or copy.open_requests or copy.id in self.unshared:
             return None

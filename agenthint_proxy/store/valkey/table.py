@@ -79,9 +79,9 @@ class Table:
         """Fetch what is missing. False when there was none of it."""
         ids, keys = {each: name_of(each) for each in into.missing_ids}, list(into.missing_keys)
         into.missing_ids, into.missing_keys = set(), set()
-        instructions = packed(into.instructions)
+        system_and_tools = packed(into.system_and_tools)
         found, hits = await self.link.run(
-            "fetch", self.generation, self.replica, instructions, packed(keys), *ids.values()
+            "fetch", self.generation, self.replica, system_and_tools, packed(keys), *ids.values()
         )
         sessions = self._load(found)
         into.by_their_id |= {session_id: sessions.get(name) for session_id, name in ids.items()}
@@ -118,7 +118,7 @@ class Table:
             int(now + offset),
             lifetime_ms(self.delays),
         )
-        call, parent_id = session.call, session.lineage.parent_id
+        parent_id = session.lineage.parent_id
         return self.link.run(
             "commit",
             self.generation,
@@ -126,7 +126,7 @@ class Table:
             name,
             dump_session(session, offset),
             packed(keys_of(session)),
-            packed((call.system, call.tools) if call else (0, 0)),
+            packed(session.system_and_tools),
             session.status.state.value,
             name_of(parent_id) if parent_id else b"",
             orjson.dumps(numbers),

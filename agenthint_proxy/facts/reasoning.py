@@ -7,8 +7,16 @@ from msgspec.structs import replace
 from agenthint_proxy.facts.history import TEXT, digests_in, history_of
 from agenthint_proxy.facts.reply import Reply
 
+TAGS = "<think>", "</think>"
+"""What stands between these is in no digest, so they are a part of the store's format."""
+
 # A chat template may open the reasoning in the prompt, so that the reply has only the closing tag.
-_CLOSING_TAG = re.compile(r"</(?:\w{1,12}:)?(?:think|thinking|analysis|scratchpad)>")
+_CLOSING = r"</(?:\w{1,12}:)?(?:think|thinking|analysis|scratchpad)>"
+_CLOSING_TAG, _CLOSING_BYTES = re.compile(_CLOSING), re.compile(_CLOSING.encode())
+
+
+def answer_in(flat_reply: bytes) -> bytes:
+    return _CLOSING_BYTES.split(flat_reply)[-1]
 
 
 def set_apart(reply: Reply) -> Reply:
