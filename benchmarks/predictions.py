@@ -55,7 +55,7 @@ async def replay(sessions, rule):
     """The hint that each call is sent, in order."""
     config, clock, hints = Config.model_validate({"cacheTtlRule": rule}), ReplayedClock(), []
     tracker = Tracker(config, clock)
-    observer = Observer(Shared(config.limits, tracker, Counters(), Log()), config)
+    observer = Observer(Shared(config.limits, tracker, Counters(()), Log()), config)
     for number, calls in enumerate(sessions):
         opens_turn = True
         for call in calls:

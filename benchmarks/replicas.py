@@ -20,7 +20,7 @@ from agenthint_proxy.facts.clock import Clock
 from agenthint_proxy.observe.tracker import Tracker
 from agenthint_proxy.store.valkey.link import Link, connect
 from agenthint_proxy.store.valkey.names import GENERATION
-from agenthint_proxy.store.valkey.table import Table
+from agenthint_proxy.store.valkey.table import SessionTable
 from benchmarks import rig
 from benchmarks.processes import PROXY, ROOT, free_port, peer, server
 from benchmarks.traffic import Conversation
@@ -166,7 +166,9 @@ async def fill(url, like_id, count):
     """Commit sessions as a replica does, which is far quicker than holding the conversations."""
     link, clock = Link(await connect(url)), Clock()
     generation = await link.send("GET", GENERATION)
-    table = Table(link, generation, "filler", clock, Tracker(Config(), clock).registry.delays, Counter())
+    table = SessionTable(
+        link, generation, "filler", clock, Tracker(Config(), clock).registry.delays, Counter()
+    )
     [session] = (await table.by_names([like_id.encode()])).values()
     for _ in range(count // 100):
         await asyncio.gather(*[table.commit(look_alike(session)) for _ in range(100)])

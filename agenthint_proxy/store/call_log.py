@@ -12,7 +12,7 @@ from agenthint_proxy.store.call_format import store_calls
 from agenthint_proxy.store.call_storage import CallStorage, Filter, Page, Selection, Unavailable
 from agenthint_proxy.store.costly_answers import CostlyAnswers
 from agenthint_proxy.telemetry.calls import CallRecord
-from agenthint_proxy.telemetry.logs import Log, Outage, describe
+from agenthint_proxy.telemetry.logs import Log, Outage, type_and_place
 from agenthint_proxy.telemetry.open_calls import OpenCalls
 from agenthint_proxy.telemetry.report import report_from
 
@@ -83,7 +83,7 @@ class CallLog:
             self._outage.note(str(error))
         except Exception as error:
             self._log.fault("call_log", error)
-            self._outage.note(describe(error))
+            self._outage.note(type_and_place(error))
         finally:
             self._writing = None
 

@@ -15,10 +15,11 @@ from agenthint_proxy.sessions.fingerprints import Fingerprints
 from agenthint_proxy.sessions.lifecycle import State
 from agenthint_proxy.sessions.session import FORK, Call, Lineage, Session
 from agenthint_proxy.sessions.status import Status
+from agenthint_proxy.store.session_format import MAX_NUMBER
 
 CHECKPOINT_TYPES = ("pi-agenthint.checkpoint", "ascendagent-pi.agent-hint-checkpoint")
 
-_Counter = Annotated[float, Meta(ge=0, le=2**53 - 1, multiple_of=1)]
+_Counter = Annotated[float, Meta(ge=0, lt=MAX_NUMBER, multiple_of=1)]
 
 
 class NotASession(Exception):

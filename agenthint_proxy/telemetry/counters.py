@@ -65,7 +65,7 @@ class TokensByLabels:
 
 
 class Counters:
-    def __init__(self, labels: Iterable[str] = ()) -> None:
+    def __init__(self, labels: Iterable[str]) -> None:
         self.injected = 0
         self.unanswered_hints = 0
         self.last_hint: str | None = None

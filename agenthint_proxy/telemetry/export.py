@@ -22,14 +22,8 @@ COLUMNS = (
     *("added", "removed", "edited", "parameter", "volatile", "role", "tool", "also", "hint"),
 )
 _FROM_TRAFFIC = (
-    "session_id",
-    "agent_type",
-    "upstream",
-    "model",
-    "request_id",
-    "trace_id",
-    "parameter",
-    "tool",
+    *("session_id", "agent_type", "upstream", "model"),
+    *("request_id", "trace_id", "parameter", "tool"),
 )
 _LISTS = ("tools", "added", "removed", "edited", "also")
 _STEP_NUMBER = re.compile("0|[1-9][0-9]{0,8}")  # which a spreadsheet shows as it is
@@ -88,17 +82,12 @@ def as_text(value: str) -> str:
 def _cells(call: Document) -> list[Any]:
     cells = call | (call["cache"] or {})
     tokens, where = cells["tokens"] or {}, cells.get("where") or {}
+    cells |= {f"{name}_tokens": count for name, count in tokens.items()}
+    cells |= {f"where_{name}": value for name, value in where.items()}
     cells |= {
         "started_utc": datetime.fromtimestamp(call["started_ms"] // 1000, UTC).isoformat(" ")[:19],
-        "input_tokens": tokens.get("input"),
-        "output_tokens": tokens.get("output"),
-        "cached_tokens": tokens.get("cached"),
-        "cache_written_tokens": tokens.get("cache_written"),
         "cached_share": tokens.get("cached_share"),
         "also": [each["cause"] for each in cells.get("also", ())],
-        "where_part": where.get("part"),
-        "where_index": where.get("index"),
-        "where_offset": where.get("offset"),
         "hint": cells["hint"] and orjson.dumps(cells["hint"]).decode(),
     }
     for name in _LISTS:

@@ -42,7 +42,7 @@ def is_worth_a_line(count: int) -> bool:
     return count.bit_count() == 1
 
 
-def describe(error: BaseException) -> str:
+def type_and_place(error: BaseException) -> str:
     frames = list(traceback.walk_tb(error.__traceback__))
     place = f" at {Path(frames[-1][0].f_code.co_filename).name}:{frames[-1][1]}" if frames else ""
     return type(error).__name__ + place
@@ -82,9 +82,9 @@ class Log:
     def fault(self, stage: str, error: BaseException) -> None:
         """A part of the proxy has failed, and the call has gone on without it."""
         self.faults[stage] += 1
-        self.last_fault = f"{stage}: {describe(error)}"
+        self.last_fault = f"{stage}: {type_and_place(error)}"
         if is_worth_a_line(count := self.faults[stage]):
-            self("error", "internal fault", stage=stage, error=describe(error), count=count)
+            self("error", "internal fault", stage=stage, error=type_and_place(error), count=count)
 
     def take_errors_of(self, loop: asyncio.AbstractEventLoop) -> None:
         """The default handler would print the exception's text, which may quote a request."""
@@ -149,4 +149,4 @@ class _TypesOnly(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         error = record.exc_info[1] if record.exc_info else None
-        self._log("warning", "could not serve a request", error=describe(error) if error else "unknown")
+        self._log("warning", "could not serve a request", error=type_and_place(error) if error else "unknown")

@@ -17,7 +17,7 @@ from agenthint_proxy.telemetry.totals import Bucket, Group, Totals, place_of
 
 ENTRIES_SHOWN = 20
 
-Key = TypeVar("Key")
+Common = TypeVar("Common")
 
 
 def report_from(totals: Totals, look_up: LookUp = look_up) -> Document:
@@ -63,7 +63,7 @@ def _usage(groups: list[Group], costs: Costs) -> Document:
 
 
 def _cached(parts: Sequence[Group | Bucket]) -> Document:
-    cached, reported = _sum(p.cached_tokens for p in parts), sum(p.cache_reported_tokens for p in parts)
+    cached, reported = _sum_known(p.cached_tokens for p in parts), sum(p.cache_reported_tokens for p in parts)
     return {
         "cached_tokens": cached,
         "cache_reported_tokens": reported,
@@ -119,13 +119,13 @@ def _entry(groups: list[Group], costs: Costs) -> Document:
     """It leads to the costliest call of the place that has cost the most, and has that call's remedy."""
     worst_place = max(
         _by_place(groups),
-        key=lambda alike: (_sum(g.lost_tokens for g in alike) or 0, sum(g.calls for g in alike)),
+        key=lambda alike: (_sum_known(g.lost_tokens for g in alike) or 0, sum(g.calls for g in alike)),
     )
     worst = max(worst_place, key=lambda group: group.costliest.lost_tokens or 0)
     measured = [group for group in groups if group.lost_tokens is not None]
     entry = {
         "calls": sum(group.calls for group in groups),
-        "lost_tokens": _sum(group.lost_tokens for group in groups),
+        "lost_tokens": _sum_known(group.lost_tokens for group in groups),
         "cost_usd": _spent(groups, costs),
         "lost_usd": total(map(costs.lost, measured)) if measured else None,
         "lost_s": total(map(costs.lost_seconds, measured), 3) if measured else None,
@@ -185,7 +185,7 @@ def _no_usage(groups: list[Group]) -> list[Document]:
     return silent
 
 
-def _grouped(groups: list[Group], key: Callable[[Group], Key]) -> dict[Key, list[Group]]:
+def _grouped(groups: list[Group], key: Callable[[Group], Common]) -> dict[Common, list[Group]]:
     grouped = defaultdict(list)
     for group in groups:
         grouped[key(group)].append(group)
@@ -202,6 +202,6 @@ def _ranked(entries: Iterable[Document]) -> list[Document]:
     )
 
 
-def _sum(counts: Iterable[int | None]) -> int | None:
+def _sum_known(counts: Iterable[int | None]) -> int | None:
     reported = [count for count in counts if count is not None]
     return sum(reported) if reported else None

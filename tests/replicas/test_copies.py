@@ -2,7 +2,7 @@
 
 import pytest
 
-from agenthint_proxy.store.valkey.table import Table
+from agenthint_proxy.store.valkey.table import SessionTable
 from tests.support.wire import Said, Tool, calls
 
 pytestmark = pytest.mark.usefixtures("patient")
@@ -10,8 +10,8 @@ pytestmark = pytest.mark.usefixtures("patient")
 
 @pytest.fixture
 def fetches(monkeypatch):
-    made, fetch = [], Table.fetch
-    monkeypatch.setattr(Table, "fetch", lambda table, into: made.append(into) or fetch(table, into))
+    made, fetch = [], SessionTable.fetch
+    monkeypatch.setattr(SessionTable, "fetch", lambda table, into: made.append(into) or fetch(table, into))
     return made
 
 

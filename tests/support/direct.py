@@ -31,7 +31,7 @@ class Direct:
         self.tracker = Tracker(settings, self.clock)
         self.ended_calls = deque(maxlen=10_000)
         self.tracker.ending_listeners.append(self.ended_calls.append)
-        self.observer = Observer(Shared(settings.limits, self.tracker, Counters(), self.log), settings)
+        self.observer = Observer(Shared(settings.limits, self.tracker, Counters(()), self.log), settings)
 
     def talk(self, **options):
         return Talk(self, **options)

@@ -1,1 +1,1 @@
-"""Converts what earlier releases have stored. Nothing else knows their formats."""
+"""Converts the tables and logs of earlier releases, where today's formats cannot read them as they are."""

@@ -33,7 +33,7 @@ from agenthint_proxy.store.sqlite.database import (
 )
 from agenthint_proxy.store.sqlite.presence import Presence
 from agenthint_proxy.store.sqlite.thread import StoreThread
-from agenthint_proxy.telemetry.logs import Log, Outage, describe
+from agenthint_proxy.telemetry.logs import Log, Outage, type_and_place
 
 SAVE_DELAY_S = 0.05
 TIDY_EVERY_S = 1.0
@@ -236,7 +236,7 @@ class SqliteStore(Store):
         except (ValueError, TypeError, OverflowError, RecursionError) as error:
             self._damaged += 1
             if self._damaged == 1:
-                self._log("warning", "a row of the store was left out", error=describe(error))
+                self._log("warning", "a row of the store was left out", error=type_and_place(error))
 
     @contextlib.contextmanager
     def _reporting_failure(self) -> Iterator[None]:
@@ -247,4 +247,4 @@ class SqliteStore(Store):
             self._outage.note(describe_failure(error))
         except Exception as error:
             self._log.fault("store", error)
-            self._outage.note(f"{FILE_NAME}: {describe(error)}")
+            self._outage.note(f"{FILE_NAME}: {type_and_place(error)}")

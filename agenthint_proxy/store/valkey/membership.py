@@ -27,7 +27,7 @@ from agenthint_proxy.store.valkey.link import ANSWER_S, FAILURES, SCRIPTS, Link,
 from agenthint_proxy.store.valkey.peers import Peers
 from agenthint_proxy.store.valkey.sessions import FleetSessions
 from agenthint_proxy.store.valkey.statistics import load_snapshot
-from agenthint_proxy.store.valkey.table import Table, lifetime_ms
+from agenthint_proxy.store.valkey.table import SessionTable, lifetime_ms
 from agenthint_proxy.telemetry.logs import Log, Outage
 
 HEARTBEAT_S, ALIVE_MS = 0.5, 10_000
@@ -124,7 +124,7 @@ class Membership(Store):
                     await heard.wait()
             raise Unavailable(link.failure.result())
 
-    async def _join(self, link: Link) -> Table:
+    async def _join(self, link: Link) -> SessionTable:
         await asyncio.gather(*[link.send("SCRIPT", "LOAD", script) for script in SCRIPTS.values()])
         delays, secret = self._registry.delays, self._tenants.secret or secrets.token_bytes(SECRET_SIZE)
         await link.measure_distance()
@@ -137,7 +137,7 @@ class Membership(Store):
             # Every key of ours expires, so any other policy may drop one part of a session and keep the rest.
             raise Unavailable("it may evict sessions; set its maxmemory-policy to noeviction")
         await self._say_alive(link)
-        table = Table(link, generation, self._name, self._clock, delays, self._sessions.open_here)
+        table = SessionTable(link, generation, self._name, self._clock, delays, self._sessions.open_here)
         await table.compare_clocks()
         if not self._peers.generation:
             self._warn_if_too_small(max_memory)
@@ -171,7 +171,7 @@ class Membership(Store):
             session = change.session
         return session
 
-    async def _bring_back(self, table: Table) -> None:
+    async def _bring_back(self, table: SessionTable) -> None:
         unshared = self._sessions.unshared
         while unshared:
             ids = [unshared.pop() for _ in range(min(UPLOADED_AT_ONCE, len(unshared)))]

@@ -21,7 +21,7 @@ from agenthint_proxy.store.call_storage import Unavailable
 from agenthint_proxy.store.local import Decide, Listing, LocalSessions, Result, Wanted
 from agenthint_proxy.store.valkey.candidates import Assumed, Fetched, Lagging
 from agenthint_proxy.store.valkey.names import name_of
-from agenthint_proxy.store.valkey.table import Table
+from agenthint_proxy.store.valkey.table import SessionTable
 
 MAX_CONFLICTS = 16
 LIVE_STATES = [state for state in State if state is not State.FINALIZE]
@@ -30,7 +30,7 @@ LIVE_STATES = [state for state in State if state is not State.FINALIZE]
 class FleetSessions(LocalSessions):
     def __init__(self, registry: Registry, clock: Clock) -> None:
         super().__init__(registry, clock)
-        self.table: Table | None = None
+        self.table: SessionTable | None = None
         self.unshared: set[str] = set()
         """The sessions that have changed in memory only."""
         self.open_here: Counter[bytes] = Counter()
@@ -40,7 +40,7 @@ class FleetSessions(LocalSessions):
         registry.keeps_copies = registry.is_incomplete = True
         registry.mirrors.append(lambda old, new: self.unshared.discard(old.id) if old and not new else None)
 
-    def _joined(self) -> Table:
+    def _joined(self) -> SessionTable:
         if not (self.table and self.is_remote):
             raise Unavailable
         return self.table
@@ -67,7 +67,7 @@ class FleetSessions(LocalSessions):
         return contextlib.nullcontext() if rivals is None else self._turns.setdefault(rivals, asyncio.Lock())
 
     async def _transact(
-        self, table: Table, decide: Decide[Result], wanted: Wanted
+        self, table: SessionTable, decide: Decide[Result], wanted: Wanted
     ) -> tuple[Session | None, Result]:
         if placed := await self._transact_on_copy(table, decide, wanted):
             return placed
@@ -86,7 +86,7 @@ class FleetSessions(LocalSessions):
             conflicts += 1
 
     async def _transact_on_copy(
-        self, table: Table, decide: Decide[Result], wanted: Wanted
+        self, table: SessionTable, decide: Decide[Result], wanted: Wanted
     ) -> tuple[Session, Result] | None:
         """An agent that keeps its connection comes back to this replica, whose copy is then current.
 
@@ -103,7 +103,7 @@ class FleetSessions(LocalSessions):
         return (session, result) if session else None
 
     async def _commit(
-        self, table: Table, change: Change, insist: bool = False, assumed: Assumed | None = None
+        self, table: SessionTable, change: Change, insist: bool = False, assumed: Assumed | None = None
     ) -> Session | None:
         """None when the session has changed since it was read."""
         try:
@@ -164,7 +164,9 @@ class FleetSessions(LocalSessions):
                 if not progress:
                     return
 
-    async def _run_timer(self, table: Table, name: bytes, session: Session | None, has_no_room: bool) -> bool:
+    async def _run_timer(
+        self, table: SessionTable, name: bytes, session: Session | None, has_no_room: bool
+    ) -> bool:
         """Whether it has moved the session out of the way."""
         if session is None:
             return bool(await table.forget(name))

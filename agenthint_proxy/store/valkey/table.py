@@ -33,15 +33,11 @@ def lifetime_ms(delays: Delays) -> int:
 
 
 def _to_confirm(assumed: Assumed, offset: float) -> tuple[int, bytes, bytes]:
-    return (
-        int(assumed.session.last_seen + offset),
-        packed(assumed.its_keys),
-        packed(assumed.unused_keys),
-    )
+    return int(assumed.session.last_seen + offset), packed(assumed.its_keys), packed(assumed.unused_keys)
 
 
 @dataclass
-class Table:
+class SessionTable:
     """Each method raises Unavailable, or returns a future that does."""
 
     link: Link
