@@ -89,12 +89,10 @@ class LocalSessions:
         return self.registry.states()
 
     async def newest(self, containing: str, skip: int, limit: int) -> Listing:
-        wanted = containing.casefold()
+        wanted, newest = containing.casefold(), self.registry.newest_first()
         if not wanted:
-            return Listing(
-                len(self.registry), list(itertools.islice(self.registry.newest_first(), skip, skip + limit))
-            )
-        found = [session for session in self.registry.newest_first() if wanted in session.id.casefold()]
+            return Listing(len(self.registry), list(itertools.islice(newest, skip, skip + limit)))
+        found = [session for session in newest if wanted in session.id.casefold()]
         return Listing(len(found), found[skip : skip + limit])
 
     async def children(self, session_id: str, limit: int) -> Listing:

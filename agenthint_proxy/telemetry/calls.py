@@ -148,12 +148,6 @@ def document(call: CallRecord) -> Document:
 
 def brief(call: CallRecord) -> Document:
     """What fits on a line of the log."""
-    return {
-        "session": call.session_id and header_value(call.session_id),
-        "upstream": call.upstream,
-        "call_index": call.call_index,
-        "epoch": call.epoch,
-        "kind": call.kind,
-        "evidence": call.evidence,
-        "outcome": call.outcome.value,
-    }
+    members = {name: getattr(call, name) for name in ("upstream", "call_index", "epoch", "kind", "evidence")}
+    session = call.session_id and header_value(call.session_id)
+    return {"session": session, **members, "outcome": call.outcome.value}

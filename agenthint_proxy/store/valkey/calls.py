@@ -133,6 +133,7 @@ class ValkeyCalls:
         return [call for call in (await self._records_of(entries[::-1])).values() if call]
 
     async def totals(self, selection: Selection, by: str | None = None) -> Totals:
+        # The session is chosen already, by a name that also stands for the digest of a long id.
         summaries, rest = await self._summaries(selection), selection._replace(session_id=None)
         return await asyncio.to_thread(query_in_memory, summaries, lambda db: totals_in(db, rest, by))
 

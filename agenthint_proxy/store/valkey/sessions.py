@@ -60,8 +60,7 @@ class FleetSessions(LocalSessions):
                 with table.link.patience():
                     return await self._transact(table, decide, likely)
             self.registry.is_incomplete = True  # a history that is not in memory may be another replica's
-            change, result = decide(Lagging(self.index))
-            return self._commit_in_memory(change) if change else None, result
+            return await super().transact(lambda memory: decide(Lagging(memory)), wanted)
 
     def _turn_of(self, rivals: Hashable) -> contextlib.AbstractAsyncContextManager[object]:
         return contextlib.nullcontext() if rivals is None else self._turns.setdefault(rivals, asyncio.Lock())
