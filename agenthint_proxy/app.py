@@ -86,7 +86,6 @@ class Proxy:
             self.calls,
         )
         self._dispatcher = Dispatcher(self.status, self.forward_proxy)
-        self.control = self._dispatcher.control
 
     @property
     def config(self) -> Config:
@@ -142,7 +141,7 @@ class Proxy:
     async def drain(self) -> None:
         """Turn `readyz` to 503, and serve on until a load balancer that watches it has had time to notice."""
         self._begin_stopping()
-        if self.control.readiness.is_watched:
+        if self._dispatcher.readiness.is_watched:
             await asyncio.sleep(self.config.limits.drain_delay_ms / 1000)
         await self._stop_listening(LINGER_S)
 
@@ -164,7 +163,7 @@ class Proxy:
             self.log("warning", warning)
 
     def _begin_stopping(self) -> None:
-        self.control.readiness.is_draining = True
+        self._dispatcher.readiness.is_draining = True
         self.relays.gates.close()
 
     async def _stop_listening(self, linger_s: float = 0) -> None:

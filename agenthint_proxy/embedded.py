@@ -20,8 +20,10 @@ import orjson
 
 from agenthint_proxy.app import Proxy
 from agenthint_proxy.config.errors import ConfigError
+from agenthint_proxy.config.keys import prefix_of
 from agenthint_proxy.config.keywords import from_keywords
 from agenthint_proxy.config.loading import Settings
+from agenthint_proxy.control.events import declare
 from agenthint_proxy.facts.document import Document
 from agenthint_proxy.facts.ids import session_id_from
 from agenthint_proxy.facts.labels import name_to_add_up_by
@@ -83,14 +85,14 @@ class RunningProxy:
 
     def base_url_for(self, upstream: str | None = None, *, session_id: str | None = None) -> str:
         """The base URL of a named upstream, or one that declares a session's id, or both."""
-        prefixes = {relay.health.name: relay.routes.prefix for relay in self._proxy.relays}
-        name = upstream or (next(iter(prefixes)) if len(prefixes) == 1 else UNNAMED_UPSTREAM)
-        if name not in prefixes:
-            raise LookupError(f"give base_url_for() one of the upstreams {', '.join(prefixes)}")
+        names = list(self._proxy.config.by_upstream())
+        name = upstream or (names[0] if len(names) == 1 else UNNAMED_UPSTREAM)
+        if name not in names:
+            raise LookupError(f"give base_url_for() one of the upstreams {', '.join(names)}")
         if session_id in ("", ".", ".."):  # a client would drop it from the path
             raise ValueError(f"{session_id!r} cannot be a session's id in a URL")
         session = "" if session_id is None else f"/s/{quote(session_id, safe='')}"
-        return f"{self.url}{prefixes[name]}{session}/v1"
+        return f"{self.url}{prefix_of(name)}{session}/v1"
 
     def event(self, name: str, **members: object) -> Document:
         """Tell the proxy what an agent is doing, and return the session's id and new state.
@@ -99,7 +101,7 @@ class RunningProxy:
         """
         body = orjson.dumps({**members, "event": name})
         try:
-            return self._ask(partial(self._proxy.control.declare, body))
+            return self._ask(partial(declare, body, None, self._proxy.tracker))
         except Refusal as refusal:
             raise (ValueError if refusal.status == 400 else LookupError)(str(refusal)) from None
 

@@ -18,7 +18,7 @@ with atheris.instrument_imports(include=["agenthint_proxy"]):
     from agenthint_proxy.apis.errors import Unreadable
     from agenthint_proxy.apis.prompts import PromptReader
     from agenthint_proxy.config.keys import Config
-    from agenthint_proxy.control.events import declare, read_event
+    from agenthint_proxy.control.events import declare
     from agenthint_proxy.control.hooks import Hooks
     from agenthint_proxy.facts.clock import Clock
     from agenthint_proxy.facts.reply import Outcome, Reply
@@ -71,10 +71,10 @@ def body(data):
 
 def event(data):
     with contextlib.suppress(Refusal):
-        asyncio.run(declare(read_event(data), None, TRACKER))
+        asyncio.run(declare(data, None, TRACKER))
     for agent in ("codex", "qwen"):
         with contextlib.suppress(Refusal):
-            asyncio.run(HOOKS.take(agent, data))
+            asyncio.run(HOOKS.take(agent, data, None))
 
 
 def leg(data):

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+from agenthint_proxy.facts.event_names import EventName
 from agenthint_proxy.facts.request import Declarations
 
+Hooks = Mapping[str, EventName | None]
 Headers = Mapping[str, str]
 """Looked up without regard to letter case."""
 
@@ -18,9 +20,9 @@ class Agent:
     id_header: str | None = None
     """A header that only this agent sends."""
     read_headers: Callable[[Headers, Declarations], None] | None = None
-    program: str | None = None
+    program: str = ""
     """The command that starts it. `setup` and the hooks' endpoint take this as another name."""
-    hooks: Mapping[str, str | None] = field(default_factory=dict)
+    hooks: Hooks = field(default_factory=dict)
     """Its native hooks that say something of the lifecycle, and the event that each stands for.
 
     `Hook:variant` overrides `Hook` for payloads with that source, reason, trigger or notification type.

@@ -1,12 +1,13 @@
 """Claude Code: the session id names a family, and a sub-agent adds an id of its own."""
 
-from agenthint_proxy.agents.base import Agent, Headers
+from agenthint_proxy.agents.base import Agent, Headers, Hooks
 from agenthint_proxy.agents.hooks import COMMON_HOOKS
 from agenthint_proxy.facts.request import Declarations
 
 SIDE_CLASSES = ("compaction", "auxiliary")
 DELEGATED_CLASSES = ("subagent", "workflow")
-HOOKS = COMMON_HOOKS | {
+HOOKS: Hooks = {
+    **COMMON_HOOKS,
     "PostToolUseFailure": "tool_end",
     "Elicitation": "human_wait_start",
     "ElicitationResult": "human_wait_end",

@@ -4,14 +4,15 @@ import contextlib
 
 import msgspec
 
-from agenthint_proxy.agents.base import Agent, Headers
+from agenthint_proxy.agents.base import Agent, Headers, Hooks
 from agenthint_proxy.agents.hooks import COMMON_HOOKS
 from agenthint_proxy.facts.request import Declarations
 
 HEADLESS = "codex_exec"
 SIDE_KINDS = ("compaction", "prewarm", "memory")
 SIDE_SOURCES = ("thread_title", "system", "memory_consolidation")  # "system" writes recaps
-HOOKS = COMMON_HOOKS | {
+HOOKS: Hooks = {
+    **COMMON_HOOKS,
     "SessionStart:compact": None,  # it comes only with the next prompt, long after PostCompact
     "Interrupt": "turn_end",
     "SubagentStart": "session_start",

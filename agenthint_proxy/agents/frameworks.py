@@ -5,7 +5,6 @@ from agenthint_proxy.agents.base import Agent
 AGENTS = (
     Agent("openai-agents", user_agents=("agents/",)),
     Agent("pydantic-ai", user_agents=("pydantic-ai/",)),
-    Agent("langchain"),
     Agent(
         "smolagents",
         system_prompts=("You are an expert assistant who can solve any task using",),
@@ -22,6 +21,4 @@ AGENTS = (
         system_prompts=("Act as an expert",),
         note_wording=("I added these files to the chat", "# Fix any errors below", "I ran this command:"),
     ),
-    Agent("mini-swe-agent"),
-    Agent("openai"),
 )

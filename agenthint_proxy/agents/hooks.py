@@ -2,11 +2,10 @@
 
 from msgspec import Struct
 
-from agenthint_proxy.agents.base import Agent
+from agenthint_proxy.agents.base import Agent, Hooks
 from agenthint_proxy.facts.event import MAX_DURATION_MS, Event
-from agenthint_proxy.facts.ids import session_id_from, tool_call_id_from, tool_name_from
 
-COMMON_HOOKS: dict[str, str | None] = {
+COMMON_HOOKS: Hooks = {
     "SessionStart": "session_start",
     "SessionStart:compact": "compaction_end",
     "UserPromptSubmit": "turn_start",
@@ -44,16 +43,16 @@ def event_of(payload: Payload, agent: Agent) -> Event | None:
     name = agent.hooks.get(f"{hook}:{variant}", agent.hooks.get(hook))
     if not name or not payload.session_id or (hook.startswith("Subagent") and not payload.agent_id):
         return None
-    call_id, duration = payload.tool_call_id or payload.tool_use_id, payload.duration_ms
+    duration = payload.duration_ms
     is_approval = hook == "PermissionRequest" and payload.tool_name not in agent.question_tools
     event = Event(
         name,
-        session_id_from(payload.agent_id or payload.session_id),
-        tool_call_id_from(call_id) if call_id else None,
-        tool_name_from(payload.tool_name) if payload.tool_name else None,
+        payload.agent_id or payload.session_id,
+        payload.tool_call_id or payload.tool_use_id,
+        payload.tool_name,
         duration if duration is not None and 0 <= duration <= MAX_DURATION_MS else None,
         "approval" if is_approval else "input",
     )
     if hook == "SubagentStart":
-        event.parent_session_id, event.relation = session_id_from(payload.session_id), "spawn"
-    return event
+        event.parent_session_id, event.relation = payload.session_id, "spawn"
+    return event.made_safe()

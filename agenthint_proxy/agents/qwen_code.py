@@ -1,9 +1,10 @@
 """Qwen Code sends no id. Its compaction and memory calls carry the whole history."""
 
-from agenthint_proxy.agents.base import Agent
+from agenthint_proxy.agents.base import Agent, Hooks
 from agenthint_proxy.agents.hooks import COMMON_HOOKS
 
-HOOKS = COMMON_HOOKS | {
+HOOKS: Hooks = {
+    **COMMON_HOOKS,
     "PostToolUseFailure": "tool_end",
     "StopFailure": "turn_end",
     "Notification:idle_prompt": "turn_end",  # the only hook that follows Esc

@@ -2,7 +2,7 @@
 
 from agenthint_proxy.cache.explanation import Cause, Explanation, MissEvidence
 from agenthint_proxy.cache.provider import LLAMA_CPP
-from agenthint_proxy.facts.amounts import time_span
+from agenthint_proxy.facts.amounts import counted, time_span
 
 NAMES_SHOWN = 3
 HOUR_S = 3600
@@ -164,8 +164,7 @@ def an_hour_would_do(explanation: Explanation) -> bool:
 
 
 def _crowd(evidence: MissEvidence) -> str:
-    others = evidence.calls_between or 0
-    return f"{others:,} other conversation{'' if others == 1 else 's'} came in between"
+    return f"{counted(evidence.calls_between or 0, 'other conversation')} came in between"
 
 
 def _for_eviction(evidence: MissEvidence) -> str:

@@ -11,8 +11,6 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from agenthint_proxy.cli.wording import inert
-
 FROM_TERMINAL = ("SIGINT", "SIGQUIT")
 FORWARDED = ("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 IMPATIENT = ("SIGINT", "SIGQUIT", "SIGTERM")  # once the command has ended, these stop the wait for open calls
@@ -72,13 +70,6 @@ class Child:
                 os._exit(128 + number)
         elif name in FORWARDED or not _in_foreground():
             self._process.send_signal(number)
-
-
-def say(message: str) -> None:
-    """A line of ours, on the terminal that is the command's."""
-    # Unbuffered, as a failed flush at exit would replace the command's exit code with 120.
-    with contextlib.suppress(OSError):
-        os.write(sys.stderr.fileno(), f"agenthint-proxy: {inert(message)}\n".encode())
 
 
 def _in_foreground() -> bool:

@@ -11,15 +11,15 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress
 
 from agenthint_proxy.app import Proxy
 from agenthint_proxy.cli import process, signals, tables
-from agenthint_proxy.cli.wording import counted
 from agenthint_proxy.config.addresses import PAGE_PATH
 from agenthint_proxy.config.environment import CONTROL_TOKEN, stripped
-from agenthint_proxy.config.keys import Config
-from agenthint_proxy.config.loading import Settings
+from agenthint_proxy.config.keys import prefix_of
+from agenthint_proxy.config.loading import Settings, validate
 from agenthint_proxy.demo.agent import Answer, DemoAgent, long_story, short_story
 from agenthint_proxy.demo.crowd import Crowd
 from agenthint_proxy.demo.engine import Hardware
 from agenthint_proxy.demo.server import Server
+from agenthint_proxy.facts.amounts import counted
 from agenthint_proxy.facts.document import Document
 from agenthint_proxy.hint import encoding
 from agenthint_proxy.telemetry.logs import Log
@@ -28,6 +28,7 @@ HARDWARE = Hardware(cache_tokens=32_000)
 SLOW_HARDWARE = Hardware(cache_tokens=48_000, step_ms=30, ms_per_prompt_token=0.1)  # for the eye to follow
 USUAL_AGENTS, MAX_AGENTS, LIVELY_SESSIONS = 32, 128, 3
 BETWEEN_CROWDS_S = 15
+BATCH_PREFIX = prefix_of("batch")
 SIDES = ("direct", "with --schedule")
 
 
@@ -58,11 +59,11 @@ async def _demo(keep: bool, agents: int, keys: Document, log: Log) -> None:
     async with server.serving() as upstream:
         batch = {"url": upstream, "attended": False}
         keys |= {"upstream": upstream, "upstreams": {"batch": batch}, "schedule": True}
-        proxy = Proxy(Settings(Config.model_validate(keys)), log)
+        proxy = Proxy(Settings(validate(keys)), log)
         async with proxy.serving(), aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
             story = short_story(DemoAgent(http, proxy.url))
             _show_hints([(step, answer, server.last_hint or "") async for step, answer in story])
-            _show_misses(await proxy.status.calls.report(None, None))
+            _show_misses(await proxy.calls.report(None, None))
             async with asyncio.TaskGroup() as group:
                 rest = _keep_busy(http, proxy.url, agents) if keep else _race(http, proxy.url, agents)
                 playing = group.create_task(rest)
@@ -80,7 +81,7 @@ async def _keep_busy(http: aiohttp.ClientSession, url: str, agents: int) -> None
         for seed in range(LIVELY_SESSIONS):
             group.create_task(long_story(DemoAgent(http, url), random.Random(seed)))
         for seed in itertools.count():
-            await Crowd(agents, seed).work(partial(DemoAgent, http, f"{url}/u/batch"))
+            await Crowd(agents, seed).work(partial(DemoAgent, http, url + BATCH_PREFIX))
             await asyncio.sleep(BETWEEN_CROWDS_S)
 
 
@@ -88,7 +89,7 @@ async def _race(http: aiohttp.ClientSession, url: str, agents: int) -> None:
     """Both sides run at once, each on a server of its own, so whatever else the machine does hits both."""
     if agents:
         click.echo()
-        _say(
+        _print_wrapped(
             f"Now a person and {counted(agents, 'batch agent')} share a simulated server that caches "
             f"{HARDWARE.cache_tokens:,} tokens. The same work goes to one such server directly, "
             "and to another through the proxy:"
@@ -99,7 +100,7 @@ async def _race(http: aiohttp.ClientSession, url: str, agents: int) -> None:
             await alone().call(tokens=1)  # the other server has had the system prompt already
             await asyncio.gather(
                 direct.work_beside(alone(), alone),
-                scheduled.work_beside(DemoAgent(http, url), partial(DemoAgent, http, f"{url}/u/batch")),
+                scheduled.work_beside(DemoAgent(http, url), partial(DemoAgent, http, url + BATCH_PREFIX)),
                 _show_progress(direct, scheduled),
             )
         _show_comparison(direct, scheduled)
@@ -134,14 +135,14 @@ def _show_comparison(*crowds: Crowd) -> None:
         table.add_row(name, *times, f"{direct_s / scheduled_s:.1f} x")
     table.add_row("cached input", *(f"{statistics.fmean(crowd.cached_shares):.0%}" for crowd in crowds))
     tables.console().print(table)
-    _say(
+    _print_wrapped(
         "Agents that take turns push each other out of a full cache. The proxy lets those that fit finish "
         "first, and the person before them. With room for all, there is nothing to gain."
     )
 
 
-def _say(paragraph: str) -> None:
-    click.echo(click.wrap_text(paragraph))
+def _print_wrapped(paragraph: str, indent: str = "") -> None:
+    click.echo(click.wrap_text(paragraph, initial_indent=indent, subsequent_indent=indent))
 
 
 def _show_hints(steps: list[tuple[str, Answer | None, str]]) -> None:
@@ -172,4 +173,4 @@ def _show_misses(report: Document) -> None:
     click.echo("\nOne call missed the cache needlessly. This is why, as `agenthint-proxy report` tells it:")
     for cause in report["causes"]:
         click.echo(f"  {cause['cause']}: {cause['lost_tokens']:,} tokens lost")
-        click.echo(click.wrap_text(cause["remedy"], initial_indent="  ", subsequent_indent="  "))
+        _print_wrapped(cause["remedy"], "  ")

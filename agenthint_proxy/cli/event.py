@@ -1,16 +1,15 @@
 import json
+from typing import get_args
 
 import click
 
 from agenthint_proxy.cli.client import address_options, ask, find_proxy
 from agenthint_proxy.config.errors import ConfigError
+from agenthint_proxy.facts.event_names import EventName
 
 
 @click.command(
-    epilog="""\b
-Events:
-  session_start  turn_start  tool_start  human_wait_start  compaction_start  compaction_failed
-  session_end    turn_end    tool_end    human_wait_end    compaction_end
+    epilog=f"""NAME is one of: {", ".join(get_args(EventName))}.
 
 \b
 Examples:

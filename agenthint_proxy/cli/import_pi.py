@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 from msgspec.structs import replace
 
+from agenthint_proxy.agents import pi
 from agenthint_proxy.cli.options import config_option, load_settings, state_dir_option
 from agenthint_proxy.store import pi_sessions
 from agenthint_proxy.store.session_format import load_session
@@ -46,7 +47,7 @@ def _files(paths: tuple[Path, ...]) -> Iterator[Path]:
 def _import(path: Path, database: Database, agent_type: str | None) -> bool:
     try:
         with path.open("rb") as lines:
-            session = pi_sessions.read(lines, agent_type or "pi-agent", time.time() * 1000)
+            session = pi_sessions.read(lines, agent_type or pi.AGENT.name, time.time() * 1000)
     except (OSError, pi_sessions.NotASession) as error:
         click.echo(f"{path}: {error.strerror if isinstance(error, OSError) else error}", err=True)
         return False

@@ -92,12 +92,12 @@ def _place(url: str | None, config: str | None, state_dir: str | None, state_url
 
 
 def read_report(
-    is_gate: bool, session: str | None, since: str | None, by: str | None = None, **options: str | None
+    has_limits: bool, session: str | None, since: str | None, by: str | None = None, **options: str | None
 ) -> Document:
     place = _place(**options)
     if place.origin:
         return _ask(place.origin, "report", session=session, since=since, by=by)
-    if is_gate:  # which must not pass because a running proxy has yet to write the last calls
+    if has_limits:  # which must not pass because a running proxy has yet to write the last calls
         time.sleep(WRITE_DELAY_S)
         if not place.state_url and not os.path.exists(place.folder):
             raise Problem(f"there is no folder {place.folder}; give the proxy's own --state-dir or --config")
@@ -132,7 +132,7 @@ def _ask(origin: str, endpoint: str, **query: str | None) -> Document:
     try:
         answer: Document = ask(origin, path, timeout_s=LOG_PATIENCE_S)
     except click.ClickException as error:
-        raise Problem(error.message) from None  # exit code 1 is a gate's
+        raise Problem(error.message) from None  # exit code 1 says that a limit is exceeded
     if "calls" not in answer or (endpoint == "report" and "cached_share" not in answer):
         raise Problem("the proxy that answers is of an older release; give its --state-dir or --state-url")
     return answer

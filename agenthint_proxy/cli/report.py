@@ -39,4 +39,7 @@ def command(
         click.echo(f"No call has the label {by}. --by also takes {', '.join(TRAITS)}.", err=True)
     lines = chain(report_lines(report), by_lines(by, report) if by else ())
     click.echo(json.dumps(report, indent=2) if as_json else "\n".join(lines))
-    raise click.exceptions.Exit(limits.judge(report, lambda reason: click.echo(reason, err=True)))
+    code, reasons = limits.judge(report)
+    for reason in reasons:
+        click.echo(reason, err=True)
+    raise click.exceptions.Exit(code)

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 import click
 
 from agenthint_proxy.cache.explanation import BREAKS
-from agenthint_proxy.cli.wording import counted, inert
-from agenthint_proxy.facts.amounts import dollars, time_span
+from agenthint_proxy.cli.terminal import inert
+from agenthint_proxy.facts.amounts import counted, dollars, time_span
 from agenthint_proxy.facts.document import Document
 
 ENTRIES_PRINTED = 5

@@ -12,10 +12,10 @@ from typing import Any
 import click
 
 from agenthint_proxy.cli import Problem, quick_imports, running
-from agenthint_proxy.cli.child import Child, say
+from agenthint_proxy.cli.child import Child
 from agenthint_proxy.cli.options import load_settings, proxy_options
+from agenthint_proxy.cli.terminal import inert, say
 from agenthint_proxy.cli.waste_limits import WasteLimits, waste_options
-from agenthint_proxy.cli.wording import inert
 from agenthint_proxy.config.addresses import url_of
 from agenthint_proxy.launch.address import ANTHROPIC, OPENAI, SDKS, ProxyAddress, upstreams_in
 from agenthint_proxy.launch.base import CannotConnect, Command
@@ -97,8 +97,10 @@ def command(
             listening.close()  # the listener has a copy
             return code
 
-        review = run_serving.Review(WasteLimits(max_lost, max_breaks), show_changes)
+        limits = WasteLimits(max_lost, max_breaks)
         # The terminal is the command's, so nothing is logged unless that is asked for.
         log = Log(config.log_level, sys.stderr if options["log_level"] else None)
-        code = process.run(run_serving.serve(settings, log, listening, planned, wait, review), log)
+        code = process.run(
+            run_serving.serve(settings, log, listening, planned, wait, limits, show_changes), log
+        )
     sys.exit(code)

@@ -2,17 +2,22 @@
 
 import json
 import re
+import sys
 from bisect import bisect_left
 from collections.abc import Iterator
 from difflib import SequenceMatcher
-from itertools import islice, takewhile
+from functools import partial
+from itertools import islice
 from typing import Any
 
-from agenthint_proxy.apis.content import SYSTEM_ROLES
-from agenthint_proxy.cache.explanation import Explanation
+from agenthint_proxy.apis import APIS
+from agenthint_proxy.apis.base import Api
+from agenthint_proxy.apis.content import instructions_in, text_of
+from agenthint_proxy.apis.decoding import untyped
+from agenthint_proxy.apis.prompts import PromptReader
 from agenthint_proxy.cache.remedies import remedy
-from agenthint_proxy.cli.wording import counted, inert
-from agenthint_proxy.facts.document import Document
+from agenthint_proxy.cli.terminal import inert
+from agenthint_proxy.facts.amounts import counted
 from agenthint_proxy.observe.changed_requests import CostlyChange
 
 BEFORE, AFTER, LONGEST = 60, 30, 200  # characters around a difference, and of it
@@ -21,6 +26,7 @@ SENTENCES_COMPARED = 5000
 
 _SENTENCE_END = re.compile(r"(?<=\n)|(?<=\. )")
 _NOT_TEXT = ("cache_control", "prompt_cache_breakpoint", "type", "role")
+_one_line = partial(json.dumps, ensure_ascii=False)
 
 
 def change_lines(changes: list[CostlyChange]) -> Iterator[str]:
@@ -29,7 +35,7 @@ def change_lines(changes: list[CostlyChange]) -> Iterator[str]:
         found, call = change.explanation, change.call
         try:
             pairs = list(islice(_differing(*_texts(change)), SHOWN_PER_CHANGE))
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):  # the request is odd
+        except Exception:  # however odd the request, `run` must end with its command's exit code
             pairs = []
         # Two places in one system text each bring the other along.
         fresh = [pair for pair in pairs if (found.cause, re.sub(r"\d+", "", pair[1])) not in shown]
@@ -49,54 +55,53 @@ def _printable(text: str) -> str:
 
 
 def _texts(change: CostlyChange) -> tuple[str, str]:
-    found, (old, new) = change.explanation, map(json.loads, (change.old, change.new))
+    found, api = change.explanation, next(each for each in APIS if each.name == change.call.api)
+    old, new = (_Request(api, body) for body in (change.old, change.new))
     if found.parameter:
-        return _parameter(old, found.parameter), _parameter(new, found.parameter)
+        return old.parameter(found.parameter), new.parameter(found.parameter)
     if found.where is None or (found.evidence and found.evidence.reply_changed):  # no reply's text is held
         return "", ""
     if found.where.part == "tools":
-        return _tools(old, found), _tools(new, found)
+        return old.tools(found.edited), new.tools(found.edited)
     if found.where.part == "system":
         start = max(0, (found.where.offset or 0) - BEFORE)
-        return _system(old)[start:], _system(new)[start:]
+        return old.system()[start:], new.system()[start:]
     index = found.where.index or 0
-    old_index = index - len(_leading(new)) + len(_leading(old))
-    return _flat(_messages(old)[old_index : old_index + 1]), _flat(_messages(new)[index : index + 1])
+    return old.message(index - new.outline.leading + old.outline.leading), new.message(index)
 
 
-def _parameter(body: Document, name: str) -> str:
-    return f"{name}: {json.dumps(body[name], ensure_ascii=False) if name in body else '(not sent)'}"
+class _Request:
+    """Read as it was for the explanation, so that its names, indexes and offsets hold here."""
+
+    def __init__(self, api: Api[Any], body: bytes) -> None:
+        outline = PromptReader(api, sys.maxsize).read(body).outline
+        assert outline  # or there would be no explanation
+        self.outline, self._api, self._envelope = outline, api, api.open(body)
+
+    def parameter(self, name: str) -> str:
+        sent = getattr(self._envelope.parameters, name)
+        return f"{name}: {_one_line(untyped(sent)) if sent else '(not sent)'}"
+
+    def tools(self, edited: tuple[str, ...]) -> str:
+        names = self.outline.tools.names.split()
+        by_name = dict(zip(names, untyped(self._envelope.tools) or (), strict=False))
+        return "\n".join([f"tools: {', '.join(names)}", *[_one_line(by_name.get(name)) for name in edited]])
+
+    def system(self) -> str:
+        leading = map(self._api.message, self._envelope.messages[: self.outline.leading])
+        contents = instructions_in(self._envelope.instructions), *[message.content for message in leading]
+        return "".join(map(text_of, contents))
+
+    def message(self, index: int) -> str:
+        return _flat(list(map(untyped, self._envelope.messages[index : index + 1])))
 
 
-def _tools(body: Document, found: Explanation) -> str:
-    tools = [tool.get("function") or tool for tool in body.get("tools") or body.get("functions") or ()]
-    names = ", ".join([str(tool.get("name") or tool.get("type")) for tool in tools])
-    edited = sorted(
-        [tool for tool in tools if tool.get("name") in found.edited], key=lambda tool: tool["name"]
-    )
-    return "\n".join([f"tools: {names}", *[json.dumps(tool, ensure_ascii=False) for tool in edited]])
-
-
-def _messages(body: Document) -> list[Any]:
-    listed = body.get("messages") or body.get("input") or []
-    return listed if isinstance(listed, list) else [{"content": listed}]
-
-
-def _leading(body: Document) -> list[Any]:
-    return list(takewhile(lambda message: message.get("role") in SYSTEM_ROLES, _messages(body)))
-
-
-def _system(body: Document) -> str:
-    contents = [message.get("content") for message in _leading(body)]
-    return _flat([body.get("system") or body.get("instructions"), *contents], "")
-
-
-def _flat(value: Any, between: str = "\n") -> str:
+def _flat(value: Any) -> str:
     """Its strings as they would be typed, so that they can be searched for in the agent's source."""
     if isinstance(value, dict):
         value = [member for name, member in value.items() if name not in _NOT_TEXT]
     if isinstance(value, list):
-        return between.join(filter(None, [_flat(each, between) for each in value]))
+        return "\n".join(filter(None, map(_flat, value)))
     return "" if value is None else str(value)
 
 

@@ -18,7 +18,7 @@ import psutil
 
 from agenthint_proxy.app import Proxy
 from agenthint_proxy.cli import process
-from agenthint_proxy.cli.child import say
+from agenthint_proxy.cli.terminal import say
 from agenthint_proxy.config.loading import Settings
 from agenthint_proxy.net.forwarding import Forwarding
 from agenthint_proxy.telemetry.logs import Log

@@ -4,17 +4,16 @@ import asyncio
 import contextlib
 import socket
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 import click
 
 from agenthint_proxy.app import Proxy
-from agenthint_proxy.cli.child import say
 from agenthint_proxy.cli.report_text import cause_lines, spent_and_lost
 from agenthint_proxy.cli.run_changes import change_lines
+from agenthint_proxy.cli.terminal import say
 from agenthint_proxy.cli.waste_limits import WasteLimits
-from agenthint_proxy.cli.wording import counted
 from agenthint_proxy.config.loading import Settings
+from agenthint_proxy.facts.amounts import counted
 from agenthint_proxy.facts.document import Document
 from agenthint_proxy.launch.plan import Plan
 from agenthint_proxy.observe.changed_requests import ChangedRequests
@@ -24,24 +23,18 @@ from agenthint_proxy.telemetry.logs import Log
 HOSTS_SHOWN = 5
 
 
-class Review(NamedTuple):
-    """What is asked of the command's calls once it has ended."""
-
-    limits: WasteLimits
-    shows_changes: bool
-
-
 async def serve(
     settings: Settings,
     log: Log,
     listening: socket.socket,
     plan: Plan,
     wait: Callable[[], int],
-    review: Review,
+    limits: WasteLimits,
+    shows_changes: bool,
 ) -> int:
-    """Returns the exit code that `wait` gives, or if that is 0 the gates'. Raises ConfigError."""
+    """Returns the exit code that `wait` gives, or if that is 0 the limits'. Raises ConfigError."""
     proxy, changed = Proxy(settings, log, forwarding=plan.forwarding), ChangedRequests()
-    if review.shows_changes:
+    if shows_changes:
         proxy.tracker.on_placing = changed.placed
         proxy.tracker.ending_listeners.append(changed.ended)
     async with proxy.serving(listening):
@@ -49,9 +42,8 @@ async def serve(
         sessions = await proxy.end_sessions()
         report = await proxy.calls.own_report()
     status = await proxy.status.overview(limit=0)
-    reasons: list[str] = []
-    verdict = review.limits.judge(report, reasons.append)
-    if report and (review.shows_changes or verdict):
+    verdict, reasons = limits.judge(report)
+    if report and (shows_changes or verdict):
         with contextlib.suppress(OSError):
             causes = cause_lines(report, with_breaks=not changed.changes)
             for line in (*causes, *change_lines(changed.changes)):

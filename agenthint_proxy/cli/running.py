@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import click
 
-from agenthint_proxy.cli.wording import inert
+from agenthint_proxy.cli.terminal import inert
 from agenthint_proxy.config.environment import default_state_dir
 from agenthint_proxy.store.lock_files import is_locked, locked
 

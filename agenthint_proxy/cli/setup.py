@@ -49,7 +49,7 @@ def command(
         click.echo(f"Run `agenthint-proxy setup AGENT` with one of: {', '.join(NAMES)}")
         return
     named = BY_NAME.get(agent.lower())
-    name = (named.program or named.name) if named else ""
+    name = (named and named.program) or agent.lower()
     launcher = launcher_for(name)
     if name not in NAMES:
         raise Problem(

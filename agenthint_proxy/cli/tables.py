@@ -8,8 +8,8 @@ from rich.console import Console, Group
 from rich.table import Table
 from rich.text import Text
 
-from agenthint_proxy.cli.wording import counted, inert
-from agenthint_proxy.facts.amounts import time_span
+from agenthint_proxy.cli.terminal import inert
+from agenthint_proxy.facts.amounts import counted, time_span
 from agenthint_proxy.facts.document import Document
 
 ROWS_SHOWN = 20

@@ -1,14 +1,13 @@
-"""Limits on what a run may waste, for CI. A gate that has nothing to judge does not pass."""
+"""Limits on what a run may waste, for CI. A limit that has nothing to judge does not pass."""
 
 import re
-from collections.abc import Callable, Iterator
 from decimal import Decimal
 from typing import NamedTuple
 
 import click
 
 from agenthint_proxy.cli.parameters import parsed_by, together
-from agenthint_proxy.cli.wording import counted
+from agenthint_proxy.facts.amounts import counted
 from agenthint_proxy.facts.document import Document
 
 EXCEEDED, UNMEASURED = 1, 2
@@ -45,20 +44,17 @@ class WasteLimits(NamedTuple):
     def are_set(self) -> bool:
         return self.max_lost is not None or self.max_breaks is not None
 
-    def judge(self, report: Document | None, say: Callable[[str], None]) -> int:
-        """Says why a gate fails, and returns the exit code."""
-        failures = list(filter(None, self._failures(report)))
-        for _, reason in failures:
-            say(reason)
-        return min([code for code, _ in failures], default=0)
-
-    def _failures(self, report: Document | None) -> Iterator[tuple[int, str] | None]:
-        if report is None and self.are_set:
-            yield UNMEASURED, "The gate has nothing to judge: the call log cannot be read."
-        if report and self.max_lost is not None:
-            yield _judge_losses(report, self.max_lost)
-        if report and self.max_breaks is not None:
-            yield _judge_breaks(report, self.max_breaks)
+    def judge(self, report: Document | None) -> tuple[int, list[str]]:
+        """The exit code, and the reasons for it."""
+        if report is None:
+            unread = "The limits have nothing to judge: the call log cannot be read."
+            return (UNMEASURED, [unread]) if self.are_set else (0, [])
+        verdicts = (
+            None if self.max_lost is None else _judge_losses(report, self.max_lost),
+            None if self.max_breaks is None else _judge_breaks(report, self.max_breaks),
+        )
+        failures = list(filter(None, verdicts))
+        return min([code for code, _ in failures], default=0), [reason for _, reason in failures]
 
 
 def _nothing_compared(report: Document) -> str:

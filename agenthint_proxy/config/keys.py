@@ -95,6 +95,11 @@ def _upstream_name(value: str) -> str:
     return value
 
 
+def prefix_of(upstream: str) -> str:
+    """What comes before /v1 in the proxy's paths for the upstream of this name."""
+    return "" if upstream == UNNAMED_UPSTREAM else f"/u/{upstream}"
+
+
 _NOT_LABELS = (*TRAITS, "cause", "direction", "job", "instance")
 
 

@@ -4,7 +4,7 @@ from aiohttp import web
 
 from agenthint_proxy.config.addresses import control_endpoint
 from agenthint_proxy.control.access import Access
-from agenthint_proxy.control.endpoints import Control
+from agenthint_proxy.control.endpoints import Control, Readiness
 from agenthint_proxy.control.status import ProxyStatus
 from agenthint_proxy.net.refusal import Refusal
 from agenthint_proxy.relay.aiohttp_internals import close_after_reply
@@ -14,14 +14,15 @@ from agenthint_proxy.relay.forward_proxy import ROUTINE_FOR_TOOLS, ForwardProxy
 class Dispatcher:
     def __init__(self, status: ProxyStatus, forward_proxy: ForwardProxy | None) -> None:
         self.access = Access(status.settings.config.allowed_hosts)
-        self.control = Control(status, self.access)
+        self.readiness = Readiness()
+        self._control = Control(status, self.access, self.readiness)
         self._status, self._forward_proxy = status, forward_proxy
         if forward_proxy:
             forward_proxy.on_failed_call = self._note
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         endpoint = control_endpoint(target := request.raw_path)
-        if self.control.readiness.is_draining:
+        if self.readiness.is_draining:
             close_after_reply(request)
         try:
             if self._forward_proxy and self._forward_proxy.takes(request):
@@ -29,7 +30,7 @@ class Dispatcher:
             if target.startswith("/"):  # any other form names the upstream, which the relay checks
                 self.access.check_host(request)
             if endpoint is not None:
-                return await self.control.handle(request, endpoint)
+                return await self._control.handle(request, endpoint)
             self.access.check_relayed(request)
             return await self._status.relays.choose(request).handle(request)
         except Refusal as refusal:

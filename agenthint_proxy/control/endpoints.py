@@ -14,10 +14,10 @@ from agenthint_proxy.config.environment import EVENTS_TOKEN, READ_TOKEN, TENANT_
 from agenthint_proxy.control import page
 from agenthint_proxy.control.access import Access
 from agenthint_proxy.control.bodies import Bodies
-from agenthint_proxy.control.events import declare, declare_blindly, read_event
+from agenthint_proxy.control.events import declare, declare_blindly
 from agenthint_proxy.control.hooks import Hooks
+from agenthint_proxy.control.senders import Sender
 from agenthint_proxy.control.status import SESSIONS_SHOWN, ProxyStatus, Search
-from agenthint_proxy.control.tenants import Sender
 from agenthint_proxy.facts.durations import duration_ms
 from agenthint_proxy.facts.ids import session_id_from
 from agenthint_proxy.facts.labels import NAME, name_to_add_up_by
@@ -67,9 +67,9 @@ class Readiness:
 
 
 class Control:
-    def __init__(self, status: ProxyStatus, access: Access) -> None:
+    def __init__(self, status: ProxyStatus, access: Access, readiness: Readiness) -> None:
         self._status, self._tracker, self._access = status, status.tracker, access
-        self.readiness = Readiness()
+        self._readiness = readiness
         self._hooks, self._bodies = Hooks(status.tracker), Bodies(status.limits.upload_idle_ms)
         self._endpoints = {
             "": ("GET", self._overview),
@@ -124,8 +124,8 @@ class Control:
 
     async def _ready(self, request: web.BaseRequest, _: str) -> web.Response:
         """No upstream or store has a say: all replicas share those, and would be taken out together."""
-        self.readiness.is_watched = True
-        if self.readiness.is_draining:
+        self._readiness.is_watched = True
+        if self._readiness.is_draining:
             raise Refusal(503, "draining", "this proxy is shutting down")
         return _json({"status": "ok"})
 
@@ -174,14 +174,8 @@ class Control:
 
     async def _event(self, request: web.BaseRequest, _: str) -> web.Response:
         async with self._bodies.read(request, self._status.limits.max_control_bytes) as body:
-            if self._access.may_only_send_events(request):
-                await declare_blindly(read_event(body), self._sender(request), self._tracker)
-                return _json({"status": "accepted"})
-            return _json(await self.declare(body, self._sender(request)))
-
-    async def declare(self, body: bytes, sender: Sender = None) -> dict[str, str]:
-        session = await declare(read_event(body), sender, self._tracker)
-        return {"session_id": session.id, "state": session.status.state}
+            take = declare_blindly if self._access.may_only_send_events(request) else declare
+            return _json(await take(body, self._sender(request), self._tracker))
 
     async def _hook(self, request: web.BaseRequest, agent: str) -> web.Response:
         async with self._bodies.read(request, self._status.limits.max_hook_bytes) as body:

@@ -5,9 +5,11 @@ from typing import Annotated, Literal
 from msgspec.structs import replace
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from agenthint_proxy.control.tenants import Sender, scope
+from agenthint_proxy.control.senders import Sender, tenant_of
+from agenthint_proxy.facts.document import Document
 from agenthint_proxy.facts.event import MAX_DURATION_MS, Event
-from agenthint_proxy.facts.ids import DIGEST_PREFIX, session_id_from, tool_call_id_from, tool_name_from
+from agenthint_proxy.facts.event_names import EventName
+from agenthint_proxy.facts.ids import DIGEST_PREFIX
 from agenthint_proxy.facts.tenants import Tenant, id_prefix
 from agenthint_proxy.net.refusal import Refusal
 from agenthint_proxy.observe.tracker import Tracker
@@ -20,19 +22,7 @@ class EventBody(BaseModel):
     # Unknown members are refused: a misspelt session_id would hand the event to another session.
     model_config = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
-    event: Literal[
-        "session_start",
-        "turn_start",
-        "turn_end",
-        "tool_start",
-        "tool_end",
-        "human_wait_start",
-        "human_wait_end",
-        "compaction_start",
-        "compaction_end",
-        "compaction_failed",
-        "session_end",
-    ]
+    event: EventName
     session_id: Id | None = None
     call_id: str | None = None
     name: str | None = None
@@ -42,28 +32,23 @@ class EventBody(BaseModel):
     relation: Literal["fork", "spawn", "subagent"] | None = None
 
 
-def read_event(body: bytes) -> Event:
+def _read(body: bytes) -> Event:
     try:
         given = EventBody.model_validate_json(body)
     except ValidationError as error:
         raise Refusal(400, "malformed_event", _first_problem(error)) from None
-    return Event(
-        given.event,
-        given.session_id and session_id_from(given.session_id),
-        tool_call_id_from(given.call_id) if given.call_id else None,
-        tool_name_from(given.name) if given.name else None,
-        given.duration_ms,
-        given.kind,
-        given.parent_session_id and session_id_from(given.parent_session_id),
-        "spawn" if given.relation == "subagent" else given.relation,
-    )
+    relation = "spawn" if given.relation == "subagent" else given.relation
+    members = given.session_id, given.call_id, given.name, given.duration_ms, given.kind
+    return Event(given.event, *members, given.parent_session_id, relation).made_safe()
 
 
-async def declare_blindly(event: Event, sender: Sender, tracker: Tracker) -> None:
+async def declare_blindly(body: bytes, sender: Sender, tracker: Tracker) -> Document:
     """For a sender that may not learn which sessions there are, nor reach one that it cannot name."""
+    event = _read(body)
     if not (event.session_id or event.call_id):
         raise Refusal(400, "malformed_event", "with the events token, give a session_id or a call_id")
-    await _declare_to_named(event, await scope(event, sender, tracker), tracker)
+    await _declare_to_named(event, await tenant_of(event, sender, tracker), tracker)
+    return {"status": "accepted"}
 
 
 async def _declare_to_named(event: Event, tenant: Tenant, tracker: Tracker) -> list[Session]:
@@ -73,8 +58,9 @@ async def _declare_to_named(event: Event, tenant: Tenant, tracker: Tracker) -> l
     return await tracker.declare(event, tenant) if event.session_id or event.call_id else []
 
 
-async def declare(event: Event, sender: Sender, tracker: Tracker) -> Session:
-    tenant = await scope(event, sender, tracker)
+async def declare(body: bytes, sender: Sender, tracker: Tracker) -> Document:
+    event = _read(body)
+    tenant = await tenant_of(event, sender, tracker)
     found = await _declare_to_named(event, tenant, tracker)
     if not found and not event.session_id:
         found = await tracker.sessions.live(id_prefix(tenant))
@@ -86,7 +72,7 @@ async def declare(event: Event, sender: Sender, tracker: Tracker) -> Session:
         raise Refusal(404, "unknown_session", "no session has this session_id")
     if not found:
         raise Refusal(404, "unknown_session", "there is no live session; give a session_id")
-    return found[0]
+    return {"session_id": found[0].id, "state": found[0].status.state}
 
 
 def _first_problem(error: ValidationError) -> str:

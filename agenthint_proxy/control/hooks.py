@@ -9,7 +9,7 @@ from agenthint_proxy.agents.base import Agent
 from agenthint_proxy.apis.decoding import Decoder
 from agenthint_proxy.apis.errors import Unreadable
 from agenthint_proxy.apis.sizes import is_quick
-from agenthint_proxy.control.tenants import Sender, scope
+from agenthint_proxy.control.senders import Sender, tenant_of
 from agenthint_proxy.facts.event import Event
 from agenthint_proxy.facts.tenants import Tenant
 from agenthint_proxy.net.refusal import Refusal
@@ -26,7 +26,7 @@ class Hooks:
     def __init__(self, tracker: Tracker) -> None:
         self._tracker, self._worker = tracker, Worker()
 
-    async def take(self, agent_name: str, body: bytes, sender: Sender = None) -> None:
+    async def take(self, agent_name: str, body: bytes, sender: Sender) -> None:
         agent = _HOOKED.get(agent_name)
         if agent is None:
             raise Refusal(404, "unknown_agent", f"hooks are taken from: {', '.join(_HOOKED)}")
@@ -38,7 +38,7 @@ class Hooks:
             raise Refusal(400, "malformed_hook", message) from None
         if event is None:
             return
-        tenant, amend = await scope(event, sender, self._tracker), partial(_meaning, agent, event)
+        tenant, amend = await tenant_of(event, sender, self._tracker), partial(_meaning, agent, event)
         if agent.hooks_name_the_session and await self._tracker.declare(event, tenant, amend):
             return
         known = not agent.hooks_name_the_session and await self._tracker.sessions.find(event.session_id or "")

@@ -11,3 +11,7 @@ def time_span(seconds: float) -> str:
     if seconds < 120:
         return f"{round(seconds, 1 if seconds < 10 else None):g} s"
     return f"{round(seconds / 60, 1):g} min" if seconds < 7200 else f"{round(seconds / 3600, 1):g} h"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -5,15 +5,16 @@ Nothing here works out which provider an agent would choose. `run` only gets int
 
 from pathlib import Path
 
+from agenthint_proxy import agents
 from agenthint_proxy.launch import claude_code, codex, opencode, pi, qwen_code, sdk
 from agenthint_proxy.launch.base import Launcher
 
 BY_PROGRAM = {
-    "claude": claude_code.LAUNCHER,
-    "codex": codex.LAUNCHER,
-    "opencode": opencode.LAUNCHER,
-    "pi": pi.LAUNCHER,
-    "qwen": qwen_code.LAUNCHER,
+    agents.claude_code.AGENT.program: claude_code.LAUNCHER,
+    agents.codex.AGENT.program: codex.LAUNCHER,
+    agents.opencode.AGENT.program: opencode.LAUNCHER,
+    agents.pi.AGENT.program: pi.LAUNCHER,
+    agents.qwen_code.AGENT.program: qwen_code.LAUNCHER,
 }
 SDK_PROGRAMS = ("openai-agents", "pydantic-ai", "langchain", "aider", "mini-swe-agent", "openai")
 

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from yarl import URL
+
 from agenthint_proxy.launch.address import OPENAI, SDKS, ProxyAddress, Sdk
 from agenthint_proxy.launch.base import CannotConnect, Launch, Overlay
 from agenthint_proxy.launch.model_hosts import MODEL_HOSTS
@@ -33,7 +35,7 @@ def added_providers(launch: Launch, model: str | None, overlay: Overlay) -> dict
             added[upstream.provider_id] = AddedProvider(sdk, launch.address.base_url(upstream), variable)
         elif any(upstream.serves(each.url) for each in launch.survey.mentions):
             continue
-        elif upstream.url.split("/")[2] not in MODEL_HOSTS:
+        elif URL(upstream.url).host_port_subcomponent not in MODEL_HOSTS:
             problem = (
                 f"it has no provider at the upstream {upstream.name}, so name a model with run --model NAME"
             )

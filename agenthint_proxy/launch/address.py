@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from yarl import URL
 
-from agenthint_proxy.config.keys import Config
+from agenthint_proxy.config.keys import Config, prefix_of
 from agenthint_proxy.facts.request import UNNAMED_UPSTREAM
 
 
@@ -108,25 +108,25 @@ class ProxyAddress:
         return {"ANTHROPIC_CUSTOM_HEADERS": lines} if lines else {}
 
     def root(self, upstream: GivenUpstream) -> str:
-        return f"{self.url}/u/{upstream.name}" if upstream.is_named else self.url
+        return self.url + prefix_of(upstream.name)
 
     def base_url(self, upstream: GivenUpstream, sdk: Sdk = OPENAI) -> str:
         return f"{self.root(upstream)}/v1".removesuffix(sdk.sdk_adds)
 
-    def serving(self, url: str | None) -> GivenUpstream | None:
+    def upstream_at(self, url: str | None) -> GivenUpstream | None:
         serving = [upstream for upstream in self.upstreams if upstream.serves(url)]
         return max(serving, key=lambda upstream: len(upstream.path), default=None)
 
-    def through(self, url: str, sdk: Sdk = OPENAI) -> str | None:
+    def through(self, url: str | None, sdk: Sdk) -> str | None:
         """The base URL that leads through the proxy to the very place that `url` names."""
-        if (upstream := self.serving(url)) is None:
+        if not (url and (upstream := self.upstream_at(url))):
             return None
         rest = URL(url).raw_path.rstrip("/").removeprefix(upstream.path)
         query = URL(url).raw_query_string
         base_url = f"{self.root(upstream)}{'/v1' if upstream.path else ''}{rest}".removesuffix(sdk.sdk_adds)
         return f"{base_url}?{query}" if query and query != URL(upstream.url).raw_query_string else base_url
 
-    def choose(self, sdk: Sdk) -> GivenUpstream | None:
+    def upstream_for(self, sdk: Sdk) -> GivenUpstream | None:
         """The upstream for a program that uses one provider at a time."""
         in_order = (
             *(each for each in self.upstreams if each.name == sdk.name or each.serves(sdk.makers_url)),
@@ -137,5 +137,5 @@ class ProxyAddress:
 
     def chosen_first(self, sdk: Sdk) -> list[GivenUpstream]:
         """All of them, for an agent that starts on the first whether or not one is for its API."""
-        chosen = self.choose(sdk)
+        chosen = self.upstream_for(sdk)
         return sorted(self.upstreams, key=lambda each: each != chosen)

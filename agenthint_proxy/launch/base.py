@@ -87,5 +87,5 @@ class Launcher:
     plugin: Path | None = None
 
 
-def as_json(document: object) -> str:
+def json_text(document: object) -> str:
     return json.dumps(document, indent=2)

@@ -75,16 +75,16 @@ class Authority:
         return builder.sign(self._key, hashes.SHA256()).public_bytes(PEM)
 
 
-def trust_variables(authority: Authority, own: Mapping[str, str], folder: Path) -> dict[str, str]:
+def trust_variables(authority: Authority, environ: Mapping[str, str], folder: Path) -> dict[str, str]:
     """Each bundle is what the command trusted before, with the CA of this run after it."""
     usual = [ssl.get_default_verify_paths().cafile or "", certifi.where()]
-    if own.get("SSL_CERT_DIR"):  # httpx passes it over once the file is set
-        usual += glob.glob(f"{glob.escape(own['SSL_CERT_DIR'])}/*.[0-9]")
+    if environ.get("SSL_CERT_DIR"):  # httpx passes it over once the file is set
+        usual += glob.glob(f"{glob.escape(environ['SSL_CERT_DIR'])}/*.[0-9]")
     # One that is not set is left so, as it would override a CA in the settings of pip or git.
     bundles = {"SSL_CERT_FILE": usual, "NODE_EXTRA_CA_CERTS": []} | {
-        name: [own[name]]
+        name: [environ[name]]
         for name in ("SSL_CERT_FILE", "NIX_SSL_CERT_FILE", "DENO_CERT", *OTHER_CA_VARIABLES)
-        if own.get(name)
+        if environ.get(name)
     }
     variables = {}
     for name, files in bundles.items():

@@ -7,7 +7,7 @@ from agenthint_proxy.agents.codex import AGENT
 from agenthint_proxy.config.environment import CONTROL_URL
 from agenthint_proxy.launch.address import OPENAI, GivenUpstream, ProxyAddress
 from agenthint_proxy.launch.arguments import take_option
-from agenthint_proxy.launch.base import Launch, Launcher, Overlay, Recipe, as_json
+from agenthint_proxy.launch.base import Launch, Launcher, Overlay, Recipe, json_text
 from agenthint_proxy.launch.hook_commands import hook_settings
 
 
@@ -36,7 +36,7 @@ def _recipe(address: ProxyAddress, model: str) -> Recipe:
         provider = _provider(address, upstream, upstream.key_variable())
         lines += ["", f"[model_providers.{upstream.provider_id}]"]
         lines += [f"{key} = {_toml(value)}" for key, value in provider.items()]
-    hooks = as_json(hook_settings(AGENT, address.url))
+    hooks = json_text(hook_settings(AGENT, address.url))
     return Recipe(
         {},
         {"~/.codex/config.toml": "\n".join(lines), "~/.codex/hooks.json": hooks},

@@ -10,7 +10,7 @@ from agenthint_proxy.launch.survey import Mention
 NO_KEY = "none"
 """Sent in place of a key, as agents refuse a provider that has none."""
 ISSUED_BY_A_PROVIDER = ("sk-ant-", "sk-proj-", "sk-svcacct-", "sk-admin-", "sk-or-", "gsk_", "xai-", "AIza")
-TOKEN_VARIABLE = "ANTHROPIC_AUTH_TOKEN"
+ANTHROPIC_TOKEN = "ANTHROPIC_AUTH_TOKEN"
 _CARRIES_A_KEY = re.compile(
     r"(?i)authorization|^key$|(?:api|access|subscription)[-_]?key|token$|secret|cookie"
 )
@@ -31,7 +31,7 @@ class KeyRule:
         is_its_own = upstream.is_named and upstream.key_variable() != sdk.key_variable
         return self._environment.get(upstream.key_variable()) if is_its_own else None
 
-    def choose(self, upstream: GivenUpstream, sdk: Sdk) -> str | None:
+    def key_for(self, upstream: GivenUpstream, sdk: Sdk) -> str | None:
         """The key for a provider that `run` sets up, if there is one that may go."""
         exported = self._environment.get(sdk.key_variable)
         keys = filter(None, [self.own_key(upstream, sdk), exported, *self._beside(upstream)])
@@ -42,7 +42,7 @@ class KeyRule:
 
     def for_added_provider(self, upstream: GivenUpstream, sdk: Sdk) -> tuple[str, str]:
         """A variable's name and value. Agents are given the name, so the key is in no file or argument."""
-        key = self.own_key(upstream, sdk) or next(self._beside(upstream), None) or self.choose(upstream, sdk)
+        key = self.own_key(upstream, sdk) or next(self._beside(upstream), None) or self.key_for(upstream, sdk)
         return f"AGENTHINT_KEY_{self._address.upstreams.index(upstream)}", key or NO_KEY
 
     def filter(self, name: str, target: str, headers: MutableMapping[str, str]) -> str:
@@ -81,7 +81,7 @@ class KeyRule:
         environment = self._environment
         if key in (NO_KEY, self.own_key(upstream, sdk)):
             return True
-        variables = (sdk.key_variable, TOKEN_VARIABLE) if sdk is ANTHROPIC else (sdk.key_variable,)
+        variables = (sdk.key_variable, ANTHROPIC_TOKEN) if sdk is ANTHROPIC else (sdk.key_variable,)
         is_exported, exported_url = key in map(environment.get, variables), sdk.configured(environment)
         beside = [_leads_to(each, upstream) for each in self._mentions if each.key == key]
         beside += [upstream.serves(exported_url)] if is_exported and exported_url else []
@@ -94,7 +94,7 @@ class KeyRule:
         if key.startswith(ISSUED_BY_A_PROVIDER):
             stands_in = is_exported and upstream.name == sdk.name
             return bool(exported_url) or stands_in or upstream.serves(sdk.makers_url)
-        return bool(named) or upstream == self._address.choose(sdk)
+        return bool(named) or upstream == self._address.upstream_for(sdk)
 
 
 def _leads_to(mention: Mention, upstream: GivenUpstream) -> bool:

@@ -9,7 +9,7 @@ from agenthint_proxy.config.merging import merged
 from agenthint_proxy.launch.added_providers import added_providers, lasting_providers
 from agenthint_proxy.launch.address import ANTHROPIC, OPENAI, ProxyAddress, Sdk
 from agenthint_proxy.launch.arguments import option
-from agenthint_proxy.launch.base import CannotConnect, Launch, Launcher, Overlay, Recipe, as_json
+from agenthint_proxy.launch.base import CannotConnect, Launch, Launcher, Overlay, Recipe, json_text
 from agenthint_proxy.launch.survey import INLINE_SETTINGS
 
 PLUGIN = Path(__file__).parent.parent / "agents/opencode.js"  # users' settings hold this path
@@ -28,7 +28,7 @@ def _recipe(address: ProxyAddress, model: str) -> Recipe:
     config = {"model": f"{next(iter(providers))}/{model}", "provider": providers, "plugin": [PLUGIN.as_uri()]}
     return Recipe(
         {CONTROL_URL: address.url},
-        {"~/.config/opencode/opencode.json": as_json(config)},
+        {"~/.config/opencode/opencode.json": json_text(config)},
         "The plug-in is optional.",
     )
 

@@ -8,7 +8,7 @@ from agenthint_proxy.config.environment import CONTROL_URL
 from agenthint_proxy.launch.added_providers import added_providers, lasting_providers
 from agenthint_proxy.launch.address import ANTHROPIC, OPENAI, ProxyAddress, Sdk
 from agenthint_proxy.launch.arguments import option
-from agenthint_proxy.launch.base import Launch, Launcher, Overlay, Recipe, as_json
+from agenthint_proxy.launch.base import Launch, Launcher, Overlay, Recipe, json_text
 
 PLUGIN = Path(__file__).parent.parent / "agents/pi.js"  # users' settings hold this path
 API_NAMES = {OPENAI: "openai-completions", ANTHROPIC: "anthropic-messages"}
@@ -40,8 +40,8 @@ def _recipe(address: ProxyAddress, model: str) -> Recipe:
     return Recipe(
         {CONTROL_URL: address.url},
         {
-            "~/.pi/agent/models.json": as_json({"providers": providers}),
-            "~/.pi/agent/settings.json": as_json(chosen),
+            "~/.pi/agent/models.json": json_text({"providers": providers}),
+            "~/.pi/agent/settings.json": json_text(chosen),
         },
         "The extension is optional. Remove pi-agenthint, as a header that is already there is kept.",
     )

@@ -36,13 +36,13 @@ class Plan:
 
 def plan(command: Command, address: ProxyAddress, folder: Path) -> Plan:
     """Raises CannotConnect, or OSError if `folder` cannot be written."""
-    launcher, own, us = launcher_for(command.program), command.environment, URL(address.url)
-    survey = Survey(launcher.settings_files, command.arguments, own)
-    keys = KeyRule(address, survey.mentions, own)
+    launcher, environ, us = launcher_for(command.program), command.environment, URL(address.url)
+    survey = Survey(launcher.settings_files, command.arguments, environ)
+    keys = KeyRule(address, survey.mentions, environ)
     named = [host if "://" in host else f"https://{host}" for host in (*MODEL_HOSTS, *command.model_hosts)]
     origins = survey.origins | set(origins_of([*named, *(each.url for each in address.upstreams)]))
     forwarding, notices = Forwarding(model_origins=origins, filter_keys=keys.filter), list[str]()
-    if not own.get(CLIENT_CERTIFICATE) and not survey.has(CLIENT_CERTIFICATE):
+    if not environ.get(CLIENT_CERTIFICATE) and not survey.has(CLIENT_CERTIFICATE):
         forwarding.public_hosts = MODEL_HOSTS
     # Our SSL_CERT_FILE would keep the program from setting its own, or be replaced by it.
     names_its_cas = launcher is sdk.LAUNCHER and survey.names_its_cas
@@ -50,16 +50,18 @@ def plan(command: Command, address: ProxyAddress, folder: Path) -> Plan:
         forwarding.model_origins = {origin for origin in origins if origin.scheme == "http"}
         notices.append("it sets SSL_CERT_FILE itself, so its https calls get no hint")
 
-    variables = proxy_variables.standing_in(launcher, survey, own, forwarding, us)
-    has_own_proxy = proxy_variables.goes_round_us(launcher, survey, own)
+    variables = proxy_variables.standing_in(launcher, survey, environ, forwarding, us)
+    has_own_proxy = proxy_variables.goes_round_us(launcher, survey, environ)
     if has_own_proxy and address.upstreams:
-        variables |= proxy_variables.with_us_exempt(survey, own, us)
+        variables |= proxy_variables.with_us_exempt(survey, environ, us)
     elif has_own_proxy:
         notices.append("it has a proxy in its settings, or a SOCKS proxy. Calls that go that way get no hint")
     else:
-        variables |= proxy_variables.without_exempt_model_hosts(own, forwarding)
+        variables |= proxy_variables.without_exempt_model_hosts(environ, forwarding)
     for_tools = {
-        name: own.get(name, "") for name in variables if name in NO_PROXY_VARIABLES or not own.get(name)
+        name: environ.get(name, "")
+        for name in variables
+        if name in NO_PROXY_VARIABLES or not environ.get(name)
     }
 
     wants_hooks = launcher.hooks_by_default if command.hooks is None else command.hooks
@@ -70,7 +72,7 @@ def plan(command: Command, address: ProxyAddress, folder: Path) -> Plan:
     if not names_its_cas:
         authority = Authority()
         forwarding.certify = authority.context_for
-        variables |= trust_variables(authority, own, folder)
+        variables |= trust_variables(authority, environ, folder)
     if "REQUESTS_CA_BUNDLE" not in variables and "CURL_CA_BUNDLE" not in variables:
         forwarding.with_own_cas += PYTHON_CONNECTS
     if launcher is not codex.LAUNCHER:
@@ -81,7 +83,7 @@ def plan(command: Command, address: ProxyAddress, folder: Path) -> Plan:
     }
     return Plan(
         (command.program, *overlay.arguments),
-        {**own, **variables, **overlay.variables},
+        {**environ, **variables, **overlay.variables},
         [*overlay.notices, *notices, *keys.news()],
         forwarding,
         keys,

@@ -15,19 +15,19 @@ PROXY_VARIABLES = ("https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROXY", "al
 NO_PROXY_VARIABLES = ("no_proxy", "NO_PROXY")
 
 
-def goes_round_us(launcher: Launcher, survey: Survey, own: Mapping[str, str]) -> bool:
+def goes_round_us(launcher: Launcher, survey: Survey, environ: Mapping[str, str]) -> bool:
     """Whether it has a proxy that we cannot stand in for."""
     # ALL_PROXY has no say where both schemes have their own variable, or the agent does not read it.
-    is_covered = in_either_case("http_proxy", own) and in_either_case("https_proxy", own)
+    is_covered = in_either_case("http_proxy", environ) and in_either_case("https_proxy", environ)
     deciding = PROXY_VARIABLES if launcher.reads_all_proxy and not is_covered else PROXY_VARIABLES[:4]
-    return survey.names_a_proxy or any(_is_foreign(own.get(name)) for name in deciding)
+    return survey.names_a_proxy or any(_is_foreign(environ.get(name)) for name in deciding)
 
 
 def standing_in(
-    launcher: Launcher, survey: Survey, own: Mapping[str, str], forwarding: Forwarding, us: URL
+    launcher: Launcher, survey: Survey, environ: Mapping[str, str], forwarding: Forwarding, us: URL
 ) -> dict[str, str]:
     """We stand in for each proxy that is set. A variable is added only where it hides none."""
-    standing_for = {name: own[name] for name in PROXY_VARIABLES if own.get(name)}
+    standing_for = {name: environ[name] for name in PROXY_VARIABLES if environ.get(name)}
     are_set = {name.upper() for name in standing_for}
     would_hide = survey.names_a_proxy and not launcher.settings_beat_variables
     would_hide |= launcher.reads_all_proxy and ("ALL_PROXY" in are_set or survey.names_all_proxy)
@@ -48,11 +48,11 @@ def way_in(forwarding: Forwarding, us: URL, user: str, onward: URL | None) -> st
     return str(us.with_user(user).with_password(forwarding.password))
 
 
-def without_exempt_model_hosts(own: Mapping[str, str], forwarding: Forwarding) -> dict[str, str]:
+def without_exempt_model_hosts(environ: Mapping[str, str], forwarding: Forwarding) -> dict[str, str]:
     """An entry such as `localhost` would lead a local model's calls round us. We honour it on the way out."""
     variables = {}
-    for name in filter(own.get, NO_PROXY_VARIABLES):
-        entries = exemptions(own[name])
+    for name in filter(environ.get, NO_PROXY_VARIABLES):
+        entries = exemptions(environ[name])
         taken = [
             each for each in entries if any(exempts(each, origin) for origin in forwarding.model_origins)
         ]
@@ -62,9 +62,9 @@ def without_exempt_model_hosts(own: Mapping[str, str], forwarding: Forwarding) -
     return variables
 
 
-def with_us_exempt(survey: Survey, own: Mapping[str, str], us: URL) -> dict[str, str]:
+def with_us_exempt(survey: Survey, environ: Mapping[str, str], us: URL) -> dict[str, str]:
     """Or the command's own proxy would be sent the calls that are meant for us, with their keys."""
-    listed = ",".join([in_either_case("no_proxy", own), *survey.no_proxy, us.host or ""])
+    listed = ",".join([in_either_case("no_proxy", environ), *survey.no_proxy, us.host or ""])
     return dict.fromkeys(NO_PROXY_VARIABLES, ",".join(exemptions(listed)))
 
 

@@ -12,7 +12,7 @@ from agenthint_proxy.agents.qwen_code import AGENT
 from agenthint_proxy.config.merging import merged
 from agenthint_proxy.launch.address import OPENAI, ProxyAddress
 from agenthint_proxy.launch.arguments import option, take_option
-from agenthint_proxy.launch.base import CannotConnect, Launch, Launcher, Overlay, Recipe, as_json
+from agenthint_proxy.launch.base import CannotConnect, Launch, Launcher, Overlay, Recipe, json_text
 from agenthint_proxy.launch.hook_commands import hook_settings
 
 DEFAULT_MODEL = "qwen3.5-plus"
@@ -34,19 +34,19 @@ def _recipe(address: ProxyAddress, model: str) -> Recipe:
         entry = {"id": model, "baseUrl": address.base_url(upstream, sdk), "envKey": upstream.key_variable()}
         config.setdefault("modelProviders", {}).setdefault(sdk.name, []).append(entry | generation)
     return Recipe(
-        {"OPENAI_BASE_URL": address.base_url(upstreams[0]), "OPENAI_MODEL": model},
-        {"~/.qwen/settings.json": as_json(config | hook_settings(AGENT, address.url))},
+        {OPENAI.url_variables[0]: address.base_url(upstreams[0]), "OPENAI_MODEL": model},
+        {"~/.qwen/settings.json": json_text(config | hook_settings(AGENT, address.url))},
         "The hooks are optional and need curl.",
     )
 
 
 def _overlay(launch: Launch) -> Overlay:
-    command, own = launch.command, launch.command.environment
+    command, environ = launch.command, launch.command.environment
     overlay = Overlay(command.arguments)
     if command.model and not option(command.arguments, "--model", "-m"):
         overlay.arguments = ("--model", command.model, *command.arguments)
-    system = Path(own.get(SYSTEM_FILE) or f"{SYSTEM_FOLDER}/settings.json")
-    defaults = Path(own.get(DEFAULTS_FILE) or system.parent / "system-defaults.json")
+    system = Path(environ.get(SYSTEM_FILE) or f"{SYSTEM_FOLDER}/settings.json")
+    defaults = Path(environ.get(DEFAULTS_FILE) or system.parent / "system-defaults.json")
 
     # We can add a layer of settings only in the place of one of the administrator's two.
     layers: dict[str, dict[str, Any]] = {}

@@ -13,9 +13,9 @@ def _upstreams(command: Command, address: ProxyAddress) -> dict[Sdk, GivenUpstre
     """For each variable that is to be set, the upstream that it belongs to."""
     chosen = {}
     for sdk in command.sdks or SDKS:
-        candidates = [address.serving(sdk.configured(command.environment))]
+        candidates = [address.upstream_at(sdk.configured(command.environment))]
         candidates += [upstream for upstream in address.upstreams if upstream.sdk is sdk]
-        candidates += [address.choose(sdk), *address.upstreams] if command.sdks else []
+        candidates += [address.upstream_for(sdk), *address.upstreams] if command.sdks else []
         if upstream := next(filter(None, candidates), None):
             chosen[sdk] = upstream
     main = next(iter(address.upstreams), None)
@@ -28,9 +28,9 @@ def _upstreams(command: Command, address: ProxyAddress) -> dict[Sdk, GivenUpstre
 def _variables(command: Command, address: ProxyAddress) -> dict[str, str]:
     variables: dict[str, str] = {}
     for sdk, upstream in _upstreams(command, address).items():
-        base_url = address.base_url(upstream, sdk)
-        if upstream.serves(configured := sdk.configured(command.environment)):
-            base_url = address.through(configured or "", sdk) or base_url
+        base_url = address.through(sdk.configured(command.environment), sdk) or address.base_url(
+            upstream, sdk
+        )
         own, *others = sdk.url_variables
         variables |= dict.fromkeys([own, *filter(command.environment.get, others)], base_url)
     return variables
@@ -50,7 +50,7 @@ def _overlay(launch: Launch) -> Overlay:
     overlay = Overlay(command.arguments, _variables(command, address), _unconnected(command, address))
     for sdk, upstream in _upstreams(command, address).items():
         # The SDK's own key stays in its variable, for the program may call its own provider too.
-        if key := launch.keys.choose(upstream, sdk):
+        if key := launch.keys.key_for(upstream, sdk):
             overlay.variables[sdk.key_variable] = key
     if command.model:
         overlay.notices.append("--model has no effect here, as this command is not one of the known agents")

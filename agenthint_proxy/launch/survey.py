@@ -14,7 +14,9 @@ from typing import NamedTuple
 
 from yarl import URL
 
-READ_CHARACTERS = 1 << 20
+from agenthint_proxy.facts.amounts import MIB
+
+READ_CHARACTERS = MIB
 """Of a larger file, only so much is read."""
 SETTINGS_SUFFIXES = (".json", ".jsonc", ".toml", ".yaml", ".yml", ".env")
 PROGRAM_SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh")

@@ -9,7 +9,7 @@ from aiohttp import web
 from yarl import URL
 
 from agenthint_proxy.config.errors import ConfigError
-from agenthint_proxy.config.keys import MAX_UPSTREAMS, Config, NamedUpstream, RouterHeaders
+from agenthint_proxy.config.keys import MAX_UPSTREAMS, Config, NamedUpstream, RouterHeaders, prefix_of
 from agenthint_proxy.facts.request import UNNAMED_UPSTREAM
 from agenthint_proxy.net.forwarding import Forwarding
 from agenthint_proxy.net.outbound import BAD_ENVIRONMENT
@@ -102,7 +102,7 @@ class Relays:
 
     def _relay(self, name: str, config: Config, proxy: URL | None) -> Relay:
         """Every relay is made here, whether its upstream was configured or has appeared."""
-        routes = Routes(config.upstream or "", "" if name == UNNAMED_UPSTREAM else f"/u/{name}")
+        routes = Routes(config.upstream or "", prefix_of(name))
         observer = Observer(self._shared, config, name, routes.describe())
         before = self._by_name.get(name) or self._appeared.get(name)
         is_same = before and before.config.upstream == config.upstream

@@ -102,3 +102,17 @@ async def test_sessions_are_shown_by_their_first_requests(world):
     for session, system in [("a", f"Ticket 1. {rules}"), ("a", "Sum up."), ("b", f"Ticket 2. {rules}")]:
         await Agent(world, session, system=system).call(openai(2500, 0), 2500)
     assert {"  - Ticket 1. ", "  + Ticket 2. "} <= set(change_lines(changed.changes))
+
+
+@pytest.mark.parametrize("kind", ["function", "custom"])
+async def test_an_edited_tool_is_shown_under_the_name_that_the_explanation_has(world, kind):
+    changed = ChangedRequests()
+    world.proxy.tracker.on_placing = changed.placed
+    world.proxy.tracker.ending_listeners.append(changed.ended)
+    talk = world.talk(system="Check each claim. " * 400)
+    for description in ("Edits a file", "Edits two files"):
+        tools = [{"type": kind, kind: {"name": "patch", "description": description}}]
+        talk.history.append(wire.User(description))
+        await world.send(talk.body() | {"tools": tools}, said := wire.Said(f"Done: {description}"))
+        talk.history.append(said)
+    assert [line[2] for line in change_lines(changed.changes) if "Edits" in line] == ["-", "+"]

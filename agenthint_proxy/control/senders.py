@@ -9,7 +9,7 @@ Sender = str | None
 """The value of the tenant header that the event's session sends. None when the event does not say."""
 
 
-async def scope(event: Event, sender: Sender, tracker: Tracker) -> Tenant:
+async def tenant_of(event: Event, sender: Sender, tracker: Tracker) -> Tenant:
     """Make the event's ids its tenant's own. An id as the proxy has published it needs no tenant."""
     tenant = tracker.tenants.of(sender or "")
     if tenant is None:
