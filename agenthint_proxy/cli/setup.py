@@ -3,6 +3,7 @@ import dataclasses
 import json
 import re
 import shlex
+from pathlib import Path
 from typing import Any
 
 import click
@@ -59,7 +60,7 @@ def command(
         if launcher.plugin is None:
             having = (program for program, each in BY_PROGRAM.items() if each.plugin)
             raise Problem(f"only {' and '.join(having)} have a plug-in")
-        click.echo(launcher.plugin.read_text("utf-8"), nl=False)
+        click.echo(_as_one_file(launcher.plugin), nl=False)
         return
 
     origin = given_origin(url, port) or usual_origin(port)
@@ -71,6 +72,15 @@ def command(
     parts = ["\n".join(["# In the agent's shell:", *exports])] if exports else []
     parts += [f"# Add to {path}:\n{text}" for path, text in recipe.files.items()]
     click.echo("\n\n".join([*parts, f"# {recipe.note}"]))
+
+
+def _as_one_file(plugin: Path) -> str:
+    """What it imports exports nothing here, since opencode would take each export for a plug-in."""
+
+    def imported(line: re.Match[str]) -> str:
+        return plugin.with_name(line[1]).read_text("utf-8").replace("\nexport ", "\n")
+
+    return re.sub(r'(?m)^import .* from "\./(.+)";\n', imported, plugin.read_text("utf-8"))
 
 
 def _address(origin: str, options: dict[str, Any]) -> ProxyAddress:

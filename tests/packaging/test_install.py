@@ -50,7 +50,7 @@ async def test_demo_serve_setup_and_the_page_work(install, source, wheel, tmp_pa
     assert "user_waiting" in output("demo", "--agents", "0")
     plugin = Path(next(line for line in output("setup", "pi").splitlines() if "pi.js" in line).strip(' "'))
     assert plugin.is_relative_to(tmp_path)
-    assert plugin.read_text() == output("setup", "pi", "--plugin")
+    assert output("setup", "pi", "--plugin").endswith(plugin.read_text().partition('.js";\n')[2])
     with server([program, "serve", "--upstream", provider.url, "--port", port], port):
         world = World(f"http://127.0.0.1:{port}", provider, http)
         assert (await world.talk().work(1)).counters == (2, 0)

@@ -60,32 +60,21 @@ function place({ remedy, call }) {
   return note(sentence(remedy), " ", call.session_id && link);
 }
 
-function causeRow(cause) {
-  const [{ agent_type: agent, model }, ...others] = cause.groups;
-  const who = `${others.length ? "Most of all: " : ""}${[agent, model].filter(Boolean).join(" on ")}`;
-  const name = el(
-    "b",
-    { class: cause.cause === "compaction" ? "soft" : null },
-    capitalised(causeName(cause.cause)),
-  );
-  return el(
-    "li",
-    { "data-key": cause.cause },
-    el(
-      "div",
-      { class: "heading" },
-      el("span", {}, name, el("small", { class: "soft" }, ` ${who}`)),
-      el("span", {}, cost(cause)),
-    ),
-    cause.places.slice(0, PLACES_IN_VIEW).map(place),
-  );
+function row(entry, { isMinor, who, costs, places, key }) {
+  const name = el("b", { class: isMinor ? "soft" : null }, capitalised(causeName(entry.cause)));
+  const heading = [el("span", {}, name, who && el("small", { class: "soft" }, ` ${who}`)), el("span", {}, costs)];
+  return el("li", { "data-key": key }, el("div", { class: "heading" }, heading), places.map(place));
 }
 
-function alsoRow(entry) {
-  const name = el("b", { class: "soft" }, capitalised(causeName(entry.cause)));
-  const heading = [el("span", {}, name), el("span", {}, `behind another cause in ${cost(entry)}`)];
-  return el("li", {}, el("div", { class: "heading" }, heading), place(entry));
+function causeRow(entry) {
+  const [{ agent_type: agent, model }, ...others] = entry.groups;
+  const who = `${others.length ? "Most of all: " : ""}${[agent, model].filter(Boolean).join(" on ")}`;
+  const places = entry.places.slice(0, PLACES_IN_VIEW);
+  return row(entry, { isMinor: entry.cause === "compaction", who, costs: cost(entry), places, key: entry.cause });
 }
+
+const alsoRow = (entry) =>
+  row(entry, { isMinor: true, costs: `behind another cause in ${cost(entry)}`, places: [entry] });
 
 function causes(report) {
   const rows = [...report.causes, report.compaction].filter(Boolean).map(causeRow);

@@ -2,7 +2,7 @@
 
 import { byId, el, facts, note, show, toned } from "./dom.js";
 import { capitalised, counted, duration, moment, number, sentence, spaced } from "./format.js";
-import { cachedShare, callName, causeName, isMiss, priority, result } from "./labels.js";
+import { cachedShare, callName, causeName, priority, result } from "./labels.js";
 import { RULES, TERMS } from "./words.js";
 
 let opened = null;
@@ -23,7 +23,7 @@ function cost({ lost_tokens: lost }) {
 }
 
 function explanation(cache, remedy) {
-  if (!isMiss(cache)) return null;
+  if (!remedy) return null; // only a miss has one
   const headline = el("p", {}, el("b", {}, capitalised(causeName(cache.cause))), `: ${cost(cache)}`);
   const further = [...new Set(cache.also.map((each) => causeName(each.cause)))];
   const also = further.length > 0 && note(`Once that is mended: ${further.join(", ")}.`);

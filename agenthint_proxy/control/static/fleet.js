@@ -1,17 +1,17 @@
 // An upstream as all replicas together see it. Behind a load balancer, any of them may answer the page.
 
 import { sum } from "./format.js";
+import { CONDITIONS } from "./words.js";
 
-const WORST_FIRST = ["failing", "refusing", "degraded", "answering", "unknown"];
+export const isIll = ({ condition }) => ["bad", "warning"].includes(CONDITIONS[condition][0]);
 
 function merged(own, views) {
   const total = (read) => sum(views, read);
   const failures = views.map((view) => view.last_failure).filter(Boolean);
-  const ill = views.filter((view) => WORST_FIRST.indexOf(view.condition) < WORST_FIRST.indexOf("answering"));
   return {
     ...own,
-    condition: WORST_FIRST.find((condition) => views.some((view) => view.condition === condition)),
-    illAt: ill.map((view) => view.replica).sort(),
+    condition: Object.keys(CONDITIONS).find((condition) => views.some((view) => view.condition === condition)),
+    illAt: views.filter(isIll).map((view) => view.replica).sort(),
     isWellSomewhere: views.some((view) => view.condition === "answering"),
     calls: total((view) => view.calls),
     in_flight: total((view) => view.in_flight),

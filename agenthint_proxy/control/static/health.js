@@ -1,16 +1,9 @@
 // "Is it working?": the upstreams, by their real calls, and the proxy's own parts.
 
 import { byId, dot, el, facts, show, toned } from "./dom.js";
-import { fleetUpstreams } from "./fleet.js";
+import { fleetUpstreams, isIll } from "./fleet.js";
 import { ago, counted, counts, number } from "./format.js";
-
-const CONDITIONS = {
-  unknown: ["soft", "waiting for an answer"],
-  answering: ["good", "answering"],
-  degraded: ["warning", "not answering every call"],
-  refusing: ["bad", "refusing calls"],
-  failing: ["bad", "failing"],
-};
+import { CONDITIONS } from "./words.js";
 
 const isCalled = (upstream) => upstream.calls + upstream.in_flight > 0;
 
@@ -21,7 +14,6 @@ function recentCalls({ calls, answered, hanging }) {
 
 function upstreamRow(upstream, status) {
   const [tone, name] = isCalled(upstream) ? CONDITIONS[upstream.condition] : ["soft", "not called yet"];
-  const isIll = tone === "warning" || tone === "bad";
   const { calls, failed, failed_in_a_row: run, last_failure: last } = upstream;
   const tally = calls > 0 && ` · ${counted(calls, "call")}${failed ? `, ${number(failed)} failed` : ""}`;
   const withoutHints = !upstream.enabled && status.enabled && " · hints off";
@@ -32,10 +24,10 @@ function upstreamRow(upstream, status) {
     { "data-key": upstream.name },
     el("div", {}, dot(tone), el("b", {}, label), " ", toned(tone, name), toned("soft", tally)),
     el("div", { class: "soft" }, el("span", { class: "id" }, upstream.url), withoutHints),
-    isIll && el("div", { class: tone }, recentCalls(upstream.recent)),
+    isIll(upstream) && el("div", { class: tone }, recentCalls(upstream.recent)),
     upstream.illAt?.length > 0 && el("div", { class: tone }, `At the replica ${upstream.illAt.join(", ")}`),
     last &&
-      el("div", { class: isIll ? tone : "soft" }, `${lead} ${ago(status.now_ms - last.at_ms)}: ${last.cause}`),
+      el("div", { class: isIll(upstream) ? tone : "soft" }, `${lead} ${ago(status.now_ms - last.at_ms)}: ${last.cause}`),
   );
 }
 

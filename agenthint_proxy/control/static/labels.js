@@ -9,7 +9,6 @@ export const causeName = (cause) => CAUSES[cause] ?? spaced(cause);
 export const callName = (call) =>
   call.kind === "main" ? `${call.call_index}` : `${call.call_index} ${call.kind}`;
 export const relation = (session) => (session.relation === "fork" ? "fork of" : "started by");
-export const isMiss = (cache) => cache != null && cache.cause !== "none" && cache.cause !== "first_call";
 
 export function state(session) {
   if (session.is_held) return toned("held", "held");

@@ -6,7 +6,7 @@ import { byId, el, facts, note, show, toned } from "./dom.js";
 import { MOST_SHOWN } from "./earlier.js";
 import { counted, duration, moment, number, rounded, spaced } from "./format.js";
 import { moveWithArrows, tabStop } from "./keyboard.js";
-import { cachedShare, callName, causeName, isMiss, priority, relation, result, state } from "./labels.js";
+import { cachedShare, callName, causeName, priority, relation, result, state } from "./labels.js";
 import { timeline } from "./timeline.js";
 import { RULES, TERMS } from "./words.js";
 
@@ -19,12 +19,10 @@ let calls = new Map(); // by id, newest first
 let hasSeveralUpstreams = false;
 let isLogWhole = true;
 
-function cause({ cache }) {
+function cause({ id, cache }) {
   if (!cache) return toned("soft", "–");
-  const name = toned(
-    isMiss(cache) && cache.cause !== "compaction" ? "warning" : "soft",
-    causeName(cache.cause),
-  );
+  const isAvoidable = session.remedies[id] && cache.cause !== "compaction";
+  const name = toned(isAvoidable ? "warning" : "soft", causeName(cache.cause));
   return [name, cache.lost_tokens > 0 && toned("soft", ` · ${rounded(cache.lost_tokens)} lost`)];
 }
 

@@ -76,3 +76,12 @@ export const STATES = {
   suspend: ["soft", "suspended"],
   finalize: ["soft", "ended"],
 };
+
+// An upstream's, with the tone of each. The worst comes first.
+export const CONDITIONS = {
+  failing: ["bad", "failing"],
+  refusing: ["bad", "refusing calls"],
+  degraded: ["warning", "not answering every call"],
+  answering: ["good", "answering"],
+  unknown: ["soft", "waiting for an answer"],
+};
