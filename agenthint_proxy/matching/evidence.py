@@ -17,6 +17,7 @@ RECENT_PIECES = 64 * DIGEST_SIZE
 MAX_ALIGNED = 24
 MAX_QUOTED = 64
 LIVE_MS = 600_000  # the same words on another day are more likely the same question again
+AT_ONCE_MS = 3000  # no person reads a reply and sends it on as fast as this
 
 
 class Evidence:
@@ -74,6 +75,10 @@ class Evidence:
 
     def is_live(self, session: Session) -> bool:
         return bool(session.open_requests) or self.now - session.last_seen < LIVE_MS
+
+    def follows_at_once(self, session: Session) -> bool:
+        """Too soon for a person to have sent it, if it is about what the session has just done."""
+        return self.now - session.last_seen <= AT_ONCE_MS
 
     def begins_like(self, session: Session) -> bool:
         """It has a message that begins as the session's first one did."""

@@ -26,7 +26,6 @@ from agenthint_proxy.sessions.session import Session
 
 ADDED_PIECES = 16  # how much an agent may add to a request whose reply it did not get, or dropped
 UNSEEN_REPLIES = 3
-PASTING_MS = 3000  # no person copies a reply into a new chat as fast as this
 _HANDOFF_TOOL = re.compile(r"(?i)(?:^|[-._])transfer_to_|^handoff")  # a toolkit may put its name in front
 
 
@@ -93,7 +92,10 @@ def shared_history(evidence: Evidence) -> Match | None:
         same_calls = latest_call(each.session).reply_without_ids == evidence.last_reply_without_ids
         return each.at_last_exchange, evidence.has_same_system(each.session), same_calls
 
-    best = max(fitting, key=strength) if len(fitting) > 1 else fitting[0]
+    best, *others = sorted(fitting, key=strength, reverse=True) if len(fitting) > 1 else fitting
+    rivals = [each for each in others if each.shared == best.shared and strength(each) == strength(best)]
+    if any(each.session.fingerprints.task != best.session.fingerprints.task for each in rivals):
+        return None  # a window has kept only what other conversations have said too
     # It may be another task's, which has sent this very request.
     begins_otherwise = best.common * DIGEST_SIZE < reply_starts(evidence.history)[0]
     is_anothers = begins_otherwise and not summarised and evidence.find(keys.request_key(evidence.history))
@@ -174,7 +176,7 @@ def _before_unseen_replies(evidence: Evidence) -> Match | None:
     for start in dict.fromkeys([*starts[::-1][:UNSEEN_REPLIES], starts[0]]):
         found = evidence.find(keys.request_key(evidence.history[:start]))
         if start == starts[0]:  # every run of a task has this request, so it must be the only one
-            found = [each for each in found if len(starts) == 1 or each.may_lag]
+            found = [each for each in found if each.may_lag or (len(starts) == 1 and evidence.is_live(each))]
             found = list(filter(evidence.has_same_system, found))
         found = [each for each in found if not latest_call(each).is_open]
         if len(found) == 1 and not evidence.find(evidence.history[start:][:DIGEST_SIZE]):
@@ -187,33 +189,20 @@ def summary_came_back(evidence: Evidence) -> Match | None:
     found: dict[tuple[int, int], dict[Phrases, Match]] = {}
     for quote in evidence.quotes:
         session, call = quote.session, latest_call(quote.session)
-        if not call.is_open and (
-            evidence.shares_system_or_tools(call) or evidence.shares_system_or_tools(call.before or call)
-        ):
-            match = steps.summary_returned(evidence, session)
-            if match and not (match.ends_detour and _may_be_pasted(evidence, session)):
-                # Runs of one task may get the same summary. What was kept beside it tells them apart.
-                held = evidence.phrases.anywhere.intersection(match.summary)
-                by_task = found.setdefault((len(held), evidence.alignment(session).shared), {})
-                by_task.setdefault(session.fingerprints.task, match)
+        is_its_agents = any(map(evidence.shares_system_or_tools, (call, call.before or call)))
+        if is_its_agents and not call.is_open and (match := steps.summary_returned(evidence, session)):
+            # Runs of one task may get the same summary. What was kept beside it tells them apart.
+            held = evidence.phrases.anywhere.intersection(match.summary)
+            by_task = found.setdefault((len(held), evidence.alignment(session).shared), {})
+            by_task.setdefault(session.fingerprints.task, match)
     best = list(found[max(found)].values()) if found else []
     return best[0] if len(best) == 1 else None  # what several tasks were told is none of theirs
 
 
-def _may_be_pasted(evidence: Evidence, session: Session) -> bool:
-    """Little set its latest call apart from a question, whose answer a person may take to a new chat."""
-    call = latest_call(session)
-    is_a_programs = evidence.now - session.last_seen <= PASTING_MS and (
-        call.tools or call.reads_like_an_order
-    )
-    return evidence.has_same_system_and_tools(call) and not (
-        is_a_programs or evidence.alignment(session).shared
-    )
-
-
 def handoff(evidence: Evidence) -> Match | None:
     """A session has asked to be handed over, and this retells its history or repeats its question."""
-    waiting = most_quoted([quote for quote in evidence.quotes if is_handing_over(quote.session)])
+    quotes = [quote for quote in evidence.quotes if quote.ids or evidence.follows_at_once(quote.session)]
+    waiting = most_quoted([quote for quote in quotes if is_handing_over(quote.session)])
     if len(waiting) != 1 or evidence.has_same_system(waiting[0]):
         return None
     step = Step.NEXT if latest_call(waiting[0]).is_repeated_by(evidence.prompt) else Step.REWRITE

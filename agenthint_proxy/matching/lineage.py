@@ -2,13 +2,13 @@
 
 from agenthint_proxy.facts.history import DIGEST_SIZE
 from agenthint_proxy.facts.phrases import sample_phrases
-from agenthint_proxy.matching.alignment import latest_call
+from agenthint_proxy.matching.alignment import is_busy, latest_call
 from agenthint_proxy.matching.evidence import Evidence
 from agenthint_proxy.matching.quotes import Quote
 from agenthint_proxy.matching.steps import Match
 from agenthint_proxy.sessions.session import FORK, SPAWN, Lineage, Session
 
-SAME_AGENT_PHRASES = 2  # a person may well type the command that another session has just run
+TASK_PHRASES = 2  # a person may well type the command that another session has just run
 
 
 def delegators(evidence: Evidence) -> list[Session]:
@@ -34,7 +34,10 @@ def task_phrases(evidence: Evidence, quote: Quote) -> int:
     is_same_agent = evidence.has_same_system_and_tools(call)
     # A template may begin with what differs from task to task.
     shares_its_brief = not said.isdisjoint(kept.task)
-    return 0 if is_same_agent and (len(repeated) < SAME_AGENT_PHRASES or shares_its_brief) else len(repeated)
+    may_be_typed = is_same_agent or not (is_busy(session) or evidence.follows_at_once(session))
+    if (is_same_agent and shares_its_brief) or (may_be_typed and len(repeated) < TASK_PHRASES):
+        return 0
+    return len(repeated)
 
 
 def signs_of_a_task(evidence: Evidence, session: Session) -> int:
@@ -45,7 +48,7 @@ def signs_of_a_task(evidence: Evidence, session: Session) -> int:
     if prompt.history[-DIGEST_SIZE:] in latest_call(session).history:  # the model passed a question on
         return 0
     begins = not arguments.isdisjoint(sample_phrases(prompt.last_text, 1))
-    return begins + (len(evidence.phrases.of(prompt.last_two[-1]) & arguments) >= SAME_AGENT_PHRASES)
+    return begins + (len(evidence.phrases.of(prompt.last_two[-1]) & arguments) >= TASK_PHRASES)
 
 
 def _is_in_a_tool(evidence: Evidence, session_id: str | None) -> bool:

@@ -5,7 +5,7 @@ The first rule in `RULES` that fits decides. Words alone seldom do, as a person 
 
 from collections.abc import Callable
 
-from agenthint_proxy.facts.history import DIGEST_SIZE, HUMAN, TEXT
+from agenthint_proxy.facts.history import DIGEST_SIZE, TEXT
 from agenthint_proxy.matching import keys
 from agenthint_proxy.matching.alignment import is_busy, latest_call
 from agenthint_proxy.matching.commands import commands_in
@@ -20,6 +20,7 @@ from agenthint_proxy.sessions.session import Call, Session
 
 WARMING_TOKENS = 16  # the smallest limit that the Responses API takes
 UNASKED_SUMMARY_PHRASES = 2  # one phrase identifies nothing, unless a summary was asked for and had no more
+PASTED_PARTS = 2  # replies and tool results; a person seldom copies more of them into one message
 MAX_COMPACTION_CALLS = 3  # a `compaction_start` that is never closed must not demote a session for ever
 
 Subjects = list[Session] | None
@@ -80,14 +81,12 @@ def side_thread(evidence: Evidence, match: Match) -> Subjects:
 
 
 def _passes_a_summary_on(evidence: Evidence, session: Session) -> bool:
-    """To a helper that lacks the agent's first message, or back to the side call that wrote it."""
+    """To a helper that lacks the agent's first message, or to a step that puts several together."""
     if lacks_its_first_message(evidence, session):
         return bool(summary_held(evidence, session))
-    summaries = session.fingerprints.each_summary()
-    if len(summaries) < 2 or [kind for kind, _ in evidence.prompt.last_two] != [TEXT, HUMAN]:
-        return False
-    reply, message = map(evidence.phrases.of, evidence.prompt.last_two)
-    return all(any(holds_summary(held, each) for each in summaries) for held in (reply, message - reply))
+    said = set().union(*map(evidence.phrases.of, evidence.prompt.last_two))
+    held = [each for each in session.fingerprints.each_summary() if holds_summary(said, each)]
+    return len(held) > 1 and evidence.follows_at_once(session)
 
 
 def cache_warming(evidence: Evidence, match: Match) -> Subjects:
@@ -127,7 +126,17 @@ def _retells(evidence: Evidence, quote: Quote) -> bool:
         is_apart = is_task or evidence.has_same_tools(quote.session) or _is_its_own(evidence, quote)
         return not is_apart and quote.parts + quote.ids > 1 and (wording.is_transcript or is_asked_for)
     is_apart = _is_its_own(evidence, quote) or (is_task and not quote.questions and not quote.exchanges)
-    return bool(quote.ids) or (not is_apart and (quote.parts > 1 or not prompt.history or is_asked_for))
+    return bool(quote.ids) or (not is_apart and (not prompt.history or _is_a_helpers(evidence, quote)))
+
+
+def _is_a_helpers(evidence: Evidence, quote: Quote) -> bool:
+    """A person may paste an answer, or the files that an agent has read, and a chat may recall another."""
+    wording, at_once = evidence.wording, evidence.follows_at_once(quote.session)
+    if wording.asks_for_housekeeping:
+        return quote.parts > 1 or at_once or wording.is_housekeepers_prompt or wording.is_transcript
+    kept, last = quote.session.fingerprints, evidence.phrases.of(evidence.prompt.last_two[-1])
+    is_retold = len(last.intersection(kept.exchanges)) > (0 if wording.is_transcript else PASTED_PARTS)
+    return bool(quote.questions) and quote.parts > 1 and (at_once or is_retold)
 
 
 def _is_its_own(evidence: Evidence, quote: Quote) -> bool:
@@ -155,7 +164,8 @@ def _gives_an_order(evidence: Evidence, owner: Session) -> bool:
         return True
     if not (call.tools and not prompt.tools) and prompt.limits_tool_choice <= call.limits_tool_choice:
         return False
-    is_long_in_mid_turn = wording.is_long and owner.status.state is State.TOOL
+    is_no_interruption = evidence.follows_at_once(owner) or wording.asks_for_housekeeping
+    is_long_in_mid_turn = wording.is_long and owner.status.state is State.TOOL and is_no_interruption
     is_a_guard = call.is_open and call.is_repeated_by(prompt) and not evidence.has_same_system(owner)
     is_agents_wish = wording.is_agents_note(prompt.last_text) and wording.asks_for_housekeeping
     return bool(prompt.closing_order) or is_long_in_mid_turn or is_a_guard or is_agents_wish
@@ -171,8 +181,11 @@ def _asks_beside(evidence: Evidence, owner: Session) -> bool:
         )
     if wording.is_transcript and (call.tools or wording.asks_for_housekeeping):
         return True
-    is_about_it = wording.is_housekeepers_prompt or evidence.phrases.quote_of(owner).exchanges > 0
-    is_no_new_chat = is_about_it or is_busy(owner) or evidence.declared.one_chat_per_id
+    quote, at_once = evidence.phrases.quote_of(owner), evidence.follows_at_once(owner)
+    is_about_it = any(quote.weight) or prompt.history[-DIGEST_SIZE:] in call.history
+    is_for_its_work = is_busy(owner) and (is_about_it or (at_once and not evidence.declared.shared_id))
+    is_declared = wording.is_housekeepers_prompt or evidence.declared.one_chat_per_id
+    is_no_new_chat = is_declared or is_for_its_work or (at_once and quote.exchanges > 0)
     return is_no_new_chat and not evidence.has_same_system(owner)
 
 

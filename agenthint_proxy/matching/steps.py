@@ -8,7 +8,7 @@ from agenthint_proxy.matching.alignment import Relation, latest_call
 from agenthint_proxy.matching.evidence import Evidence
 from agenthint_proxy.matching.quotes import holds_summary
 from agenthint_proxy.sessions.decision import Step
-from agenthint_proxy.sessions.session import Session
+from agenthint_proxy.sessions.session import Call, Exchange, Session
 
 LONG_SUMMARY = 1000  # characters
 
@@ -47,9 +47,10 @@ def step_within(evidence: Evidence, session: Session) -> Match:
     if summary := summary_returned(evidence, session):
         return summary
     rewritten = alignment.relation in (Relation.REWRITES, Relation.REPLACES) and not call.is_open
-    # With no tools and no reply, under another system prompt, it is a guard as likely as a new chat.
-    may_be_a_helper = not (prompt.tools or evidence.replied or evidence.has_same_system_and_tools(call))
-    return Match(Step.REWRITE if rewritten and not may_be_a_helper else Step.NEXT, session)
+    # A guard, a helper or a new chat under the same id leaves the session's history as it was.
+    is_bare = not (prompt.tools or evidence.replied or evidence.has_same_system_and_tools(call))
+    is_beside = is_bare or (evidence.has_other_system_and_tools(call) and not alignment.shared)
+    return Match(Step.REWRITE if rewritten and not is_beside else Step.NEXT, session)
 
 
 def summary_held(evidence: Evidence, session: Session) -> Match | None:
@@ -57,16 +58,32 @@ def summary_held(evidence: Evidence, session: Session) -> Match | None:
     kept, call, history = session.fingerprints, latest_call(session), evidence.history
     if history.startswith(call.history):
         return None
-    is_held = any(holds_summary(evidence.phrases.anywhere, each) for each in kept.each_summary())
+    may_only_recall = not (evidence.replied or evidence.follows_at_once(session))  # in its system prompt
+    phrases = evidence.phrases.by_user if may_only_recall else evidence.phrases.anywhere
+    is_held = any(holds_summary(phrases, each) for each in kept.each_summary())
     if is_held and not evidence.continues_side_call_of(session):
         return Match(Step.REWRITE, session, summary=kept.summaries)
     # The latest reply may have been the summary, if it comes back in the user's role.
     has_lost_nothing = call.history[-DIGEST_SIZE:] + call.reply in history or evidence.stands_where(call)
     if has_lost_nothing or call.before is None or not evidence.shares_system_or_tools(call.before):
         return None
-    if holds_summary(evidence.phrases.by_user, kept.last_reply, call.reply_length > LONG_SUMMARY):
+    is_held = holds_summary(evidence.phrases.by_user, kept.last_reply, call.reply_length > LONG_SUMMARY)
+    if is_held and (_stood_apart(evidence, call, call.before) or not _may_be_pasted(evidence, session)):
         return Match(Step.REWRITE, session, ends_detour=True, summary=kept.last_reply)
     return None
+
+
+def _stood_apart(evidence: Evidence, call: Call, before: Exchange) -> bool:
+    """That call had other tools than the one before, or a system prompt that was for it alone."""
+    return before.tools != call.tools or call.system != before.system == evidence.prompt.system
+
+
+def _may_be_pasted(evidence: Evidence, session: Session) -> bool:
+    """A person may take an answer to a new chat, or back to an earlier point of this one."""
+    call, alignment = latest_call(session), evidence.alignment(session)
+    is_a_programs = evidence.follows_at_once(session) and (call.tools or call.reads_like_an_order)
+    went_back = 0 < evidence.replied <= alignment.common * DIGEST_SIZE
+    return not is_a_programs and (went_back or not alignment.shared)
 
 
 def lacks_its_first_message(evidence: Evidence, session: Session) -> bool:
@@ -86,7 +103,6 @@ def returns_from_detour(evidence: Evidence, session: Session) -> bool:
     """The request goes on as if the session's latest call had not been made, and the agent had made it."""
     call, prompt = latest_call(session), evidence.prompt
     before = call.before
-    if before is None or before.tools != prompt.tools:
+    if before is None or before.tools != prompt.tools or not before.is_continued_by(prompt):
         return False
-    stood_apart = before.tools != call.tools or call.system != before.system == prompt.system
-    return before.is_continued_by(prompt) and (stood_apart or call.reads_like_an_order)
+    return call.reads_like_an_order or _stood_apart(evidence, call, before)

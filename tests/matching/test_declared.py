@@ -162,6 +162,7 @@ async def test_no_other_first_call_is_taken_for_a_title(world, calls_before, fir
 
 
 SHARED = {"x-session-id": "family"}
+REMOVAL = Said(tools=(Tool(arguments={"command": "rm -rf build"}),))
 
 
 @pytest.mark.parametrize(
@@ -174,7 +175,8 @@ SHARED = {"x-session-id": "family"}
         (Said("Done."), {"tools": ("read",)}, "A new chat", True),
         (calls(), {}, "<summary>What came before</summary>", True),
         (calls(), {}, TASK, True),
-        (calls(), {"system": "Is this safe?", "tools": ()}, "rm -rf build", True),
+        (REMOVAL, {"system": "Is this safe?", "tools": ()}, "rm -rf build", True),
+        (REMOVAL, {"system": "You chat.", "tools": ()}, "What shall I cook tonight?", False),
     ],
 )
 async def test_a_shared_id_stays_with_what_may_be_its_own_conversation(world, answer, other, text, stays):

@@ -424,3 +424,15 @@ async def test_a_summary_that_two_tasks_were_given_is_neithers(world):
         ids.append((await talk.work(1, task)).id)
         await talk.copy(system="You summarise the chat.", tools=()).ask("Begin.", Said(STOCK))
     assert (await world.talk().ask(f"So far:\n{STOCK}")).id not in ids
+
+
+async def test_summaries_of_parts_that_are_then_merged_raise_the_epoch_once(world):
+    """`side_thread`: a history that is too long for one call is summarised in stages."""
+    talk = world.talk()
+    last = await talk.work(2)
+    helper, parts = world.talk(system="Fasse zusammen.", tools=()), [paragraphs(2, each) for each in "ab"]
+    for part in parts:
+        await helper.copy().ask(transcript(talk.history), Said(part))
+    merging = await helper.ask("\n".join(["Verbinde sie.", *parts]), Said(SUMMARY))
+    sent = await talk.copy(keep=0).ask(f"So far:\n{SUMMARY}")
+    assert (merging.id, merging.level, sent.id, sent.counters) == (last.id, 1, last.id, (4, 1))

@@ -1,0 +1,137 @@
+"""A person's call that looks like a program's. It keeps its own id, its priority and the others' epochs."""
+
+import pytest
+
+from tests.matching.texts import SUMMARY, TASK, paragraphs, transcript
+from tests.support.wire import Said, Tool, User, calls
+
+A_WHILE = 30_000
+ANSWER = "The lexer skips the final newline. Add a sentinel token at the end."
+FILES = ("Parser is a small library for reading logs.", "Traceback (most recent call last):")
+COMMAND = "python -m pytest -x tests"
+CHAT = {"system": "You are a helpful assistant.", "tools": ()}
+
+
+async def finished_task(world, **options):
+    talk = world.talk(**options)
+    await talk.ask(TASK, calls(), result=FILES[0])
+    await talk.call(Said(tools=(Tool(arguments={"command": COMMAND}),)), result=FILES[1])
+    return talk, await talk.call(Said(ANSWER))
+
+
+def is_new(sent, other):
+    return sent.id != other.id and (sent.parent, sent.counters, sent.level) == (None, (1, 0), 3)
+
+
+@pytest.mark.parametrize("wait", [0, A_WHILE])
+async def test_files_that_an_agent_has_read_too_are_nobodys(world, wait):
+    """aider puts whole files into a message, and has no tools."""
+    _, last = await finished_task(world)
+    world.wait(wait)
+    assert is_new(await world.talk(**CHAT).ask("\n".join([*FILES, "Add a flag."])), last)
+
+
+@pytest.mark.parametrize(
+    ("options", "text"),
+    [
+        (CHAT, f"I asked my agent: {TASK}\nIt said: {ANSWER}\nIs that right?"),
+        (CHAT, f"Write a commit message for this file:\n{FILES[0]}"),
+        (CHAT | {"system": f"You recall:\nUser: {TASK}\nAssistant: {ANSWER}"}, "What shall I cook?"),
+        (CHAT | {"history": [User(TASK), Said(ANSWER)]}, "And which token is that?"),
+        ({"system": "You are another agent.", "tools": ("shell",)}, f"This fails:\n{COMMAND}"),
+    ],
+)
+async def test_a_part_of_a_session_that_comes_later_makes_no_helper_and_no_sub_agent(world, options, text):
+    _, last = await finished_task(world)
+    world.wait(A_WHILE)
+    assert is_new(await world.talk(**options).ask(text), last)
+
+
+@pytest.mark.parametrize(
+    ("system", "text"),
+    [
+        ("Fasse zusammen.", "\n".join(["Hier ist der Verlauf.", TASK, *FILES, ANSWER])),
+        ("Fasse zusammen.", transcript([User(TASK), Said(ANSWER)])),
+        ("You write commit messages.", FILES[0]),
+        (None, f"Summarise this conversation.\n{TASK}\n{ANSWER}"),
+    ],
+)
+async def test_a_helper_that_comes_later_is_known_by_its_layout_or_its_job(world, system, text):
+    _, last = await finished_task(world)
+    world.wait(A_WHILE)
+    assert ((sent := await world.talk(system=system, tools=()).ask(text)).id, sent.level) == (last.id, 1)
+
+
+async def test_an_answer_pasted_into_a_new_chat_is_no_summary_though_the_system_prompt_has_the_time(world):
+    talk, last = await finished_task(world, system="You code. It is 10:01.")
+    await talk.ask("What is the plan?", Said(SUMMARY))
+    world.wait(A_WHILE)
+    assert is_new(await world.talk(system="You code. It is 10:09.").ask(f"Check this:\n{SUMMARY}"), last)
+    assert (await talk.ask("Go on")).counters == (5, 0)
+
+
+async def test_an_answer_pasted_into_an_earlier_message_is_no_summary(world):
+    talk, _ = await finished_task(world, headers={"X-Agent-Session": "s"})
+    await talk.ask("Is there more to it?")
+    await talk.ask("What is the plan?", Said(SUMMARY))
+    world.wait(A_WHILE)
+    assert ((sent := await talk.copy(keep=-4).ask(f"Do this:\n{SUMMARY}")).counters, sent.level) == (
+        (6, 0),
+        3,
+    )
+
+
+async def test_a_new_chat_that_recalls_a_summary_in_its_system_prompt_is_no_compaction(world):
+    talk, last = await finished_task(world)
+    await talk.copy(system="You summarise conversations.", tools=()).ask("Sum it up.", Said(SUMMARY))
+    world.wait(A_WHILE)
+    assert is_new(await world.talk(system=f"You code. Earlier:\n{SUMMARY}").ask("Fix the CSS."), last)
+    assert (await talk.ask("Go on")).counters == (4, 0)
+
+
+async def test_another_customer_with_the_same_wish_is_no_handoff(world):
+    """tau-bench's agents end with `transfer_to_human_agents`, which no call follows."""
+    wish = "I want to talk to a person."
+    first = await world.talk(system="You serve Ann.").ask(wish, calls("transfer_to_human_agents"))
+    world.wait(A_WHILE)
+    assert is_new(await world.talk(system="You serve Bob.").ask(wish), first)
+
+
+async def test_a_resumed_chat_does_not_take_the_id_of_an_old_one_with_its_greeting(world):
+    first = await world.talk().ask("hi", Said("Hello! What can I do for you?"))
+    world.wait(900_000)
+    assert is_new(await world.talk(history=[User("hi"), Said("Hey, how can I help?")]).ask(TASK), first)
+
+
+async def test_a_window_that_keeps_only_what_two_chats_share_takes_neithers_id(world):
+    talks = [world.talk(tools=()) for _ in range(2)]
+    for number, talk in enumerate(talks):
+        await talk.ask(f"Tell me about the number {number}.")
+        last = await talk.ask("thanks", Said("You are welcome!"))
+    assert is_new(await talks[0].copy(history=talks[0].history[-2:]).ask(TASK), last)
+
+
+async def test_a_person_who_stops_a_tool_and_writes_at_length_without_tools_is_waiting(world):
+    talk = world.talk()
+    await talk.ask(TASK, calls())
+    world.wait(A_WHILE)
+    assert (await talk.copy(tools=()).ask(paragraphs(12))).level == 3
+
+
+async def test_a_chat_beside_a_busy_agent_under_one_id_is_a_persons_and_raises_no_epoch(world):
+    talk = world.talk(headers={"X-Agent-Session": "s"})
+    await talk.ask(TASK, calls())
+    await talk.call(calls())
+    world.wait(A_WHILE)
+    chat = world.talk(headers=talk.headers, **CHAT)
+    sent = [await chat.ask("What shall I cook?"), await talk.call(calls()), await chat.ask("Quicker")]
+    sent.append(await talk.call())
+    assert [(each.counters[1], each.level) for each in sent] == [(0, 3), (0, 2), (0, 3), (0, 2)]
+
+
+async def test_a_chat_that_has_its_history_in_the_system_prompt_stays_in_the_foreground(world):
+    talk = world.talk(headers={"X-Agent-Session": "s"}, **CHAT)
+    await talk.ask(TASK, Said(ANSWER))
+    world.wait(A_WHILE)
+    sent = await talk.copy(keep=0, system=f"Bisher:\n{TASK}\n{ANSWER}").ask("Und dann?")
+    assert (sent.counters, sent.level) == ((2, 0), 3)
