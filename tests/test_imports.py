@@ -41,7 +41,8 @@ def own_modules(module):
         if name.startswith("agenthint_proxy.") and name != "agenthint_proxy.__version__":
             name = name.removeprefix("agenthint_proxy.")
             package = name.rpartition(".")[0]
-            yield next(each for each in (name, package, f"{package}.__init__") if each in MODULES)
+            files = (name, f"{name}.__init__", package, f"{package}.__init__")
+            yield next(each for each in files if each in MODULES)
 
 
 def package_of(module):
