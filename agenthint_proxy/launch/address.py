@@ -10,6 +10,7 @@ from yarl import URL
 
 from agenthint_proxy.config.keys import Config, prefix_of
 from agenthint_proxy.facts.request import UNNAMED_UPSTREAM
+from agenthint_proxy.net.base_urls import base_path, has_origin_of, is_under_base
 
 
 class Sdk(NamedTuple):
@@ -75,13 +76,12 @@ class GivenUpstream:
         """One gateway may front several providers, so the path counts too."""
         with contextlib.suppress(ValueError):
             ours, theirs = URL(self.url), URL(url or "")
-            same_origin = (ours.scheme, ours.host, ours.port) == (theirs.scheme, theirs.host, theirs.port)
-            return same_origin and f"{theirs.raw_path.rstrip('/') or '/v1'}/".startswith(f"{self.path}/")
+            return has_origin_of(ours, theirs) and is_under_base(ours, base_path(theirs) or "/v1")
         return False
 
     @property
     def path(self) -> str:
-        return URL(self.url).raw_path.rstrip("/")
+        return base_path(URL(self.url))
 
 
 def upstreams_in(config: Config) -> tuple[GivenUpstream, ...]:
@@ -121,7 +121,7 @@ class ProxyAddress:
         """The base URL that leads through the proxy to the very place that `url` names."""
         if not (url and (upstream := self.upstream_at(url))):
             return None
-        rest = URL(url).raw_path.rstrip("/").removeprefix(upstream.path)
+        rest = base_path(URL(url)).removeprefix(upstream.path)
         query = URL(url).raw_query_string
         base_url = f"{self.root(upstream)}{'/v1' if upstream.path else ''}{rest}".removesuffix(sdk.sdk_adds)
         return f"{base_url}?{query}" if query and query != URL(upstream.url).raw_query_string else base_url

@@ -14,6 +14,7 @@ from agenthint_proxy.launch.address import OPENAI, ProxyAddress
 from agenthint_proxy.launch.arguments import option, take_option
 from agenthint_proxy.launch.base import CannotConnect, Launch, Launcher, Overlay, Recipe, json_text
 from agenthint_proxy.launch.hook_commands import hook_settings
+from agenthint_proxy.net.base_urls import v1_of
 
 DEFAULT_MODEL = "qwen3.5-plus"
 SYSTEM_FILE, DEFAULTS_FILE = "QWEN_CODE_SYSTEM_SETTINGS_PATH", "QWEN_CODE_SYSTEM_DEFAULTS_PATH"
@@ -79,7 +80,7 @@ def _redirect(launch: Launch, overlay: Overlay, system: dict[str, Any]) -> dict[
     for upstream in address.chosen_first(OPENAI):
         sdk = command.sdk_for(upstream) or OPENAI
         variable, overlay.variables[variable] = launch.keys.for_added_provider(upstream, sdk)
-        base_url = f"{URL(upstream.url).origin()}{upstream.path or '/v1'}".removesuffix(sdk.sdk_adds)
+        base_url = v1_of(URL(upstream.url)).removesuffix(sdk.sdk_adds)
         providers.setdefault(sdk.name, []).append({"id": model, "baseUrl": base_url, "envKey": variable})
     if launch.survey.names_a_proxy:
         overlay.notices.append("it has a proxy in its settings. Calls that go that way get no hint")

@@ -9,6 +9,7 @@ from yarl import URL
 from agenthint_proxy.config.keys import Limits
 from agenthint_proxy.facts.amounts import MIB
 from agenthint_proxy.net import outbound
+from agenthint_proxy.net.base_urls import beside_v1
 
 TIMEOUT_S = 5
 MAX_BYTES = 8 * MIB
@@ -22,7 +23,7 @@ MAX_SAMPLES = 1024
 
 async def ask_cache_tokens(upstream: URL, limits: Limits) -> int | None:
     """None when the server does not say. Raises ClientError or TimeoutError when it does not answer."""
-    url = upstream.with_path(upstream.raw_path.rstrip("/").removesuffix("/v1") + "/metrics", encoded=True)
+    url = beside_v1(upstream, "/metrics")
     async with (
         asyncio.timeout(TIMEOUT_S),
         outbound.client_for(url, limits, headers={"Accept-Encoding": "identity"}) as client,

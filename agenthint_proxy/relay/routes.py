@@ -7,6 +7,7 @@ from urllib.parse import unquote, urljoin, urlsplit
 from yarl import URL
 
 from agenthint_proxy.net import outbound
+from agenthint_proxy.net.base_urls import base_path, has_origin_of, is_under_base, v1_of
 from agenthint_proxy.net.refusal import Refusal
 
 _SESSION_PREFIX = re.compile(r"/s/([^/]+)(?=/v1(/|$))")
@@ -53,12 +54,11 @@ class Routes:
         self.upstream, self.credentials = outbound.without_credentials(URL(upstream))
         self.authority = self.upstream.host_port_subcomponent
         self._origin = str(self.upstream.origin())
-        self._base = self.upstream.raw_path.rstrip("/")
+        self._base = base_path(self.upstream)
         self._query = upstream.partition("#")[0].partition("?")[2]
 
     def describe(self) -> str:
-        """What the client's /v1 stands for."""
-        return self._origin + (self._base or "/v1")
+        return v1_of(self.upstream)
 
     def route(self, target: str) -> Route:
         """`target` is the request line's, still escaped."""
@@ -68,13 +68,12 @@ class Routes:
 
     def fit(self, url: URL) -> int:
         """How closely a forward proxy's request names this upstream. 0 for another origin."""
-        ours = self.upstream
-        if (url.scheme, url.host, url.port) != (ours.scheme, ours.host, ours.port):
+        if not has_origin_of(self.upstream, url):
             return 0
         return 2 + len(self._base) if self.is_under_base(url.raw_path) else 1
 
     def is_under_base(self, path: str) -> bool:
-        return f"{path}/".startswith(f"{self._base}/")
+        return is_under_base(self.upstream, path)
 
     def _relative(self, target: str) -> Route:
         path, _, query = target.partition("?")

@@ -9,6 +9,7 @@ from yarl import URL
 from agenthint_proxy.config.keys import Config
 from agenthint_proxy.facts.document import Document
 from agenthint_proxy.hint.composer import routing_key
+from agenthint_proxy.net.base_urls import beside_v1
 from agenthint_proxy.sessions.lifecycle import State
 from agenthint_proxy.sessions.session import Session
 from agenthint_proxy.telemetry.delivery import Delivery, Post, Recipient
@@ -22,8 +23,7 @@ def _router(config: Config) -> Recipient | None:
     path = config.router_preset.release_path if config.enabled else None
     if path is None:
         return None
-    base = URL(config.upstream or "")
-    url = base.with_path(base.raw_path.rstrip("/").removesuffix("/v1") + path, encoded=True, keep_query=True)
+    url = beside_v1(URL(config.upstream or ""), path, keep_query=True)
     return Recipient(url, config.router_token_env, TIMEOUT_MS, MAX_RETRIES, MAX_QUEUED, config.limits)
 
 
