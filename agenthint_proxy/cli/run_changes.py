@@ -3,7 +3,6 @@
 import json
 import re
 import sys
-from bisect import bisect_left
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 from functools import partial
@@ -18,6 +17,7 @@ from agenthint_proxy.apis.prompts import PromptReader
 from agenthint_proxy.cache.remedies import remedy
 from agenthint_proxy.cli.terminal import inert
 from agenthint_proxy.facts.amounts import counted
+from agenthint_proxy.facts.history import common_length
 from agenthint_proxy.observe.changed_requests import CostlyChange
 
 BEFORE, AFTER, LONGEST = 60, 30, 200  # characters around a difference, and of it
@@ -117,7 +117,7 @@ def _differing(old: str, new: str) -> Iterator[tuple[str, str]]:
 
 
 def _in_common(old: str, new: str) -> int:
-    return bisect_left(range(len(old)), True, key=lambda at: not new.startswith(old[: at + 1]))
+    return common_length(old.encode("utf-32-le"), new.encode("utf-32-le"), step=4)
 
 
 def _around(old: str, new: str) -> tuple[str, str]:

@@ -136,6 +136,7 @@ RouterName = Annotated[
     str | None, AfterValidator(_known_router), Field(json_schema_extra={"enum": [*PRESETS, None]})
 ]
 Policy = Literal["mean", "p50", "p90", "max"]
+LogLevel = Literal["debug", "info", "warning", "error"]
 
 
 class Section(BaseModel):
@@ -245,7 +246,7 @@ class Config(UpstreamKeys):
         Annotated[str, AfterValidator(_label_name)], Annotated[HeaderName, AfterValidator(_label_header)]
     ] = Field({}, max_length=MAX_LABELS)
     allowed_hosts: list[HostName] = []
-    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_level: LogLevel = "info"
     log_calls: bool = False
 
     agent_type: Text | None = None

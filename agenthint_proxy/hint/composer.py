@@ -95,18 +95,19 @@ class Composer:
 
     def batch_header(self, attended: bool) -> dict[str, str]:
         """For a call without a hint. With no priority, a router would rank batch work with people's."""
-        router = self._router
-        if attended or not (router.priority and self._config.priority):
-            return {}
-        return {router.priority: str(router.priority_value(Priority.UNATTENDED))}
+        return {} if attended or not self._config.priority else self._priority_header(Priority.UNATTENDED)
+
+    def _priority_header(self, priority: Priority) -> dict[str, str]:
+        name = self._router.priority
+        return {name: str(self._router.priority_value(priority))} if name else {}
 
     def _other_headers(self, hint: Hint) -> dict[str, str]:
         router, session = self._router, hint.session
         headers = self.session_header(session.id)
         if router.parent and session.lineage.parent_id:
             headers[router.parent] = routing_key(session.lineage.parent_id)
-        if router.priority and hint.priority is not None:
-            headers[router.priority] = str(router.priority_value(hint.priority))
+        if hint.priority is not None:
+            headers |= self._priority_header(hint.priority)
         if self._strict:
             token = setting_in(self._config.strict_priority_token_env)
             if token and token.isprintable():

@@ -4,7 +4,6 @@ The record is MessagePack, compressed against the words that every record has. T
 and writing costs by the byte.
 """
 
-import base64
 import contextlib
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -18,6 +17,7 @@ from msgspec.structs import replace
 from agenthint_proxy.cache.explanation import Explanation
 from agenthint_proxy.cache.prices import tier_of
 from agenthint_proxy.facts.reply import Outcome, Usage
+from agenthint_proxy.hint import encoding
 from agenthint_proxy.telemetry.calls import CallRecord, whole_ms
 from agenthint_proxy.telemetry.totals import places_of
 
@@ -102,7 +102,7 @@ _decode_summary = msgspec.msgpack.Decoder(Summary).decode
 
 def store_call(call: CallRecord, serial: int | None = None) -> StoredCall:
     """Encoding the record also proves that a store will take each of its texts."""
-    hint = base64.urlsafe_b64decode(call.hint + "==") if call.hint else b""
+    hint = encoding.to_json(call.hint) if call.hint else b""
     record = _compress(_encode((replace(call, hint=None), hint)), zstd.ZstdCompressor.FLUSH_FRAME)
     return StoredCall(record, _summary_of(call), serial)
 
@@ -151,7 +151,7 @@ def store_calls(calls: Iterable[CallRecord], serials: Iterable[int] = ()) -> lis
 def unpack(record: bytes, decode: Callable[[bytes], tuple[Decoded, bytes]]) -> tuple[Decoded, str | None]:
     """The call without its hint, and the hint. Raises one of DAMAGE."""
     call, hint = decode(zstd.decompress(record, _DICTIONARY))
-    return call, base64.urlsafe_b64encode(hint).rstrip(b"=").decode() or None
+    return call, encoding.from_json(hint) or None
 
 
 def load_call(record: bytes) -> CallRecord | None:

@@ -22,14 +22,13 @@ def may_know_more(decision: Decision, prompt: Prompt, is_replica: bool) -> bool:
 
 def _shows_all_since(call: Call, prompt: Prompt) -> bool:
     """Whether the request has every call that was made after this one, so that they can be counted."""
-    history = prompt.history
-    if history == call.history and prompt.previous == call.previous:
+    if call.is_repeated_by(prompt):
         return True
     if prompt.partial:
         return bool(call.response) and prompt.previous == call.response
-    answered = history[: prompt.replied]
+    answered = prompt.history[: prompt.replied]
     if UNIQUE_CALL in kinds_of(call.reply) and answered.endswith(call.reply):
         return True
     # Some agents keep the start of a history, and put a summary after it.
     has_insertion = RESULT + HUMAN in kinds_of(answered[len(call.history) :])
-    return not has_insertion and any(history.startswith(call.history + reply) for reply in call.replies)
+    return not has_insertion and call.is_continued_by(prompt)

@@ -9,6 +9,7 @@ from agenthint_proxy.cache.explanation import Cause, Explanation
 from agenthint_proxy.facts.document import Document
 from agenthint_proxy.facts.ids import header_value
 from agenthint_proxy.facts.reply import Outcome, Usage
+from agenthint_proxy.facts.request import UNNAMED_UPSTREAM
 from agenthint_proxy.hint import encoding
 
 MAIN, RETRY, SIDE = "main", "retry", "side"
@@ -34,7 +35,7 @@ class CallRecord(Struct, gc=False, omit_defaults=True):
     """From 1, for a side call or an unattended one, to 4. None for an attended call that was not placed."""
     attended: bool | None = None
     """Whether a person waits for its agent. None in the records of releases that did not keep it."""
-    upstream: str = "default"
+    upstream: str = UNNAMED_UPSTREAM
     api: str = ""
     model: str | None = None
     cache: Explanation | None = None

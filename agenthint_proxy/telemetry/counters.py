@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from agenthint_proxy.facts.document import Document
 from agenthint_proxy.facts.labels import OTHER
-from agenthint_proxy.facts.reply import Outcome, Usage
+from agenthint_proxy.facts.reply import DELIVERED, Usage
 from agenthint_proxy.telemetry.calls import UNPLACED, CallRecord, cached_share
 
 FIRST_TOKEN_BOUNDS_S = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
@@ -103,7 +103,7 @@ class Counters:
         if call.kind == UNPLACED:
             return
         self.calls[call.api, call.kind, call.outcome] += 1
-        if call.hint and call.first_token is None and call.outcome not in (Outcome.COMPLETE, Outcome.UNREAD):
+        if call.hint and call.first_token is None and call.outcome not in DELIVERED:
             self.unanswered_hints += 1
 
 

@@ -22,10 +22,12 @@ from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, TextIO, get_args
+
+from agenthint_proxy.config.keys import LogLevel
 
 QUEUE_LIMIT = 5000
-LEVELS = ("debug", "info", "warning", "error")
+LEVELS = get_args(LogLevel)
 
 
 def _renderer(terminal: bool) -> Callable[[dict[str, Any]], str]:
