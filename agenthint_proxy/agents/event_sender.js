@@ -1,6 +1,7 @@
 // Sends a plug-in's events to the proxy at AGENTHINT_URL. If that is down, nothing happens.
 
-const PROXY = process.env.AGENTHINT_URL || "http://127.0.0.1:8787";
+const ADDRESS = process.env.AGENTHINT_URL?.trim() || "127.0.0.1:8787";
+const PROXY = ADDRESS.includes("://") ? ADDRESS : `http://${ADDRESS}`; // as the commands and curl read it
 const TOKEN = process.env.AGENTHINT_EVENTS_TOKEN?.trim() || process.env.AGENTHINT_CONTROL_TOKEN?.trim();
 const TENANT = process.env.AGENTHINT_TENANT?.trim();
 // A header's value is given as bytes, so that it arrives as UTF-8, as it does from the other hooks.

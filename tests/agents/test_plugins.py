@@ -24,7 +24,8 @@ HOSTS = {
 
 @pytest.mark.skipif(not shutil.which("node"), reason="node is not on PATH")
 @pytest.mark.parametrize("agent", HOSTS)
-async def test_a_printed_plug_in_stands_alone_and_takes_a_base_url(world, tmp_path, agent):
+@pytest.mark.parametrize("address", ["http://{}/v1/", "{}\n"], ids=["base_url", "no_scheme"])
+async def test_a_printed_plug_in_stands_alone_and_takes_a_base_url(world, tmp_path, agent, address):
     await world.event("session_start", session_id="s")
     (tmp_path / "copy.mjs").write_text((await run_command("setup", agent, "--plugin")).stdout)
     script = f"""
@@ -34,7 +35,7 @@ async def test_a_printed_plug_in_stands_alone_and_takes_a_base_url(world, tmp_pa
     done = await asyncio.to_thread(
         subprocess.run,
         ["node", "--input-type=module", "-e", script],
-        env=os.environ | {"AGENTHINT_URL": f"{world.url}/v1/"},
+        env=os.environ | {"AGENTHINT_URL": address.format(world.url.removeprefix("http://"))},
         cwd=tmp_path,
         capture_output=True,
     )
