@@ -6,7 +6,10 @@ import pytest
 from playwright.async_api import expect
 
 from agenthint_proxy.cache.explanation import Cause
+from agenthint_proxy.facts.amounts import dollars
 from agenthint_proxy.matching import identity, side_calls
+from agenthint_proxy.sessions.lifecycle import State
+from agenthint_proxy.telemetry.health import Condition
 from tests.support.wire import Said, calls
 
 NAMED = {"X-Agent-Session": "s-1"}
@@ -129,3 +132,10 @@ async def test_every_rule_and_cause_has_its_words(page):
     words = await page.evaluate("import('/agenthint/ui/words.js').then((words) => ({...words}))")
     assert words["RULES"].keys() >= {*identity.RULES, *side_calls.RULES}
     assert words["CAUSES"].keys() == set(Cause)
+    assert (words["STATES"].keys(), words["CONDITIONS"].keys()) == (set(State), set(Condition))
+
+
+async def test_dollars_read_as_they_do_in_a_report(page):
+    amounts = [0, 0.00002, 0.0113, 1, 1234.5]
+    script = "(amounts) => import('/agenthint/ui/format.js').then(({dollars}) => amounts.map(dollars))"
+    assert await page.evaluate(script, amounts) == list(map(dollars, amounts))

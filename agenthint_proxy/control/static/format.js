@@ -4,7 +4,10 @@ export const number = (value) => value.toLocaleString("en");
 export const rounded = (value) =>
   value.toLocaleString("en", { notation: value < 1e5 ? "standard" : "compact" });
 export const counted = (count, noun) => `${rounded(count)} ${noun}${count === 1 ? "" : "s"}`;
-export const dollars = (amount) => `$${amount.toFixed(amount >= 1 ? 2 : 4)}`;
+export const dollars = (amount) =>
+  amount >= 1 || !amount
+    ? amount.toLocaleString("en", { style: "currency", currency: "USD" })
+    : `$${Math.max(amount, 0.0001).toFixed(4)}`;
 export const percent = (share) => `${Math.round(100 * share)}%`;
 export const spaced = (name) => name.replaceAll("_", " ");
 export const capitalised = (text) => text.charAt(0).toUpperCase() + text.slice(1);
