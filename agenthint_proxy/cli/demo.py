@@ -12,7 +12,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress
 from agenthint_proxy.app import Proxy
 from agenthint_proxy.cli import process, signals, tables
 from agenthint_proxy.config.addresses import PAGE_PATH
-from agenthint_proxy.config.environment import CONTROL_TOKEN, stripped
+from agenthint_proxy.config.environment import CONTROL_TOKEN, READ_TOKEN, stripped
 from agenthint_proxy.config.keys import prefix_of
 from agenthint_proxy.config.loading import Settings, validate
 from agenthint_proxy.demo.agent import Answer, DemoAgent, long_story, short_story
@@ -74,8 +74,8 @@ async def _demo(keep: bool, agents: int, keys: Document, log: Log) -> None:
 
 async def _keep_busy(http: aiohttp.ClientSession, url: str, agents: int) -> None:
     click.echo(f"\nOpen {url}{PAGE_PATH}, or run: agenthint-proxy status --watch --url {url}")
-    if stripped(CONTROL_TOKEN):
-        click.echo(f"The page asks for a password: give ${CONTROL_TOKEN}, with any name.")
+    if variable := next(filter(stripped, (READ_TOKEN, CONTROL_TOKEN)), None):
+        click.echo(f"The page asks for a password: give ${variable}, with any name.")
     click.echo("Ctrl-C ends the demo.")
     async with asyncio.TaskGroup() as group:
         for seed in range(LIVELY_SESSIONS):

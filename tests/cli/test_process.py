@@ -72,6 +72,14 @@ async def test_run_passes_a_hangup_on_and_lets_open_calls_finish(launch, provide
     assert await exit_code(process) == 128 + signal.SIGHUP
 
 
+@pytest.mark.parametrize("variable", ["AGENTHINT_READ_TOKEN", "AGENTHINT_CONTROL_TOKEN"])
+async def test_the_demo_says_which_token_opens_the_page(launch, variable):
+    environment = os.environ | {variable: "s3cret"}
+    process = launch("demo", "--keep", "--agents", "0", stdout=subprocess.PIPE, text=True, env=environment)
+    await asyncio.to_thread(lambda: next(line for line in process.stdout if "/ui" in line))
+    assert f"give ${variable}" in await asyncio.to_thread(process.stdout.readline)
+
+
 async def test_the_demo_ends_on_a_hangup_once_open_calls_have_finished(launch, http):
     process = launch("demo", "--keep", "--agents", "0", stdout=subprocess.PIPE, text=True)
     invitation = await asyncio.to_thread(lambda: next(line for line in process.stdout if "/ui" in line))
