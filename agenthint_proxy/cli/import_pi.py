@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from agenthint_proxy.agents import pi
 from agenthint_proxy.cli.options import config_option, load_settings, state_dir_option
 from agenthint_proxy.store import pi_sessions
-from agenthint_proxy.store.session_format import load_session
 from agenthint_proxy.store.sqlite.database import Database, SessionRow
 
 
@@ -28,6 +27,8 @@ def command(paths: tuple[Path, ...], config: str | None, state_dir: str | None) 
     A proxy reads them when it next starts. The files are not changed.
     """
     settings = load_settings(config, state_dir=state_dir)
+    if settings.config.state_url or settings.config.tenant_header:
+        click.echo("Warning: a proxy with stateUrl or tenantHeader will not use these sessions.", err=True)
     try:
         with closing(Database(settings.state_dir)) as database:
             outcomes = [_import(path, database, settings.config.agent_type) for path in _files(paths)]
@@ -54,7 +55,7 @@ def _import(path: Path, database: Database, agent_type: str | None) -> bool:
     if session is None:
         click.echo(f"{path}: skipped, as it has no pi-agenthint checkpoint")
         return True
-    stored = (data := database.session(session.id)) and load_session(data)
+    stored = database.session(session.id)
     if stored and stored.call_index >= session.call_index and stored.epoch >= session.epoch:
         click.echo(f"{path}: skipped, as the store is at call {stored.call_index} already")
         return True

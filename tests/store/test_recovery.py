@@ -256,6 +256,27 @@ async def test_import_pi_continues_the_last_valid_checkpoint(start, tmp_path, he
     assert (sent.id, sent.counters, sent.parent, sent.level) == ("pi-1", (8, 2), "pi-0", 3)
 
 
+@pytest.fixture
+def pi_file(tmp_path):
+    entries = [{"type": "session", "id": "pi-1"}, checkpoint(7)]
+    (file := tmp_path / "session.jsonl").write_text("\n".join(map(json.dumps, entries)))
+    return file
+
+
+async def test_import_pi_replaces_a_damaged_row(start, tmp_path, path, pi_file):
+    await run_command("import-pi", pi_file, "--state-dir", path.parent)
+    query(path, "UPDATE sessions SET data = x'00', call_index = 99")
+    done = await run_command("import-pi", pi_file, "--state-dir", path.parent)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert (await (await start(state_dir=path.parent)).session("pi-1"))["call_index"] == 7
+
+
+@pytest.mark.parametrize("keys", [{"stateUrl": "redis://127.0.0.1:1"}, {"tenantHeader": "X-Team"}])
+async def test_import_pi_warns_when_the_proxy_would_not_use_its_sessions(config_file, pi_file, keys):
+    done = await run_command("import-pi", pi_file, "--config", config_file(keys))
+    assert (done.returncode, "will not use" in done.stderr) == (0, True)
+
+
 async def test_import_pi_names_the_files_it_cannot_read(tmp_path):
     (tmp_path / "notes.txt").write_text("hello")
     done = await run_command("import-pi", tmp_path / "notes.txt", tmp_path / "missing.jsonl")

@@ -12,7 +12,7 @@ from agenthint_proxy.sessions.session import Session
 from agenthint_proxy.store import call_table
 from agenthint_proxy.store.call_format import StoredCall
 from agenthint_proxy.store.earlier.calls import convert_calls, has_calls_to_convert
-from agenthint_proxy.store.session_format import dump_session
+from agenthint_proxy.store.session_format import dump_session, load_session
 from agenthint_proxy.store.sqlite.schema import VERSION, ForeignFile, upgrade, version_of
 
 FILE_NAME = "state.sqlite3"
@@ -126,9 +126,14 @@ class Database:
             (*before, since_ms, count),
         ).fetchall()
 
-    def session(self, session_id: str) -> bytes | None:
-        row = self._db.execute("SELECT data FROM sessions WHERE id = ?", (session_id,)).fetchone()
-        return bytes(row[0]) if row else None
+    def session(self, session_id: str) -> Session | None:
+        """A damaged one is deleted, as its call index would keep that id from being stored again."""
+        row = self._db.execute("SELECT rowid, data FROM sessions WHERE id = ?", (session_id,)).fetchone()
+        try:
+            return load_session(row[1]) if row else None
+        except (ValueError, TypeError):
+            self.delete([row[0]])
+            return None
 
     def statistics(self) -> list[tuple[str, bytes]]:
         return self._db.execute("SELECT agent_type, data FROM statistics ORDER BY rowid").fetchall()
