@@ -41,6 +41,7 @@ ANTHROPIC = Sdk(
     "anthropic", ("ANTHROPIC_BASE_URL",), "ANTHROPIC_API_KEY", "/v1", "https://api.anthropic.com/v1"
 )
 SDKS = (OPENAI, ANTHROPIC)
+OUR_PROVIDER = "agenthint"
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class GivenUpstream:
     @property
     def provider_id(self) -> str:
         """In an agent's list of providers. A bare name could be that of a provider with a stored key."""
-        return f"agenthint-{self.name.replace('.', '-')}" if self.is_named else "agenthint"
+        return f"{OUR_PROVIDER}-{self.name.replace('.', '-')}" if self.is_named else OUR_PROVIDER
 
     @property
     def sdk(self) -> Sdk | None:

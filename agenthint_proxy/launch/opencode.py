@@ -7,7 +7,7 @@ from typing import Any
 from agenthint_proxy.config.environment import CONTROL_URL
 from agenthint_proxy.config.merging import merged
 from agenthint_proxy.launch.added_providers import added_providers, lasting_providers
-from agenthint_proxy.launch.address import ANTHROPIC, OPENAI, ProxyAddress, Sdk
+from agenthint_proxy.launch.address import ANTHROPIC, OPENAI, OUR_PROVIDER, ProxyAddress, Sdk
 from agenthint_proxy.launch.arguments import option
 from agenthint_proxy.launch.base import CannotConnect, Launch, Launcher, Overlay, Recipe, json_text
 from agenthint_proxy.launch.survey import INLINE_SETTINGS
@@ -37,7 +37,7 @@ def _overlay(launch: Launch) -> Overlay:
     command = launch.command
     overlay = Overlay(command.arguments)
     asked_for, _, model = (option(command.arguments, "--model", "-m") or "").partition("/")
-    model = command.model or (model if asked_for.startswith("agenthint") else "")
+    model = command.model or (model if asked_for.startswith(OUR_PROVIDER) else "")
     ours: dict[str, Any] = {"model": model} if command.model else {}
     if added := added_providers(launch, model, overlay):
         ours["provider"] = {name: _provider(*new, model) for name, new in added.items()}

@@ -6,7 +6,7 @@ from typing import Any
 
 from agenthint_proxy.config.environment import CONTROL_URL
 from agenthint_proxy.launch.added_providers import added_providers, lasting_providers
-from agenthint_proxy.launch.address import ANTHROPIC, OPENAI, ProxyAddress, Sdk
+from agenthint_proxy.launch.address import ANTHROPIC, OPENAI, OUR_PROVIDER, ProxyAddress, Sdk
 from agenthint_proxy.launch.arguments import option
 from agenthint_proxy.launch.base import Launch, Launcher, Overlay, Recipe, json_text
 
@@ -53,7 +53,7 @@ def _overlay(launch: Launch) -> Overlay:
     if arguments and arguments[0] in SUBCOMMANDS:  # these must come first, and call no model
         return overlay
     asked_for, provider = option(arguments, "--model"), option(arguments, "--provider")
-    if asked_for and asked_for.startswith("agenthint") and not provider:
+    if asked_for and asked_for.startswith(OUR_PROVIDER) and not provider:
         provider, _, asked_for = asked_for.partition("/")
     model = command.model or asked_for
     added = {

@@ -1,6 +1,7 @@
 """What `run` gives each command, which key may go to a given upstream, and what `setup` prints."""
 
 import json
+import re
 import tomllib
 from pathlib import Path
 
@@ -8,9 +9,11 @@ import pytest
 from multidict import CIMultiDict
 from yarl import URL
 
+from agenthint_proxy.apis import ENDPOINTS
 from agenthint_proxy.launch.address import ANTHROPIC, OPENAI, GivenUpstream, ProxyAddress
 from agenthint_proxy.launch.base import CannotConnect, Command
 from agenthint_proxy.launch.plan import plan
+from agenthint_proxy.launch.sdk import NODE_HOOK
 from tests.support.world import run_command
 
 US = "http://127.0.0.1:1"
@@ -253,3 +256,8 @@ def test_qwen_code_keeps_the_systems_settings_and_is_given_no_port_of_ours(launc
 def test_no_variable_of_ours_hides_a_proxy_that_the_program_sets(launch, path, text, is_its_own):
     planned = launch("python", "../elsewhere/main.py", files={"elsewhere/main.py": "", path: text})
     assert ("HTTPS_PROXY" not in planned.environment, bool(planned.notices)) == (is_its_own, is_its_own)
+
+
+def test_the_hook_in_node_knows_the_path_of_every_api():
+    [pattern] = re.findall(r"const MODEL_PATH = /(.*)/;", NODE_HOOK.read_text())
+    assert [api.suffix for api in ENDPOINTS if not re.search(pattern, api.suffix)] == []
