@@ -68,7 +68,8 @@ def explain(earlier: SentPrompt, call: EndedCall) -> tuple[Explanation, SentProm
 
 def _as_sent(call: EndedCall, counts: Counts, harmless: str) -> SentPrompt:
     usage, provider, reply, long_reply = counts.usage, call.provider, call.reply, None
-    if ROUNDING < (output := reply.usage.output or 0) <= LONGEST_COMPARED_REPLY and not reply.other_choices:
+    output = reply.usage.output or 0
+    if provider.caches_replies and ROUNDING < output <= LONGEST_COMPARED_REPLY and not reply.other_choices:
         long_reply = reply_digest(provider.api, reply.text, reply.tool_calls), output
     return SentPrompt(
         call.outline,
@@ -143,7 +144,7 @@ def _lost_tokens(earlier: SentPrompt, call: EndedCall, counts: Counts, only_grew
 def _changed_reply(earlier: SentPrompt, call: EndedCall, counts: Counts) -> Explanation | None:
     """An inference engine caches what it has written too, and finds it only if it comes back the same."""
     note, cached = call.details.changed_reply, counts.usage.cached
-    if not (note and earlier.reply and call.provider.caches_replies and cached):
+    if not (note and earlier.reply and cached):
         return None
     lost = min((counts.earlier or 0) + earlier.reply[1], counts.usage.input or 0) - cached
     if lost <= call.provider.granularity.slack(cached, only_grew=True):
