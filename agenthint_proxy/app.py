@@ -44,12 +44,8 @@ class Proxy:
         self, settings: Settings, log: Log, clock: Clock | None = None, forwarding: Forwarding | None = None
     ) -> None:
         config, clock = settings.config, clock or Clock()
-        self._first_settings, self.log, self.counters, self.url = (
-            settings,
-            log,
-            Counters(config.label_headers),
-            "",
-        )
+        self._first_settings, self.log, self.url = settings, log, ""
+        self.counters = Counters(config.label_headers)
         self.tracker = tracker = Tracker(config, clock)
         self.relays = Relays(config, Shared(config.limits, tracker, self.counters, log), forwarding)
         self.forward_proxy = ForwardProxy(forwarding, self.relays) if forwarding else None

@@ -9,6 +9,7 @@ from functools import lru_cache
 
 from aiohttp import web
 
+from agenthint_proxy.config.addresses import CONTROL_PATH
 from agenthint_proxy.config.environment import CONTROL_TOKEN, EVENTS_TOKEN, READ_TOKEN, stripped
 from agenthint_proxy.net.proxies import is_loopback
 from agenthint_proxy.net.refusal import Refusal
@@ -87,10 +88,16 @@ class Access:
         return self._carried(request) == {EVENTS_TOKEN}
 
     def check_relayed(self, request: web.BaseRequest) -> None:
-        """A browser that was given a token sends it with every request to us, even for /favicon.ico."""
+        """A browser sends its token even for /favicon.ico, and a hook with a wrong address sends its own.
+
+        Any other bearer token is the upstream's key, even if ours is the same.
+        """
         if self._tokens and self._carried(request):
-            message = "the proxy's own token is not sent to the upstream; give that a key of its own"
-            raise Refusal(403, "control_token_not_relayed", message)
+            is_browsers = request.headers["Authorization"].lower().startswith("basic ")
+            if is_browsers or f"{CONTROL_PATH}/" in f"{request.path}/":
+                raise Refusal(
+                    403, "control_token_not_relayed", "the proxy's token is not sent to the upstream"
+                )
 
     def _carried(self, request: web.BaseRequest) -> set[str]:
         """The variables whose token it carries."""

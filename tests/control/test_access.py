@@ -104,14 +104,14 @@ async def test_a_forwarded_request_is_not_a_loopback_peers(world, header):
     assert statuses == [401, 200, 200]
 
 
-async def test_our_token_never_reaches_the_upstream(start, monkeypatch):
+async def test_a_token_that_was_meant_for_us_never_reaches_the_upstream(start, monkeypatch):
     monkeypatch.setenv(TOKEN, "right")
     world = await start()
     icon = world.http.get(f"{world.url}/favicon.ico", headers={"Authorization": basic("right")})
     assert (await status_of(icon), world.provider.received) == (403, [])
-    assert await status_of(world.post(headers={"Authorization": "Bearer right"})) == 403
-    assert world.provider.received == []
-    for key in (basic("other"), "Bearer other"):
+    event = world.http.post(f"{world.url}/api/v1/agenthint/events", headers={"Authorization": "Bearer right"})
+    assert (await status_of(event), world.provider.received) == (403, [])
+    for key in (basic("other"), "Bearer right"):
         assert (await world.send(headers={"Authorization": key})).headers["Authorization"] == key
 
 
