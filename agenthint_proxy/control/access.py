@@ -92,12 +92,11 @@ class Access:
 
         Any other bearer token is the upstream's key, even if ours is the same.
         """
-        if self._tokens and self._carried(request):
-            is_browsers = request.headers["Authorization"].lower().startswith("basic ")
-            if is_browsers or f"{CONTROL_PATH}/" in f"{request.path}/":
-                raise Refusal(
-                    403, "control_token_not_relayed", "the proxy's token is not sent to the upstream"
-                )
+        if not (self._tokens and self._carried(request)):
+            return
+        is_browsers = request.headers["Authorization"].lower().startswith("basic ")
+        if is_browsers or f"{CONTROL_PATH}/" in f"{request.path}/":
+            raise Refusal(403, "control_token_not_relayed", "the proxy's token is not sent to the upstream")
 
     def _carried(self, request: web.BaseRequest) -> set[str]:
         """The variables whose token it carries."""
