@@ -97,10 +97,14 @@ def returned_digest(text: RequestText, index: int) -> int:
     return reply_digest(text.api.name, "\n".join(said), text.api.tool_calls(messages))
 
 
+def system_text(text: RequestText) -> str:
+    """The instructions, and the system messages that open the list."""
+    return "".join([words for _, words in takewhile(lambda piece: piece[0] == SYSTEM, text.opening())])
+
+
 def system_sentences(text: RequestText) -> Sentences:
     """Unlike spans, these are found again when text before them has grown or shrunk."""
-    system = "".join([words for _, words in takewhile(lambda piece: piece[0] == SYSTEM, text.opening())])
-    sentences = system[:SKETCHED_CHARACTERS].replace("\n", ".").split(".")
+    sentences = system_text(text)[:SKETCHED_CHARACTERS].replace("\n", ".").split(".")
     if max(map(len, sentences)) > LONGEST_SENTENCE:
         step = LONGEST_SENTENCE // 2
         sentences = [

@@ -1,6 +1,7 @@
 """What to do about a cause, in one line of plain text. Where it is known, that names what to type."""
 
 from agenthint_proxy.cache.explanation import Cause, Explanation, MissEvidence
+from agenthint_proxy.cache.misses import MARKER_REACH
 from agenthint_proxy.cache.provider import LLAMA_CPP
 from agenthint_proxy.facts.amounts import counted, time_span
 
@@ -134,7 +135,7 @@ def _for_no_marker(evidence: MissEvidence, agent_type: str | None) -> str:
 def _for_marker(explanation: Explanation, evidence: MissEvidence) -> str:
     if evidence.blocks_apart:
         return (
-            f"a turn adds {evidence.blocks_apart:,} blocks, and a marker reaches back only 20: "
+            f"a turn adds {evidence.blocks_apart:,} blocks, and a marker reaches back only {MARKER_REACH}: "
             "keep a second cache_control where the last request had its last one"
         )
     index = explanation.where and explanation.where.index

@@ -11,9 +11,10 @@ from typing import Any
 
 from agenthint_proxy.apis import APIS
 from agenthint_proxy.apis.base import Api
-from agenthint_proxy.apis.content import instructions_in, text_of
 from agenthint_proxy.apis.decoding import untyped
+from agenthint_proxy.apis.inspection import system_text
 from agenthint_proxy.apis.prompts import PromptReader
+from agenthint_proxy.apis.request_text import RequestText
 from agenthint_proxy.cache.remedies import remedy
 from agenthint_proxy.cli.terminal import inert
 from agenthint_proxy.facts.amounts import counted
@@ -65,7 +66,7 @@ def _texts(change: CostlyChange) -> tuple[str, str]:
         return old.tools(found.edited), new.tools(found.edited)
     if found.where.part == "system":
         start = max(0, (found.where.offset or 0) - BEFORE)
-        return old.system()[start:], new.system()[start:]
+        return system_text(old.text)[start:], system_text(new.text)[start:]
     index = found.where.index or 0
     return old.message(index - new.outline.leading + old.outline.leading), new.message(index)
 
@@ -74,9 +75,9 @@ class _Request:
     """Read as it was for the explanation, so that its names, indexes and offsets hold here."""
 
     def __init__(self, api: Api[Any], body: bytes) -> None:
-        outline = PromptReader(api, sys.maxsize).read(body).outline
-        assert outline  # or there would be no explanation
-        self.outline, self._api, self._envelope = outline, api, api.open(body)
+        prompt = PromptReader(api, sys.maxsize).read(body)
+        assert prompt.outline and isinstance(prompt.source, RequestText)  # or there would be no explanation
+        self.outline, self.text, self._envelope = prompt.outline, prompt.source, prompt.source.envelope
 
     def parameter(self, name: str) -> str:
         sent = getattr(self._envelope.parameters, name)
@@ -86,11 +87,6 @@ class _Request:
         names = self.outline.tools.names.split()
         by_name = dict(zip(names, untyped(self._envelope.tools) or (), strict=False))
         return "\n".join([f"tools: {', '.join(names)}", *[_one_line(by_name.get(name)) for name in edited]])
-
-    def system(self) -> str:
-        leading = map(self._api.message, self._envelope.messages[: self.outline.leading])
-        contents = instructions_in(self._envelope.instructions), *[message.content for message in leading]
-        return "".join(map(text_of, contents))
 
     def message(self, index: int) -> str:
         return _flat(list(map(untyped, self._envelope.messages[index : index + 1])))

@@ -136,6 +136,7 @@ RouterName = Annotated[
     str | None, AfterValidator(_known_router), Field(json_schema_extra={"enum": [*PRESETS, None]})
 ]
 Policy = Literal["mean", "p50", "p90", "max"]
+USUAL_POLICY: Policy = "p90"
 LogLevel = Literal["debug", "info", "warning", "error"]
 
 
@@ -267,7 +268,7 @@ class Config(UpstreamKeys):
     priority: bool = True
     prediction: bool = True
     prediction_window: Positive = 20
-    prediction_policy: Policy | None = "p90"
+    prediction_policy: Policy | None = USUAL_POLICY
     prediction_min_samples: Positive = 3
 
     reporting: Reporting = Reporting()

@@ -10,6 +10,7 @@ from agenthint_proxy.cache.remedies import remedy
 from agenthint_proxy.config.keys import Limits
 from agenthint_proxy.config.loading import Settings
 from agenthint_proxy.facts.document import Document
+from agenthint_proxy.facts.ids import is_found_by
 from agenthint_proxy.hint import encoding, pi
 from agenthint_proxy.observe.tracker import Tracker
 from agenthint_proxy.prediction.statistics import LATENCY, POOLED
@@ -101,7 +102,7 @@ class ProxyStatus:
         sessions, (containing, wanted, whole_id_first) = self.tracker.sessions, search
         if wanted:
             ids = (await self.calls.session_ids(wanted))[: self.limits.max_sessions]
-            ids = [each for each in ids if containing.casefold() in each.casefold()]
+            ids = [each for each in ids if is_found_by(containing, each)]
             ids.sort(key=lambda each: not (whole_id_first and each == containing))
             fitting = await asyncio.gather(*map(sessions.find, ids[skip : skip + limit]))
             return Listing(len(ids), [each for each in fitting if each])  # the log may outlast a session

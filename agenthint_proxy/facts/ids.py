@@ -109,3 +109,7 @@ def header_value(session_id: str) -> str:
         return session_id
     escaped = quote(session_id, safe=_VISIBLE_ASCII)
     return escaped if len(escaped) <= MAX_ID_LENGTH else digest_id(session_id)
+
+
+def is_found_by(search: str, session_id: str) -> bool:
+    return search.casefold() in session_id.casefold()

@@ -49,7 +49,8 @@ class Outcome(enum.StrEnum):
 
 DELIVERED = frozenset((Outcome.COMPLETE, Outcome.UNREAD))
 """The provider has answered, whether or not the proxy could follow."""
-UNDELIVERED = frozenset((Outcome.INCOMPLETE, Outcome.FAILED, Outcome.ABANDONED))
+FAILURES = frozenset((Outcome.INCOMPLETE, Outcome.FAILED))
+UNDELIVERED = FAILURES | {Outcome.ABANDONED}
 
 
 class Ending(enum.Enum):

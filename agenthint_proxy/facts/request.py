@@ -11,6 +11,7 @@ from agenthint_proxy.facts.history import DIGEST_SIZE, HUMAN, Piece, last_reply_
 from agenthint_proxy.facts.outline import Outline
 from agenthint_proxy.facts.tenants import Tenant
 
+UNKNOWN_AGENT = "agent"
 UNNAMED_UPSTREAM = "default"
 
 SystemAndTools = tuple[int, int]
@@ -145,7 +146,7 @@ class Prompt(Struct):
 class Declarations(Struct, gc=False):
     """What the agent says about a request, in its headers or its path."""
 
-    agent_type: str = "agent"
+    agent_type: str = UNKNOWN_AGENT
     session_id: str | None = None
     evidence: str = "declared"
     shared_id: bool = False

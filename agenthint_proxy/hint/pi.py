@@ -6,7 +6,7 @@ from agenthint_proxy.hint.model import Hint
 from agenthint_proxy.prediction.statistics import Estimates
 from agenthint_proxy.sessions.lifecycle import State
 from agenthint_proxy.sessions.session import FORK, Priority, Session
-from agenthint_proxy.sessions.status import Status
+from agenthint_proxy.sessions.status import Status, made_up_id
 
 SHEDDING = ("prediction", "priority", "strict_priority", "agent_status", "cache_control")
 MAX_ID_UNITS = 128
@@ -40,7 +40,7 @@ def agent_status(status: Status, unix_offset: float) -> Document:
         block["reason"] = reason
     if status.state is State.TOOL and status.tools:
         block["tools"] = [
-            {"name": tool.name, "call_id": tool.call_id or f"{tool.name}@{tool.started:.0f}"}
+            {"name": tool.name, "call_id": tool.call_id or made_up_id(tool.name, tool.started)}
             for tool in status.tools
         ]
     return block

@@ -8,13 +8,13 @@ from functools import partial
 
 from msgspec import Struct
 
-from agenthint_proxy.config.keys import Config
+from agenthint_proxy.config.keys import USUAL_POLICY, Config
 from agenthint_proxy.facts.clock import Clock
 from agenthint_proxy.facts.details import NO_DETAILS, Details
 from agenthint_proxy.facts.event import Event
 from agenthint_proxy.facts.outline import Outline, SentPrompt
 from agenthint_proxy.facts.reply import Reply
-from agenthint_proxy.facts.request import Declarations, Prompt, Request
+from agenthint_proxy.facts.request import UNKNOWN_AGENT, Declarations, Prompt, Request
 from agenthint_proxy.facts.tenants import Tenant, Tenants
 from agenthint_proxy.matching.events import keys_for, sessions_for
 from agenthint_proxy.matching.index import Candidates
@@ -77,7 +77,7 @@ class Tracker:
     def __init__(self, config: Config, clock: Clock) -> None:
         self.clock = clock
         self.statistics = StatisticsByScope(
-            config.prediction_window, config.prediction_policy or "p90", config.prediction_min_samples
+            config.prediction_window, config.prediction_policy or USUAL_POLICY, config.prediction_min_samples
         )
         self.registry = Registry(config.limits.max_sessions, _delays(config), self.statistics)
         self.sessions = new_sessions(config, self.registry, clock)
@@ -92,7 +92,7 @@ class Tracker:
         self.configure(config)
 
     def configure(self, config: Config) -> None:
-        self._agent_type = config.agent_type or "agent"
+        self._agent_type = config.agent_type or UNKNOWN_AGENT
         upstreams = list(config.by_upstream())
         self.statistics.only_upstream = (
             upstreams[0] if len(upstreams) == 1 and not config.tenant_header else None

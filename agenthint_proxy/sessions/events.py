@@ -12,7 +12,7 @@ from agenthint_proxy.sessions import samples
 from agenthint_proxy.sessions.change import Change
 from agenthint_proxy.sessions.lifecycle import Compaction, CompactionSignal, Signal, State, TurnSignal
 from agenthint_proxy.sessions.session import Session
-from agenthint_proxy.sessions.status import OpenTool, Reason, Status
+from agenthint_proxy.sessions.status import OpenTool, Reason, Status, made_up_id
 
 REOPENING = ("session_start", "turn_start")
 
@@ -65,7 +65,7 @@ def _tool_start(change: Change, event: Event, now: float) -> None:
     tool = status.tool(event.call_id) or next(by_name, None)
     if tool is None:
         name = event.tool or UNKNOWN_TOOL
-        status = status.with_tool(event.call_id or f"{name}@{now:.0f}", name, now, declared=True)
+        status = status.with_tool(event.call_id or made_up_id(name, now), name, now, declared=True)
         samples.of_next_actions(change, TOOL_ACTION + name)
     elif not tool.declared:
         status = status.with_tool(

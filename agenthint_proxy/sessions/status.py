@@ -28,6 +28,11 @@ class OpenTool(Struct, frozen=True, gc=False, omit_defaults=True):
     """An event has said that it runs."""
 
 
+def made_up_id(tool_name: str, started: float) -> str:
+    """For a call of a tool that came without an id."""
+    return f"{tool_name}@{started:.0f}"
+
+
 class Status(Struct, frozen=True, gc=False, omit_defaults=True):
     """Each method that changes something returns a new status."""
 

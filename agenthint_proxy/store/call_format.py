@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from agenthint_proxy.cache.explanation import Explanation
 from agenthint_proxy.cache.prices import tier_of
-from agenthint_proxy.facts.reply import Outcome, Usage
+from agenthint_proxy.facts.reply import FAILURES, Outcome, Usage
 from agenthint_proxy.hint import encoding
 from agenthint_proxy.telemetry.calls import CallRecord, whole_ms
 from agenthint_proxy.telemetry.totals import places_of
@@ -120,7 +120,7 @@ def _summary_of(call: CallRecord) -> Summary:
         upstream=call.upstream,
         api=call.api,
         labels=msgspec.json.encode(call.labels).decode() if call.labels else None,
-        failed=int(call.outcome in (Outcome.FAILED, Outcome.INCOMPLETE)),
+        failed=int(call.outcome in FAILURES),
         unreported=int(call.outcome is Outcome.COMPLETE and usage.cached is None),
         price_tier=None if usage.self_hosted else tier_of(usage.input or 0),
         input_tokens=usage.input,

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Collection, Hashable
 from typing import NamedTuple, TypeVar
 
 from agenthint_proxy.facts.clock import Clock
+from agenthint_proxy.facts.ids import is_found_by
 from agenthint_proxy.facts.request import SystemAndTools
 from agenthint_proxy.matching.index import Candidates, Index
 from agenthint_proxy.matching.keys import Key
@@ -89,10 +90,10 @@ class LocalSessions:
         return self.registry.states()
 
     async def newest(self, containing: str, skip: int, limit: int) -> Listing:
-        wanted, newest = containing.casefold(), self.registry.newest_first()
-        if not wanted:
+        newest = self.registry.newest_first()
+        if not containing:
             return Listing(len(self.registry), list(itertools.islice(newest, skip, skip + limit)))
-        found = [session for session in newest if wanted in session.id.casefold()]
+        found = [session for session in newest if is_found_by(containing, session.id)]
         return Listing(len(found), found[skip : skip + limit])
 
     async def children(self, session_id: str, limit: int) -> Listing:

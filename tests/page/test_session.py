@@ -6,9 +6,12 @@ import pytest
 from playwright.async_api import expect
 
 from agenthint_proxy.cache.explanation import Cause
+from agenthint_proxy.cli.tables import SIZE_SOURCES
 from agenthint_proxy.facts.amounts import dollars
+from agenthint_proxy.facts.reply import FAILURES, Outcome
 from agenthint_proxy.matching import identity, side_calls
 from agenthint_proxy.sessions.lifecycle import State
+from agenthint_proxy.store.call_log import PER_SESSION
 from agenthint_proxy.telemetry.health import Condition
 from tests.support.wire import Said, calls
 
@@ -133,6 +136,16 @@ async def test_every_rule_and_cause_has_its_words(page):
     assert words["RULES"].keys() >= {*identity.RULES, *side_calls.RULES}
     assert words["CAUSES"].keys() == set(Cause)
     assert (words["STATES"].keys(), words["CONDITIONS"].keys()) == (set(State), set(Condition))
+
+
+async def test_what_the_page_must_know_by_itself_is_as_the_proxy_has_it(page):
+    async def ask(module, expression, argument=None):
+        script = f"(given) => import('/agenthint/ui/{module}.js').then((module) => {expression})"
+        return await page.evaluate(script, argument)
+
+    assert set(await ask("labels", "given.filter(module.hasFailed)", list(map(str, Outcome)))) == FAILURES
+    assert await ask("earlier", "module.COMES_WITH") == PER_SESSION
+    assert await ask("schedule", "module.SOURCES") == SIZE_SOURCES
 
 
 async def test_dollars_read_as_they_do_in_a_report(page):

@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 
-const COMES_WITH = 100;
+export const COMES_WITH = 100;
 export const MOST_SHOWN = 2000;
 
 let log = {};

@@ -6,7 +6,7 @@ import { counted, duration, moment, number, percent, rounded } from "./format.js
 
 const [SHORTEST_SPAN_MS, LONGEST_SPAN_MS] = [60e3, 900e3];
 const [TOP, HEIGHT, GRID] = [16, 72, 1000]; // GRID is the plot's own unit, which is stretched to fit
-const SOURCES = { configured: "as configured", server: "as the server says", learned: "learned from the traffic" };
+export const SOURCES = { configured: "as configured", server: "as the server says", learned: "learned from the traffic" };
 const WORKLOADS = { attended: "People", unattended: "Batch work" };
 
 // Each sample stands until the next, so the last one before the span is drawn from its start.

@@ -12,6 +12,7 @@ import orjson
 from msgspec.structs import replace
 
 from agenthint_proxy.facts.clock import Clock
+from agenthint_proxy.facts.ids import is_found_by
 from agenthint_proxy.matching.keys import keys_of
 from agenthint_proxy.sessions.lifecycle import State
 from agenthint_proxy.sessions.session import Session
@@ -158,11 +159,11 @@ class SessionTable:
 
     async def search(self, containing: str) -> list[bytes]:
         """It goes page by page, as a long command would hold up every replica's calls."""
-        wanted, skip = containing.casefold(), 0
+        skip = 0
         found: dict[bytes, None] = {}
         while names := (await self.newest(skip, NAMES_AT_ONCE))[1]:
             found |= dict.fromkeys(
-                [name for name in names if wanted in name.decode(errors="replace").casefold()]
+                [name for name in names if is_found_by(containing, name.decode(errors="replace"))]
             )
             skip += len(names)
         return list(found)
