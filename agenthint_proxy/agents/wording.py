@@ -41,7 +41,7 @@ _TALK = "(conversation|chat|history|transcript|dialog(ue)?|session|thread|trajec
 _JOB_WORDS = ("summar", "compact", "condens", "compress", "checkpoint", "title", "memor", "commit message")
 _CONDENSE = r"\b(summar|compact|condens|compress)\w*"
 _HOUSEKEEPING = re.compile(
-    rf"({_CONDENSE}|\btitle\b)[^.]{{0,80}}\b{_TALK}|\b{_TALK}( title\b|[^.]{{0,80}}{_CONDENSE})"
+    rf"({_CONDENSE}|\btitles?\b)[^.]{{0,80}}\b{_TALK}|\b{_TALK}( title\b|[^.]{{0,80}}{_CONDENSE})"
     r"|\bextract\w*[^.]{0,60}\bmemor|\bmemory[- ](extraction|manager)|\bcommit messages?\b"
 )
 _ANY_SUMMARY_ORDER = re.compile(
@@ -65,8 +65,13 @@ _AGENTS_VOICE = re.compile(
 )
 _PERSONS_VOICE = re.compile(r"\b(i|me|my)\b(?!\.e\.)")
 _TITLE_ORDER = re.compile(
-    r"\btitles?\b[^.]{0,60}\b(for|of|on|from|summari[sz]\w+|describ\w+|captur\w+) (the|this|a)( [\w']+){0,7}"
-    r" (conversation|chat( history)?|thread|(coding|chat) session)\b(?! (app|bot|room|feature))"
+    r"\btitles?\b[^.]{0,60}\b(for|of|on|from|summari[sz]\w+|describ\w+|captur\w+) ((the|this|a)( [\w']+){0,7}"
+    r" (conversation|chat( history)?|thread|(coding|chat) session)|(new |chat )?(conversations|chats))"
+    r"\b(?! (app|bot|room|feature))"
+)
+_GIVEN_SUMMARY = re.compile(
+    r"(?:^|[.!\n])\W*((here|this|below|the following)( is|.s) )?"
+    r"((an?|the|previous|earlier|prior|running|current|conversation|chat)[ _])*summary\b"
 )
 _OPENS_WITH_MAKING = re.compile(r"[^.\n]*?\b(generat|creat|writ(e|es|ing)\b|produc|provid|giv)[^.\n]*")
 _JOB = re.compile(rf"(?P<notes>\btitle|\bmemor|\bcommit message)|{_CONDENSE}")  # the first one named
@@ -106,9 +111,8 @@ class RequestWording:
 
     @lazy
     def asks_for_housekeeping(self) -> bool:
-        return (
-            self.declares_side_call or self.is_housekeepers_prompt or _names_housekeeping(_edges(self._asked))
-        )
+        is_declared = self.declares_side_call or self.is_housekeepers_prompt
+        return is_declared or _names_housekeeping(_edges(self._asked))
 
     def orders_housekeeping(self, in_mid_turn: bool) -> bool:
         if not (self._has_history and _has_a_job_word(text := _edges(self._asked))):
@@ -120,7 +124,8 @@ class RequestWording:
 
     @property
     def is_housekeepers_prompt(self) -> bool:
-        return any(_names_housekeeping(text.lower()) for text in self._systems)
+        texts = filter(_has_a_job_word, map(str.lower, self._systems))
+        return any(_names_housekeeping(_GIVEN_SUMMARY.split(text, 1)[0]) for text in texts)
 
     @property
     def reads_like_an_order(self) -> bool:

@@ -78,9 +78,8 @@ def returned_reply(call: Exchange, history: bytes) -> bytes:
     """The call's reply as the history has it: in one of its forms, or item by item in any of them."""
     if not call.other_replies:
         return call.reply
-    if (last := last_reply_in(history)) and set(digests_in(last)).issubset(
-        digests_in(b"".join(call.replies))
-    ):
+    last = last_reply_in(history)
+    if last and set(digests_in(last)).issubset(digests_in(b"".join(call.replies))):
         return last
     return max(call.replies, key=lambda reply: sum([digest in history for digest in digests_in(reply)]))
 

@@ -44,9 +44,6 @@ def _is_another_conversation(evidence: Evidence, holder: Session) -> bool:
         return False  # a side call stays with its owner
     if evidence.has_other_system_and_tools(call):
         return True
-    compacted = (
-        holder.side_calls
-        or holder.compaction is not Compaction.NONE
-        or evidence.wording.is_agents_note(prompt.first_text(HUMAN))
-    )
+    is_compacting = holder.side_calls or holder.compaction is not Compaction.NONE
+    compacted = is_compacting or evidence.wording.is_agents_note(prompt.first_text(HUMAN))
     return is_busy(holder) and not compacted and not alignment.shares_user_text

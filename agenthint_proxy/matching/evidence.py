@@ -24,7 +24,9 @@ class Evidence:
     def __init__(self, request: Request, candidates: Candidates, now: float) -> None:
         self.declared, self.wording, self.candidates = request.declared, request.wording, candidates
         self.prompt, self.now = request.prompt, now
-        if self._ends_in_prefill():
+        # Words put in the model's mouth at the end of a request are the start of its reply, not history.
+        kinds, last = kinds_of(self.prompt.history[-2 * DIGEST_SIZE :]), self.prompt.history[-DIGEST_SIZE:]
+        if kinds[1:] == TEXT and kinds[0] in FROM_AGENT and not self.find(last):
             self.prompt = self.prompt.without_prefill()
         self.history, self.replied = self.prompt.history, self.prompt.replied
         self.last_reply = self.prompt.last_reply
@@ -32,12 +34,6 @@ class Evidence:
         """The last reply, after the piece that it answered."""
         self.phrases = RequestPhrases(self.prompt)
         self._alignments: dict[str, Alignment] = {}
-
-    def _ends_in_prefill(self) -> bool:
-        """Words put in the model's mouth at the end of a request are the start of its reply, not history."""
-        ending = self.prompt.history[-2 * DIGEST_SIZE :]
-        kinds = kinds_of(ending)
-        return kinds[1:] == TEXT and kinds[0] in FROM_AGENT and not self.find(ending[DIGEST_SIZE:])
 
     def find(self, key: Key) -> list[Session]:
         """The sessions under a key, those with the request's system prompt and tools first."""
@@ -68,6 +64,9 @@ class Evidence:
         begins_alike = call.history.startswith(self.history[: self.replied])
         lacks_a_reply = count_replies(call.history[self.replied :]) > 0
         return self.has_same_system_and_tools(call) and begins_alike and not lacks_a_reply
+
+    def holds_exchange(self, call: Exchange) -> bool:
+        return call.history[-DIGEST_SIZE:] + call.reply in self.history
 
     def shares_system_or_tools(self, call: Exchange) -> bool:
         """Two that offer no tools do not share any."""

@@ -26,7 +26,7 @@ from agenthint_proxy.sessions.session import Session
 
 ADDED_PIECES = 16  # how much an agent may add to a request whose reply it did not get, or dropped
 UNSEEN_REPLIES = 3
-_HANDOFF_TOOL = re.compile(r"(?i)(?:^|[-._])transfer_to_|^handoff")  # a toolkit may put its name in front
+_HANDOFF_TOOL = re.compile(r"(?i)(?:^|[-._])transfer_to_(?!human)|^handoff")  # or after a toolkit's name
 
 
 def _by_exact_key(evidence: Evidence, key: int) -> list[Session]:
@@ -71,9 +71,7 @@ def reply_returned(evidence: Evidence) -> Match | None:
     if len(found) > 1:  # one id may have been given to calls with other arguments
         same = evidence.answered_with_the_same_calls()
         found = [each for each in same if evidence.last_reply in latest_call(each).replies] or found
-    elif not found and not (
-        kinds_of(evidence.last_reply).endswith(UNIQUE_CALL) and evidence.knows_last_reply
-    ):
+    elif not (found or (kinds_of(evidence.last_reply).endswith(UNIQUE_CALL) and evidence.knows_last_reply)):
         found = evidence.answered_with_the_same_calls()  # its ids may have been rewritten
     return Match(Step.NEXT, found[0]) if found else None
 
@@ -142,11 +140,9 @@ def reply_edited(evidence: Evidence) -> Match | None:
 
 def _is_written_out(evidence: Evidence, quote: Quote) -> bool:
     call, kept = latest_call(quote.session), quote.session.fingerprints
-    has_its_task = quote.questions >= len(kept.task)
-    has_grown = not call.is_repeated_by(evidence.prompt) and holds_reply(
-        evidence.phrases.by_user, kept.last_reply
-    )
-    return has_its_task and has_grown and evidence.begins_like(quote.session) and evidence.stands_where(call)
+    has_its_task = quote.questions >= len(kept.task) and evidence.begins_like(quote.session)
+    is_next = evidence.stands_where(call) and not call.is_repeated_by(evidence.prompt)
+    return has_its_task and is_next and holds_reply(evidence.phrases.by_user, kept.last_reply)
 
 
 def request_returned(evidence: Evidence) -> Match | None:
@@ -190,7 +186,8 @@ def summary_came_back(evidence: Evidence) -> Match | None:
     for quote in evidence.quotes:
         session, call = quote.session, latest_call(quote.session)
         is_its_agents = any(map(evidence.shares_system_or_tools, (call, call.before or call)))
-        if is_its_agents and not call.is_open and (match := steps.summary_returned(evidence, session)):
+        is_tied = is_its_agents or (evidence.replied and call.before and evidence.holds_exchange(call.before))
+        if is_tied and not call.is_open and (match := steps.summary_returned(evidence, session)):
             # Runs of one task may get the same summary. What was kept beside it tells them apart.
             held = evidence.phrases.anywhere.intersection(match.summary)
             by_task = found.setdefault((len(held), evidence.alignment(session).shared), {})
@@ -201,12 +198,19 @@ def summary_came_back(evidence: Evidence) -> Match | None:
 
 def handoff(evidence: Evidence) -> Match | None:
     """A session has asked to be handed over, and this retells its history or repeats its question."""
-    quotes = [quote for quote in evidence.quotes if quote.ids or evidence.follows_at_once(quote.session)]
-    waiting = most_quoted([quote for quote in quotes if is_handing_over(quote.session)])
+    quotes = [quote for quote in evidence.quotes if is_handing_over(quote.session)]
+    waiting = most_quoted([quote for quote in quotes if quote.ids or _may_take_over(evidence, quote.session)])
     if len(waiting) != 1 or evidence.has_same_system(waiting[0]):
         return None
     step = Step.NEXT if latest_call(waiting[0]).is_repeated_by(evidence.prompt) else Step.REWRITE
     return None if evidence.wording.declares_side_call else Match(step, waiting[0])
+
+
+def _may_take_over(evidence: Evidence, session: Session) -> bool:
+    """Another customer of the same program has its tools too, and may open with the same wish."""
+    if evidence.has_same_tools(session):
+        return evidence.follows_at_once(session) and evidence.history not in latest_call(session).history
+    return evidence.is_live(session)
 
 
 def is_handing_over(session: Session) -> bool:

@@ -35,9 +35,10 @@ def task_phrases(evidence: Evidence, quote: Quote) -> int:
     # A template may begin with what differs from task to task.
     shares_its_brief = not said.isdisjoint(kept.task)
     may_be_typed = is_same_agent or not (is_busy(session) or evidence.follows_at_once(session))
-    if (is_same_agent and shares_its_brief) or (may_be_typed and len(repeated) < TASK_PHRASES):
+    if not repeated or (is_same_agent and shares_its_brief):
         return 0
-    return len(repeated)
+    count = len(repeated - evidence.phrases.in_commands)
+    return 0 if may_be_typed and count < TASK_PHRASES else count
 
 
 def signs_of_a_task(evidence: Evidence, session: Session) -> int:
@@ -51,11 +52,6 @@ def signs_of_a_task(evidence: Evidence, session: Session) -> int:
     return begins + (len(evidence.phrases.of(prompt.last_two[-1]) & arguments) >= TASK_PHRASES)
 
 
-def _is_in_a_tool(evidence: Evidence, session_id: str | None) -> bool:
-    session = evidence.candidates.by_id(session_id) if session_id else None
-    return bool(session and session.status.tools)
-
-
 def _is_another_member(evidence: Evidence, origin: Session) -> bool:
     """In a group chat, an agent with its own system prompt and tools is shown what another has said."""
     is_another = evidence.has_other_system_and_tools(latest_call(origin))
@@ -67,10 +63,11 @@ def lineage_of(evidence: Evidence, match: Match, may_trust_declared: bool) -> Li
     declared, prompt, origin = evidence.declared, evidence.prompt, match.parent
     known = match.session.lineage if match.session else Lineage()
     parent_id, relation = known.parent_id, known.relation
+    namesake = evidence.candidates.by_id(declared.possible_parent_id) if declared.possible_parent_id else None
     if may_trust_declared and declared.parent_id and declared.parent_id != declared.session_id:
         parent_id, relation = declared.parent_id, declared.relation or relation
-    elif not parent_id and _is_in_a_tool(evidence, declared.possible_parent_id):
-        parent_id, relation = declared.possible_parent_id, SPAWN
+    elif not parent_id and namesake and namesake.status.tools:
+        parent_id, relation = namesake.id, SPAWN
     elif origin and not parent_id and not _is_another_member(evidence, origin):
         parent_id, relation = origin.id, SPAWN if signs_of_a_task(evidence, origin) else FORK
     elif not parent_id and len(found := delegators(evidence)) == 1:

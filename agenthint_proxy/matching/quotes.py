@@ -36,6 +36,7 @@ REMEMBERED_PHRASES = 8000  # under 1 MB
 REPLY_SHARE = 1 / 3  # of its phrases; agents trim a reply, or keep only some of its fields
 
 _LIKE_AN_ID = re.compile(rf"[\w-]{{{UNIQUE_ID_LENGTH},}}", re.ASCII)
+_COMMAND = re.compile(r"(?m)(?:(?<!>)\n|`)([a-z][^\n`]{,80})(?<![.?!])(?=`|$)")  # a line or code span
 _in_system_prompts: Recent[set[int]] = Recent(REMEMBERED_PHRASES, lambda found: len(found) + 8)
 
 
@@ -134,6 +135,12 @@ class RequestPhrases:
         texts = [ends_of(text, SEARCHED) for kind, text in self._searched if kind != SYSTEM]
         words = _LIKE_AN_ID.findall(" ".join(texts))[-MAX_IDS:]
         return [history_of([(UNIQUE_CALL, word)]) for word in dict.fromkeys(words)]
+
+    @lazy
+    def in_commands(self) -> set[int]:
+        """People and their projects' notes name the commands that agents run, and a task is prose."""
+        texts = [ends_of(text, SEARCHED) for kind, text in self._searched if kind == HUMAN]
+        return all_phrases("\n".join([each for text in texts for each in _COMMAND.findall(text)]), BUDGET)
 
     @lazy
     def first_words(self) -> list[int]:

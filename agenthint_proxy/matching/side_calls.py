@@ -86,7 +86,8 @@ def _passes_a_summary_on(evidence: Evidence, session: Session) -> bool:
         return bool(summary_held(evidence, session))
     said = set().union(*map(evidence.phrases.of, evidence.prompt.last_two))
     held = [each for each in session.fingerprints.each_summary() if holds_summary(said, each)]
-    return len(held) > 1 and evidence.follows_at_once(session)
+    is_answered = evidence.replied and not evidence.knows_last_reply  # a summary stands as the model's reply
+    return len(held) > 1 and (is_answered or evidence.follows_at_once(session))
 
 
 def cache_warming(evidence: Evidence, match: Match) -> Subjects:
@@ -118,23 +119,28 @@ def _retells(evidence: Evidence, quote: Quote) -> bool:
     last_piece = prompt.history[-DIGEST_SIZE:]
     if quote.questions and quote.parts == 1 and last_piece and last_piece in call.history:
         # Anybody may ask the same, so only its system prompt can make it the helper of an agent.
-        return (
-            wording.is_housekeepers_prompt and bool(call.tools) and not evidence.shares_system_or_tools(call)
-        )
+        is_beside_an_agent = bool(call.tools) and not evidence.shares_system_or_tools(call)
+        return is_beside_an_agent and wording.is_housekeepers_prompt
     is_asked_for, is_task = wording.asks_for_housekeeping, task_phrases(evidence, quote)
     if prompt.tools and not prompt.limits_tool_choice:  # an agent that is handed another's work looks alike
         is_apart = is_task or evidence.has_same_tools(quote.session) or _is_its_own(evidence, quote)
         return not is_apart and quote.parts + quote.ids > 1 and (wording.is_transcript or is_asked_for)
     is_apart = _is_its_own(evidence, quote) or (is_task and not quote.questions and not quote.exchanges)
-    return bool(quote.ids) or (not is_apart and (not prompt.history or _is_a_helpers(evidence, quote)))
+    # A person may paste an error that names one tool call, and then chat on.
+    is_named = quote.ids and (quote.ids + quote.parts > 1 or is_asked_for or is_busy(quote.session))
+    return bool(is_named) or (not is_apart and (not prompt.history or _is_a_helpers(evidence, quote)))
 
 
 def _is_a_helpers(evidence: Evidence, quote: Quote) -> bool:
     """A person may paste an answer, or the files that an agent has read, and a chat may recall another."""
-    wording, at_once = evidence.wording, evidence.follows_at_once(quote.session)
+    wording, session, kept = evidence.wording, quote.session, quote.session.fingerprints
+    # An agent in a loop has always just been heard from, so what is quoted must be new, or much.
+    is_news = not evidence.phrases.anywhere.isdisjoint(kept.exchanges[-1:] + kept.arguments[-1:])
+    is_in_a_loop = is_busy(session) and latest_call(session).position > 1
+    at_once = evidence.follows_at_once(session) and (is_news or quote.parts > 2 or not is_in_a_loop)
     if wording.asks_for_housekeeping:
         return quote.parts > 1 or at_once or wording.is_housekeepers_prompt or wording.is_transcript
-    kept, last = quote.session.fingerprints, evidence.phrases.of(evidence.prompt.last_two[-1])
+    last = evidence.phrases.of(evidence.prompt.last_two[-1])
     is_retold = len(last.intersection(kept.exchanges)) > (0 if wording.is_transcript else PASTED_PARTS)
     return bool(quote.questions) and quote.parts > 1 and (at_once or is_retold)
 
@@ -161,7 +167,9 @@ def _gives_an_order(evidence: Evidence, owner: Session) -> bool:
     """On the session's history, where the message of a person who has switched the tools off would stand."""
     prompt, call, wording = evidence.prompt, latest_call(owner), evidence.wording
     if not evidence.shares_system_or_tools(call) and wording.is_housekeepers_prompt:
-        return True
+        # A chat's own system prompt may list such a skill, and change with the time.
+        is_a_programs = evidence.follows_at_once(owner) and not evidence.continues_side_call_of(owner)
+        return bool(call.tools) or wording.reads_like_an_order or is_a_programs
     if not (call.tools and not prompt.tools) and prompt.limits_tool_choice <= call.limits_tool_choice:
         return False
     is_no_interruption = evidence.follows_at_once(owner) or wording.asks_for_housekeeping
@@ -176,9 +184,8 @@ def _asks_beside(evidence: Evidence, owner: Session) -> bool:
     prompt, call, wording = evidence.prompt, latest_call(owner), evidence.wording
     if prompt.tools:  # a sub-agent inside a tool, unless it is handed the first question
         is_in_a_tool = owner.status.state is State.TOOL and not evidence.declared.shared_id
-        return is_in_a_tool and not (
-            evidence.shares_system_or_tools(call) or call.history.startswith(prompt.history)
-        )
+        is_its_own = evidence.shares_system_or_tools(call) or call.history.startswith(prompt.history)
+        return is_in_a_tool and not is_its_own
     if wording.is_transcript and (call.tools or wording.asks_for_housekeeping):
         return True
     quote, at_once = evidence.phrases.quote_of(owner), evidence.follows_at_once(owner)

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from agenthint_proxy.facts.history import DIGEST_SIZE
+from agenthint_proxy.facts.history import DIGEST_SIZE, RESULT, digests_in, history_of
 from agenthint_proxy.facts.phrases import Phrases
 from agenthint_proxy.matching.alignment import Relation, latest_call
 from agenthint_proxy.matching.evidence import Evidence
@@ -50,7 +50,16 @@ def step_within(evidence: Evidence, session: Session) -> Match:
     # A guard, a helper or a new chat under the same id leaves the session's history as it was.
     is_bare = not (prompt.tools or evidence.replied or evidence.has_same_system_and_tools(call))
     is_beside = is_bare or (evidence.has_other_system_and_tools(call) and not alignment.shared)
-    return Match(Step.REWRITE if rewritten and not is_beside else Step.NEXT, session)
+    is_lost = rewritten and not is_beside and not _only_wraps_results(evidence, call)
+    return Match(Step.REWRITE if is_lost else Step.NEXT, session)
+
+
+def _only_wraps_results(evidence: Evidence, call: Call) -> bool:
+    """Tool results come back from an agent's store as JSON, in their old places. Cleared ones do not."""
+    old, new = digests_in(call.history), digests_in(evidence.history)
+    changed = {now for then, now in zip(old, new, strict=False) if now != then}
+    wrapped = (history_of([piece]) for piece in evidence.prompt.latest if piece[1].startswith('{"'))
+    return len(new) > len(old) and all(each[:1] == RESULT for each in changed) and bool(changed & {*wrapped})
 
 
 def summary_held(evidence: Evidence, session: Session) -> Match | None:
@@ -58,19 +67,28 @@ def summary_held(evidence: Evidence, session: Session) -> Match | None:
     kept, call, history = session.fingerprints, latest_call(session), evidence.history
     if history.startswith(call.history):
         return None
-    may_only_recall = not (evidence.replied or evidence.follows_at_once(session))  # in its system prompt
+    may_only_recall = kept.summaries and _may_only_recall(evidence, session)
     phrases = evidence.phrases.by_user if may_only_recall else evidence.phrases.anywhere
     is_held = any(holds_summary(phrases, each) for each in kept.each_summary())
     if is_held and not evidence.continues_side_call_of(session):
         return Match(Step.REWRITE, session, summary=kept.summaries)
-    # The latest reply may have been the summary, if it comes back in the user's role.
-    has_lost_nothing = call.history[-DIGEST_SIZE:] + call.reply in history or evidence.stands_where(call)
-    if has_lost_nothing or call.before is None or not evidence.shares_system_or_tools(call.before):
+    # The latest reply may have been the summary: in the user's role, or beside the exchange before it.
+    if call.before is None or evidence.holds_exchange(call) or evidence.stands_where(call):
         return None
-    is_held = holds_summary(evidence.phrases.by_user, kept.last_reply, call.reply_length > LONG_SUMMARY)
-    if is_held and (_stood_apart(evidence, call, call.before) or not _may_be_pasted(evidence, session)):
+    goes_on = call.reads_like_an_order and evidence.holds_exchange(call.before) and call.reply not in history
+    phrases = evidence.phrases.anywhere if goes_on else evidence.phrases.by_user
+    is_held = holds_summary(phrases, kept.last_reply, call.reply_length > LONG_SUMMARY)
+    is_its_agents = goes_on or evidence.shares_system_or_tools(call.before)
+    if is_held and is_its_agents and not _may_be_pasted(evidence, session, call.before):
         return Match(Step.REWRITE, session, ends_detour=True, summary=kept.last_reply)
     return None
+
+
+def _may_only_recall(evidence: Evidence, session: Session) -> bool:
+    """A new chat may have, in its system prompt, what a helper wrote of an old one."""
+    is_its_own_work = not session.fingerprints.side_exchange  # written under the session's system prompt
+    comes_next = session.side_calls and (is_its_own_work or evidence.follows_at_once(session))
+    return not (evidence.replied or comes_next or evidence.alignment(session).shared)
 
 
 def _stood_apart(evidence: Evidence, call: Call, before: Exchange) -> bool:
@@ -78,10 +96,12 @@ def _stood_apart(evidence: Evidence, call: Call, before: Exchange) -> bool:
     return before.tools != call.tools or call.system != before.system == evidence.prompt.system
 
 
-def _may_be_pasted(evidence: Evidence, session: Session) -> bool:
-    """A person may take an answer to a new chat, or back to an earlier point of this one."""
+def _may_be_pasted(evidence: Evidence, session: Session, before: Exchange) -> bool:
+    """A person may take an answer, or a planning mode's, to a new chat or an earlier point of this one."""
     call, alignment = latest_call(session), evidence.alignment(session)
-    is_a_programs = evidence.follows_at_once(session) and (call.tools or call.reads_like_an_order)
+    is_apart, is_an_order = _stood_apart(evidence, call, before), call.reads_like_an_order
+    is_back_at_once = evidence.follows_at_once(session) and (call.tools or is_apart or is_an_order)
+    is_a_programs = is_back_at_once or (is_apart and is_an_order and not call.tools)
     went_back = 0 < evidence.replied <= alignment.common * DIGEST_SIZE
     return not is_a_programs and (went_back or not alignment.shared)
 

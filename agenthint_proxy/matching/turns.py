@@ -1,5 +1,6 @@
 """Whether a request brings a person's input. The first rule in `RULES` that has an answer decides."""
 
+import re
 from collections.abc import Callable
 
 from agenthint_proxy.facts.history import (
@@ -15,6 +16,7 @@ from agenthint_proxy.facts.history import (
 )
 from agenthint_proxy.facts.lazy import lazy
 from agenthint_proxy.matching.alignment import latest_call, returned_reply
+from agenthint_proxy.matching.commands import ENDING
 from agenthint_proxy.matching.evidence import Evidence
 from agenthint_proxy.matching.identity import is_handing_over
 from agenthint_proxy.matching.lineage import delegators
@@ -23,6 +25,7 @@ from agenthint_proxy.sessions.decision import Step
 from agenthint_proxy.sessions.session import SPAWN, Exchange, Lineage
 
 LONG_TEXT = 120  # characters; a person may well say a short thing twice
+_NUMBER = re.compile(r"\d+")
 
 
 class NewInput:
@@ -85,8 +88,7 @@ def declared_turn(new: NewInput) -> bool | None:
 
 def first_request(new: NewInput) -> bool | None:
     """Whatever opens a conversation was asked for, unless another session's words show more."""
-    is_unrelated = new.last is None and new.evidence.is_unrelated and not new.match.parent
-    return True if is_unrelated else None
+    return True if new.last is None and new.evidence.is_unrelated and not new.match.parent else None
 
 
 def question_restated(new: NewInput) -> bool | None:
@@ -147,7 +149,12 @@ def repeated_text(new: NewInput) -> bool | None:
     evidence = new.evidence
     if len(new.messages[-1]) < LONG_TEXT or (evidence.prompt.tools and RESULT not in new.kinds):
         return None
-    return False if new.digests[-1] in evidence.history[DIGEST_SIZE : evidence.replied] else None
+    if new.digests[-1] in evidence.history[DIGEST_SIZE : evidence.replied]:
+        return False
+    # It may count the steps, and have stood below the person's first question.
+    texts = new.messages[-1], evidence.prompt.first_text(HUMAN)
+    note, first = (_NUMBER.sub("", text[-ENDING:]) for text in texts)
+    return False if RESULT in new.kinds and first.endswith(f"\n{note}") else None
 
 
 RULES: dict[str, Callable[[NewInput], bool | None]] = {
@@ -165,7 +172,4 @@ RULES: dict[str, Callable[[NewInput], bool | None]] = {
 
 def opens_turn(evidence: Evidence, match: Match, lineage: Lineage) -> bool:
     new = NewInput(evidence, match, lineage)
-    for rule in RULES.values():
-        if (answer := rule(new)) is not None:
-            return answer
-    return True
+    return next((answer for rule in RULES.values() if (answer := rule(new)) is not None), True)

@@ -35,6 +35,8 @@ def finish(session: Session, decision: SideDecision, is_owner: bool, reply: Repl
     fingerprints = session.fingerprints
     if decision.last_piece is not None and reply.digests:
         fingerprints = replace(fingerprints, side_exchange=decision.last_piece + reply.digests)
+    elif decision.summary_phrases_needed is not None:  # the session has summarised itself
+        fingerprints = replace(fingerprints, side_exchange=b"")
     if decision.summary_phrases_needed is not None:
         phrases = _summary_phrases(reply, decision.quoted_phrases)
         if len(phrases) >= decision.summary_phrases_needed:

@@ -89,12 +89,14 @@ async def test_a_new_chat_that_recalls_a_summary_in_its_system_prompt_is_no_comp
     assert (await talk.ask("Go on")).counters == (4, 0)
 
 
-async def test_another_customer_with_the_same_wish_is_no_handoff(world):
+@pytest.mark.parametrize(
+    ("tool", "tools"), [("transfer_to_billing", ("bash",)), ("transfer_to_human_agents", ("book",))]
+)
+async def test_another_customer_with_the_same_wish_is_no_handoff(world, tool, tools):
     """tau-bench's agents end with `transfer_to_human_agents`, which no call follows."""
     wish = "I want to talk to a person."
-    first = await world.talk(system="You serve Ann.").ask(wish, calls("transfer_to_human_agents"))
-    world.wait(A_WHILE)
-    assert is_new(await world.talk(system="You serve Bob.").ask(wish), first)
+    first = await world.talk(system="You serve Ann.").ask(wish, calls(tool))
+    assert is_new(await world.talk(system="You serve Bob.", tools=tools).ask(wish), first)
 
 
 async def test_a_resumed_chat_does_not_take_the_id_of_an_old_one_with_its_greeting(world):
@@ -135,3 +137,59 @@ async def test_a_chat_that_has_its_history_in_the_system_prompt_stays_in_the_for
     world.wait(A_WHILE)
     sent = await talk.copy(keep=0, system=f"Bisher:\n{TASK}\n{ANSWER}").ask("Und dann?")
     assert (sent.counters, sent.level) == ((2, 0), 3)
+
+
+@pytest.mark.parametrize("text", [f"My agent was told: {TASK}\nIt saw:", "Write a commit message for this:"])
+async def test_an_agent_in_a_quick_loop_does_not_make_a_pasted_file_a_helpers(world, text):
+    talk = world.talk()
+    await talk.ask(TASK, calls(), result=FILES[0])
+    await talk.call(calls(), result=FILES[1])
+    last = await talk.call(calls())
+    assert is_new(await world.talk(**CHAT).ask(f"{text}\n{FILES[0]}"), last)
+    assert (await world.talk(system="Prüfe.", tools=()).ask(f"Hier ist es.\n{TASK}\n{FILES[1]}")).level == 1
+
+
+async def test_a_new_chat_that_recalls_a_summary_leaves_a_busy_session_alone(world):
+    talk, last = await finished_task(world)
+    await talk.copy(system="You summarise conversations.", tools=()).ask("Sum it up.", Said(SUMMARY))
+    await talk.ask("Go on", calls())
+    assert is_new(await world.talk(system=f"You code. Earlier:\n{SUMMARY}").ask("Fix the CSS."), last)
+    assert (await talk.call()).counters == (5, 0)
+
+
+async def test_a_chat_about_an_error_that_names_a_tool_call_is_a_persons(world):
+    talk, chat, said = world.talk(), world.talk(**CHAT), calls()
+    first = await talk.ask(TASK, said)
+    await talk.call()
+    assert is_new(await chat.ask(f"Why do I get: no output for {said.tools[0].id}"), first)
+    assert (await chat.ask("And how do I mend it?")).level == 3
+
+
+async def test_a_plan_that_is_taken_to_a_new_chat_is_no_summary(world):
+    talk, last = await finished_task(world)
+    await talk.copy(system="You plan.", tools=("read",)).ask(paragraphs(12), Said(SUMMARY))
+    world.wait(A_WHILE)
+    assert is_new(await world.talk().ask(f"Carry this out:\n{SUMMARY}"), last)
+
+
+@pytest.mark.parametrize(
+    ("system", "question"),
+    [
+        ("You help. Here is a summary of the conversation: we spoke of {} things.", paragraphs(12)),
+        ("You help with branches and commit messages. It is 10:0{}.", "And what is a rebase?"),
+    ],
+)
+async def test_a_chat_whose_changing_system_prompt_speaks_of_housekeeping_is_a_persons(
+    world, system, question
+):
+    talk = world.talk(tools=())
+    for number in range(1, 4):
+        talk.system = system.format(number)
+        assert ((sent := await talk.ask(f"{number}. {question}")).counters, sent.level) == ((number, 0), 3)
+        world.wait(A_WHILE)
+
+
+@pytest.mark.parametrize("text", [f"This fails:\n{COMMAND}\nWhy?", f"Always run `{COMMAND}`."])
+async def test_a_command_that_a_busy_agent_has_run_is_no_task(world, text):
+    first = await world.talk().ask(TASK, Said(tools=(Tool(arguments={"command": COMMAND}),)))
+    assert is_new(await world.talk(system="You are another agent.", tools=("shell",)).ask(text), first)

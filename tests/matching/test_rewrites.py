@@ -250,3 +250,14 @@ async def test_eliding_old_output_after_a_long_one_is_no_detour(world):
         await talk.ask(text)
     talk.history[2] = User("Old output omitted")
     assert (await talk.ask("A third listing")).counters == (5, 1)
+
+
+@pytest.mark.parametrize(("kept_from", "epoch"), [(0, 0), (3, 1)])
+async def test_results_that_come_back_wrapped_in_json_are_not_lost(world, kept_from, epoch):
+    """VoltAgent 2.10 sends a result plainly within its turn, and in its stored form afterwards."""
+    talk = world.talk()
+    first = await talk.work(2)
+    for at in (2, 4):
+        talk.history[at] = replace(talk.history[at], text=f'{{"stored": "{talk.history[at].text}"}}')
+    del talk.history[1:kept_from]
+    assert ((sent := await talk.ask("More")).id, sent.counters) == (first.id, (4, epoch))

@@ -573,3 +573,11 @@ async def test_a_person_may_speak_of_a_summary_or_a_title_as_the_tools_are_switc
     first = await talk.ask(TASK, answer)
     sent = await talk.copy(**changes).ask(text)
     assert (sent.id, sent.counters, sent.level) == (first.id, (2, 0), 3)
+
+
+@pytest.mark.parametrize(("what", "is_side"), [("new chats", True), ("chat rooms", False)])
+async def test_a_system_prompt_may_order_titles_in_the_plural(world, what, is_side):
+    """VoltAgent and OpenHands describe the job, and not one conversation."""
+    await world.talk().ask("What shall I cook tonight?")
+    sent = await world.talk(system=f"You write short titles for {what}.", tools=()).ask("Name my parser")
+    assert ("X-Agent-Hint" not in sent.headers) == is_side

@@ -322,3 +322,11 @@ async def test_a_question_opens_a_turn_when_the_last_turns_tool_calls_have_been_
     del talk.history[1:-1]
     sent = await talk.ask("Now the lexer")
     assert (sent.id, sent.counters, sent.level) == (first.id, (steps + 2, 1), 3)
+
+
+async def test_a_note_that_counts_the_steps_opens_no_turn(world):
+    """`repeated_text`: DSPy's ReAct sends one after each result, and below each question."""
+    note = "This is step {} of 9.\n" + "Think first, and then pick one of the tools. " * 3 + "Be brief."
+    talk = world.talk()
+    texts = [f"Fix it.\n{note.format(1)}", note.format(2), note.format(3), f"Test it.\n{note.format(1)}"]
+    assert [(await talk.ask(text, calls())).level for text in texts] == [3, 2, 2, 3]
