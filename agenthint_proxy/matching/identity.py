@@ -210,7 +210,7 @@ def _may_take_over(evidence: Evidence, session: Session) -> bool:
     """Another customer of the same program has its tools too, and may open with the same wish."""
     if evidence.has_same_tools(session):
         return evidence.follows_at_once(session) and evidence.history not in latest_call(session).history
-    return evidence.is_live(session)
+    return evidence.follows_at_once(session) or (bool(evidence.prompt.tools) and evidence.is_live(session))
 
 
 def is_handing_over(session: Session) -> bool:

@@ -193,3 +193,9 @@ async def test_a_chat_whose_changing_system_prompt_speaks_of_housekeeping_is_a_p
 async def test_a_command_that_a_busy_agent_has_run_is_no_task(world, text):
     first = await world.talk().ask(TASK, Said(tools=(Tool(arguments={"command": COMMAND}),)))
     assert is_new(await world.talk(system="You are another agent.", tools=("shell",)).ask(text), first)
+
+
+async def test_a_plain_chat_that_is_later_asked_the_same_takes_nothing_over(world):
+    first = await world.talk().ask(TASK, calls("transfer_to_expert"))
+    world.wait(A_WHILE)
+    assert is_new(await world.talk(**CHAT).ask(TASK), first)
