@@ -7,7 +7,7 @@ from agenthint_proxy.facts.history import DIGEST_SIZE, FROM_AGENT, SYSTEM, TEXT,
 from agenthint_proxy.facts.lazy import lazy
 from agenthint_proxy.facts.request import Request
 from agenthint_proxy.matching import commands
-from agenthint_proxy.matching.alignment import Alignment, align, count_replies, latest_call
+from agenthint_proxy.matching.alignment import Alignment, align, latest_call
 from agenthint_proxy.matching.index import Candidates
 from agenthint_proxy.matching.keys import Key, answered_without_ids_key, last_exchange_key, request_key
 from agenthint_proxy.matching.quotes import Quote, RequestPhrases
@@ -62,7 +62,7 @@ class Evidence:
     def stands_where(self, call: Exchange) -> bool:
         """It has that call's system prompt, tools and replies, so at most its last messages differ."""
         begins_alike = call.history.startswith(self.history[: self.replied])
-        lacks_a_reply = count_replies(call.history[self.replied :]) > 0
+        lacks_a_reply = kinds_of(call.history)[self.replied // DIGEST_SIZE :].strip(FROM_AGENT)
         return self.has_same_system_and_tools(call) and begins_alike and not lacks_a_reply
 
     def holds_exchange(self, call: Exchange) -> bool:
@@ -142,4 +142,5 @@ class Evidence:
         """The sessions whose words or ids the request's text holds, the most quoted first."""
         sessions = self.find_all([*self.phrases.ids, *self.phrases.anywhere])[:MAX_QUOTED]
         sessions.sort(key=attrgetter("last_seen"), reverse=True)
-        return sorted(map(self.phrases.quote_of, sessions), key=attrgetter("weight"), reverse=True)
+        quotes = filter(self.phrases.may_tell, map(self.phrases.quote_of, sessions))
+        return sorted(quotes, key=attrgetter("weight"), reverse=True)

@@ -141,8 +141,8 @@ def reply_edited(evidence: Evidence) -> Match | None:
 def _is_written_out(evidence: Evidence, quote: Quote) -> bool:
     call, kept = latest_call(quote.session), quote.session.fingerprints
     has_its_task = quote.questions >= len(kept.task) and evidence.begins_like(quote.session)
-    is_next = evidence.stands_where(call) and not call.is_repeated_by(evidence.prompt)
-    return has_its_task and is_next and holds_reply(evidence.phrases.by_user, kept.last_reply)
+    has_its_reply = has_its_task and holds_reply(evidence.phrases.by_user, kept.last_reply)
+    return has_its_reply and evidence.stands_where(call) and not call.is_repeated_by(evidence.prompt)
 
 
 def request_returned(evidence: Evidence) -> Match | None:

@@ -23,7 +23,7 @@ def delegators(evidence: Evidence) -> list[Session]:
 def task_phrases(evidence: Evidence, quote: Quote) -> int:
     """How many phrases of the request the session's model has written as a task for another."""
     session, call, prompt = quote.session, latest_call(quote.session), evidence.prompt
-    if not evidence.is_live(session):
+    if not (quote.arguments and evidence.is_live(session)):
         return 0
     # A model often repeats its own task in a tool call, and other runs have that task too.
     kept, said = session.fingerprints, evidence.phrases.by_user

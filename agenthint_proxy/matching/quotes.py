@@ -157,3 +157,8 @@ class RequestPhrases:
             phrases = self._outside_system
         exchanges = len(phrases.intersection(kept.exchanges)) or holds_reply(phrases, kept.last_reply)
         return Quote(session, ids, questions, exchanges, len(arguments))
+
+    def may_tell(self, quote: Quote) -> bool:
+        """Not if a tool's result is merely in the system prompt too, as a project's notes often are."""
+        kept = quote.session.fingerprints
+        return any(quote.weight) or not self.anywhere.isdisjoint(kept.summaries + kept.last_reply)
