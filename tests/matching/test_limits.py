@@ -7,7 +7,7 @@ import pytest
 from agenthint_proxy.agents import wording
 from agenthint_proxy.facts.history import RESPONSE, TEXT, history_of
 from agenthint_proxy.facts.reply import Outcome, Reply, ToolCall
-from agenthint_proxy.matching import evidence, quotes
+from agenthint_proxy.matching import evidence, identity, quotes
 from agenthint_proxy.sessions.fingerprints import Fingerprints
 from tests.matching.texts import TASK, paragraphs, transcript
 from tests.support import wire
@@ -63,6 +63,16 @@ async def test_few_sessions_are_compared_however_many_have_said_the_same(world, 
     assert len(aligned) == 24
     await world.talk().ask("\n".join(lines))
     assert len(quoted) == 64
+
+
+async def test_a_system_prompt_that_shares_a_line_with_a_tools_result_makes_no_candidate(world, monkeypatch):
+    notes = "Run the linter before every commit in this project"
+    talk = world.talk()
+    await talk.ask("Read the notes", wire.calls(), result=notes)
+    await talk.call()
+    examined = counting(monkeypatch, identity, "_is_written_out")
+    assert (await world.talk(system=f"You are an agent.\n{notes}").ask("Fix the parser")).counters == (1, 0)
+    assert not examined
 
 
 async def test_few_keys_are_asked_for_however_long_the_history(world, monkeypatch):
