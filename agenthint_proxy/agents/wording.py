@@ -128,9 +128,9 @@ class RequestWording:
         return any(_names_housekeeping(_GIVEN_SUMMARY.split(text, 1)[0]) for text in texts)
 
     @property
-    def reads_like_an_order(self) -> bool:
+    def has_an_orders_wording(self) -> bool:
         is_markup = self._asked.startswith("<") and self._asked.endswith(">")
-        return self.is_long or is_markup or _names_housekeeping(self._asked.lower())
+        return is_markup or _names_housekeeping(_edges(self._asked))
 
     @property
     def is_probe(self) -> bool:

@@ -203,8 +203,8 @@ class Wording(Protocol):
         """Its system prompt begins by naming such a job."""
 
     @property
-    def reads_like_an_order(self) -> bool:
-        """Its last message is long, is markup or speaks of housekeeping, so the agent may have written it."""
+    def has_an_orders_wording(self) -> bool:
+        """Its last message is markup or speaks of housekeeping, so the agent may have written it."""
 
     @property
     def is_transcript(self) -> bool:

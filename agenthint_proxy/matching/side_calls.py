@@ -169,7 +169,7 @@ def _gives_an_order(evidence: Evidence, owner: Session) -> bool:
     if not evidence.shares_system_or_tools(call) and wording.is_housekeepers_prompt:
         # A chat's own system prompt may list such a skill, and change with the time.
         is_a_programs = evidence.follows_at_once(owner) and not evidence.continues_side_call_of(owner)
-        return bool(call.tools) or wording.reads_like_an_order or is_a_programs
+        return bool(call.tools) or wording.has_an_orders_wording or is_a_programs
     if not (call.tools and not prompt.tools) and prompt.limits_tool_choice <= call.limits_tool_choice:
         return False
     is_no_interruption = evidence.follows_at_once(owner) or wording.asks_for_housekeeping

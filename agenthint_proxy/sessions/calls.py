@@ -108,7 +108,8 @@ def _advance(change: Change, decision: MainDecision, request: Request, now: floa
         call = replace(
             _linked(change, last, call, opens_turn),
             before=before,
-            reads_like_an_order=request.wording.reads_like_an_order
+            reads_like_an_order=request.wording.is_long
+            or request.wording.has_an_orders_wording
             or (before is not None and not prompt.ends_in_user_text and last.reads_like_an_order),
             fresh=last.fresh and last.outcome is Outcome.FAILED and not prompt.replied,
             same_prefix=not prefix_lost and prompt.signature == last.signature,

@@ -177,6 +177,7 @@ async def test_a_plan_that_is_taken_to_a_new_chat_is_no_summary(world):
     [
         ("You help. Here is a summary of the conversation: we spoke of {} things.", paragraphs(12)),
         ("You help with branches and commit messages. It is 10:0{}.", "And what is a rebase?"),
+        ("You answer questions and summarise chats. It is 10:0{}.", paragraphs(12)),
     ],
 )
 async def test_a_chat_whose_changing_system_prompt_speaks_of_housekeeping_is_a_persons(
