@@ -69,11 +69,13 @@ _TITLE_ORDER = re.compile(
     r" (conversation|chat( history)?|thread|(coding|chat) session)|(new |chat )?(conversations|chats))"
     r"\b(?! (app|bot|room|feature))"
 )
+_MAKING = r"[^.\n]*?\b(generat|creat|writ(e|es|ing)\b|produc|provid|giv)"
 _GIVEN_SUMMARY = re.compile(
-    r"(?:^|[.!\n])\W*((here|this|below|the following)( is|.s) )?"
+    rf"(?:^|[.!\n])(?!{_MAKING})[^.\n]*summar(y|ies|i[sz]ed)\b[^.\n]*:"
+    r"|(?:^|[.!\n])\W*((here|this|below|the following)( is|.s) )?"
     r"((an?|the|previous|earlier|prior|running|current|conversation|chat)[ _])*summary\b"
 )
-_OPENS_WITH_MAKING = re.compile(r"[^.\n]*?\b(generat|creat|writ(e|es|ing)\b|produc|provid|giv)[^.\n]*")
+_OPENS_WITH_MAKING = re.compile(rf"{_MAKING}[^.\n]*")
 _JOB = re.compile(rf"(?P<notes>\btitle|\bmemor|\bcommit message)|{_CONDENSE}")  # the first one named
 _USER_LABEL = re.compile(r"""(?:[\[<"'\n]|^)(?:user|human)(?:[\]>:"']|message\()""")
 _MODEL_LABEL = re.compile(

@@ -26,7 +26,7 @@ from agenthint_proxy.sessions.session import Session
 
 ADDED_PIECES = 16  # how much an agent may add to a request whose reply it did not get, or dropped
 UNSEEN_REPLIES = 3
-_HANDOFF_TOOL = re.compile(r"(?i)(?:^|[-._])transfer_to_(?!human)|^handoff")  # or after a toolkit's name
+_HANDOFF_TOOL = re.compile(r"(?i)((^|[-._])transfer_to_|^handoff)(?!(_to_)?(human|user|live))")
 
 
 def _by_exact_key(evidence: Evidence, key: int) -> list[Session]:
@@ -140,7 +140,7 @@ def reply_edited(evidence: Evidence) -> Match | None:
 
 def _is_written_out(evidence: Evidence, quote: Quote) -> bool:
     call, kept = latest_call(quote.session), quote.session.fingerprints
-    has_its_task = quote.questions >= len(kept.task) and evidence.begins_like(quote.session)
+    has_its_task = quote.has_whole_task and evidence.begins_like(quote.session)
     has_its_reply = has_its_task and holds_reply(evidence.phrases.by_user, kept.last_reply)
     return has_its_reply and evidence.stands_where(call) and not call.is_repeated_by(evidence.prompt)
 
@@ -199,18 +199,19 @@ def summary_came_back(evidence: Evidence) -> Match | None:
 def handoff(evidence: Evidence) -> Match | None:
     """A session has asked to be handed over, and this retells its history or repeats its question."""
     quotes = [quote for quote in evidence.quotes if is_handing_over(quote.session)]
-    waiting = most_quoted([quote for quote in quotes if quote.ids or _may_take_over(evidence, quote.session)])
+    waiting = most_quoted([quote for quote in quotes if quote.ids or _may_take_over(evidence, quote)])
     if len(waiting) != 1 or evidence.has_same_system(waiting[0]):
         return None
     step = Step.NEXT if latest_call(waiting[0]).is_repeated_by(evidence.prompt) else Step.REWRITE
     return None if evidence.wording.declares_side_call else Match(step, waiting[0])
 
 
-def _may_take_over(evidence: Evidence, session: Session) -> bool:
+def _may_take_over(evidence: Evidence, quote: Quote) -> bool:
     """Another customer of the same program has its tools too, and may open with the same wish."""
+    at_once = evidence.follows_at_once(session := quote.session)
     if evidence.has_same_tools(session):
-        return evidence.follows_at_once(session) and evidence.history not in latest_call(session).history
-    return evidence.follows_at_once(session) or (bool(evidence.prompt.tools) and evidence.is_live(session))
+        return quote.has_whole_task and at_once and evidence.history not in latest_call(session).history
+    return quote.has_whole_task and (at_once or (bool(evidence.prompt.tools) and evidence.is_live(session)))
 
 
 def is_handing_over(session: Session) -> bool:

@@ -36,7 +36,7 @@ REMEMBERED_PHRASES = 8000  # under 1 MB
 REPLY_SHARE = 1 / 3  # of its phrases; agents trim a reply, or keep only some of its fields
 
 _LIKE_AN_ID = re.compile(rf"[\w-]{{{UNIQUE_ID_LENGTH},}}", re.ASCII)
-_COMMAND = re.compile(r"(?m)(?:(?<!>)\n|`)([a-z][^\n`]{,80})(?<![.?!])(?=`|$)")  # a line or code span
+_COMMAND = re.compile(r"(?m)(?:(?<!>)\n|`)([a-z.][^\n`]{,200})(?<!\w[.?!])(?=`|$)")  # a line or code span
 _in_system_prompts: Recent[set[int]] = Recent(REMEMBERED_PHRASES, lambda found: len(found) + 8)
 
 
@@ -52,6 +52,7 @@ class Quote(Struct, frozen=True, gc=False):
     """Its replies and tool results."""
     arguments: int
     """Phrases of its recent tool calls."""
+    has_whole_task: bool
 
     @property
     def parts(self) -> int:
@@ -126,7 +127,7 @@ class RequestPhrases:
         return self._of_kinds(TEXT + SYSTEM + RESULT) | self.by_user
 
     @lazy
-    def _outside_system(self) -> set[int]:
+    def outside_system(self) -> set[int]:
         return self.anywhere - self._of_kinds(SYSTEM)
 
     @lazy
@@ -154,9 +155,9 @@ class RequestPhrases:
         ids = sum([digest in kept.reply_digests for digest in self.ids])
         questions = len(phrases.intersection(kept.questions) - arguments)
         if not questions:  # a model repeats the set phrases of its system prompt, which is then no transcript
-            phrases = self._outside_system
+            phrases = self.outside_system
         exchanges = len(phrases.intersection(kept.exchanges)) or holds_reply(phrases, kept.last_reply)
-        return Quote(session, ids, questions, exchanges, len(arguments))
+        return Quote(session, ids, questions, exchanges, len(arguments), questions >= len(kept.task))
 
     def may_tell(self, quote: Quote) -> bool:
         """Not if a tool's result is merely in the system prompt too, as a project's notes often are."""

@@ -126,8 +126,8 @@ def _retells(evidence: Evidence, quote: Quote) -> bool:
         is_apart = is_task or evidence.has_same_tools(quote.session) or _is_its_own(evidence, quote)
         return not is_apart and quote.parts + quote.ids > 1 and (wording.is_transcript or is_asked_for)
     is_apart = _is_its_own(evidence, quote) or (is_task and not quote.questions and not quote.exchanges)
-    # A person may paste an error that names one tool call, and then chat on.
-    is_named = quote.ids and (quote.ids + quote.parts > 1 or is_asked_for or is_busy(quote.session))
+    # A person may paste an error that names tool calls, and then chat on.
+    is_named = quote.ids and (quote.parts or is_asked_for or is_busy(quote.session))
     return bool(is_named) or (not is_apart and (not prompt.history or _is_a_helpers(evidence, quote)))
 
 
@@ -168,8 +168,8 @@ def _gives_an_order(evidence: Evidence, owner: Session) -> bool:
     prompt, call, wording = evidence.prompt, latest_call(owner), evidence.wording
     if not evidence.shares_system_or_tools(call) and wording.is_housekeepers_prompt:
         # A chat's own system prompt may list such a skill, and change with the time.
-        is_a_programs = evidence.follows_at_once(owner) and not evidence.continues_side_call_of(owner)
-        return bool(call.tools) or wording.has_an_orders_wording or is_a_programs
+        is_a_programs = bool(call.tools) or evidence.follows_at_once(owner)
+        return wording.has_an_orders_wording or (is_a_programs and not evidence.continues_side_call_of(owner))
     if not (call.tools and not prompt.tools) and prompt.limits_tool_choice <= call.limits_tool_choice:
         return False
     is_no_interruption = evidence.follows_at_once(owner) or wording.asks_for_housekeeping

@@ -58,7 +58,7 @@ def _only_wraps_results(evidence: Evidence, call: Call) -> bool:
     """Tool results come back from an agent's store as JSON, in their old places. Cleared ones do not."""
     old, new = digests_in(call.history), digests_in(evidence.history)
     changed = {now for then, now in zip(old, new, strict=False) if now != then}
-    wrapped = (history_of([piece]) for piece in evidence.prompt.latest if piece[1].startswith('{"'))
+    wrapped = (history_of([piece]) for piece in evidence.prompt.latest if piece[1].startswith("{"))
     return len(new) > len(old) and all(each[:1] == RESULT for each in changed) and bool(changed & {*wrapped})
 
 
@@ -67,15 +67,15 @@ def summary_held(evidence: Evidence, session: Session) -> Match | None:
     kept, call, history = session.fingerprints, latest_call(session), evidence.history
     if history.startswith(call.history):
         return None
-    may_only_recall = kept.summaries and _may_only_recall(evidence, session)
-    phrases = evidence.phrases.by_user if may_only_recall else evidence.phrases.anywhere
+    phrases = evidence.phrases.anywhere if _comes_next(evidence, session) else evidence.phrases.outside_system
     is_held = any(holds_summary(phrases, each) for each in kept.each_summary())
     if is_held and not evidence.continues_side_call_of(session):
         return Match(Step.REWRITE, session, summary=kept.summaries)
     # The latest reply may have been the summary: in the user's role, or beside the exchange before it.
     if call.before is None or evidence.holds_exchange(call) or evidence.stands_where(call):
         return None
-    goes_on = call.reads_like_an_order and evidence.holds_exchange(call.before) and call.reply not in history
+    is_cut = call.reply not in history and not history.startswith(call.before.history)
+    goes_on = call.reads_like_an_order and is_cut and evidence.holds_exchange(call.before)
     phrases = evidence.phrases.anywhere if goes_on else evidence.phrases.by_user
     is_held = holds_summary(phrases, kept.last_reply, call.reply_length > LONG_SUMMARY)
     is_its_agents = goes_on or evidence.shares_system_or_tools(call.before)
@@ -84,11 +84,12 @@ def summary_held(evidence: Evidence, session: Session) -> Match | None:
     return None
 
 
-def _may_only_recall(evidence: Evidence, session: Session) -> bool:
-    """A new chat may have, in its system prompt, what a helper wrote of an old one."""
-    is_its_own_work = not session.fingerprints.side_exchange  # written under the session's system prompt
-    comes_next = session.side_calls and (is_its_own_work or evidence.follows_at_once(session))
-    return not (evidence.replied or comes_next or evidence.alignment(session).shared)
+def _comes_next(evidence: Evidence, session: Session) -> bool:
+    """After a summary call. A new chat too may have, in its system prompt, a summary of an old one."""
+    kept = session.fingerprints
+    summed_itself_up = session.side_calls == 1 and not kept.side_exchange and evidence.is_live(session)
+    has_its_reply = bool(evidence.replied) and evidence.last_reply in kept.reply_digests
+    return session.side_calls > 0 and (summed_itself_up or has_its_reply or evidence.follows_at_once(session))
 
 
 def _stood_apart(evidence: Evidence, call: Call, before: Exchange) -> bool:
@@ -99,9 +100,8 @@ def _stood_apart(evidence: Evidence, call: Call, before: Exchange) -> bool:
 def _may_be_pasted(evidence: Evidence, session: Session, before: Exchange) -> bool:
     """A person may take an answer, or a planning mode's, to a new chat or an earlier point of this one."""
     call, alignment = latest_call(session), evidence.alignment(session)
-    is_apart, is_an_order = _stood_apart(evidence, call, before), call.reads_like_an_order
-    is_back_at_once = evidence.follows_at_once(session) and (call.tools or is_apart or is_an_order)
-    is_a_programs = is_back_at_once or (is_apart and is_an_order and not call.tools)
+    is_no_plain_chat = call.tools or call.reads_like_an_order or _stood_apart(evidence, call, before)
+    is_a_programs = is_no_plain_chat and evidence.follows_at_once(session)
     went_back = 0 < evidence.replied <= alignment.common * DIGEST_SIZE
     return not is_a_programs and (went_back or not alignment.shared)
 

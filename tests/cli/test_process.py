@@ -23,8 +23,12 @@ EVENTS = wire.events("chat", Said("Hello there."))
 @pytest.fixture
 def launch(stack):
     def launch_one(*arguments, closed=(), **popen):
-        argv = [*COMMAND, *map(str, arguments)]
-        process = subprocess.Popen(argv, preexec_fn=lambda: [os.close(each) for each in closed], **popen)
+        def prepare():
+            signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup
+            for each in closed:
+                os.close(each)
+
+        process = subprocess.Popen([*COMMAND, *map(str, arguments)], preexec_fn=prepare, **popen)
         stack.enter_context(process)
         stack.callback(process.kill)
         return process

@@ -25,23 +25,24 @@ async def test_a_handoff_between_agents_with_the_same_tools_is_retold_at_once(wo
     assert (await talk.copy(keep=1, system="You are the expert.").ask("It was passed to you.")).id == first.id
 
 
-async def test_a_summary_that_the_session_wrote_itself_may_come_back_late_in_its_system_prompt(world):
+@pytest.mark.parametrize(("wait", "stays"), [(A_WHILE, True), (900_000, False)])
+async def test_a_sessions_own_summary_may_come_back_late_in_its_system_prompt(world, wait, stays):
     """nanobot compacts on command, and the next request waits for the person."""
     talk = world.talk()
     last = await talk.work(2)
     await world.talk(system="Write a title for this conversation.", tools=()).ask(TASK)
     await talk.copy().ask(LONG_ORDER, Said(SUMMARY))
-    world.wait(A_WHILE)
+    world.wait(wait)
     sent = await world.talk(system=f"{talk.system}\n{SUMMARY}").ask("What is left?")
-    assert (sent.id, sent.counters, sent.level) == (last.id, (4, 1), 3)
+    assert (sent.id == last.id, sent.counters, sent.level) == (stays, (4, 1) if stays else (1, 0), 3)
 
 
-async def test_a_helpers_summary_may_come_back_late_beside_a_message_that_was_kept(world):
+async def test_a_helpers_summary_may_come_back_late_beside_an_exchange_that_was_kept(world):
     talk = world.talk()
     last = await talk.work(2)
     await world.talk(**HELPER).ask(transcript(talk.history), Said(SUMMARY))
     world.wait(A_WHILE)
-    sent = await talk.copy(keep=1, system=f"{talk.system}\n{SUMMARY}").ask("What is left?")
+    sent = await talk.copy(history=talk.history[-3:], system=f"{talk.system}\n{SUMMARY}").ask("What is left?")
     assert (sent.id, sent.counters) == (last.id, (4, 1))
 
 

@@ -157,11 +157,13 @@ async def test_a_new_chat_that_recalls_a_summary_leaves_a_busy_session_alone(wor
     assert (await talk.call()).counters == (5, 0)
 
 
-async def test_a_chat_about_an_error_that_names_a_tool_call_is_a_persons(world):
-    talk, chat, said = world.talk(), world.talk(**CHAT), calls()
+@pytest.mark.parametrize("count", [1, 2])
+async def test_a_chat_about_an_error_that_names_tool_calls_is_a_persons(world, count):
+    talk, chat, said = world.talk(), world.talk(**CHAT), calls(*["bash"] * count)
     first = await talk.ask(TASK, said)
     await talk.call()
-    assert is_new(await chat.ask(f"Why do I get: no output for {said.tools[0].id}"), first)
+    ids = ", ".join(tool.id for tool in said.tools)
+    assert is_new(await chat.ask(f"Why do I get: no output for {ids}"), first)
     assert (await chat.ask("And how do I mend it?")).level == 3
 
 
@@ -190,10 +192,110 @@ async def test_a_chat_whose_changing_system_prompt_speaks_of_housekeeping_is_a_p
         world.wait(A_WHILE)
 
 
-@pytest.mark.parametrize("text", [f"This fails:\n{COMMAND}\nWhy?", f"Always run `{COMMAND}`."])
-async def test_a_command_that_a_busy_agent_has_run_is_no_task(world, text):
-    first = await world.talk().ask(TASK, Said(tools=(Tool(arguments={"command": COMMAND}),)))
-    assert is_new(await world.talk(system="You are another agent.", tools=("shell",)).ask(text), first)
+@pytest.mark.parametrize("text", ["This fails:\n{}\nWhy?", "Always run `{}`."])
+@pytest.mark.parametrize(
+    "command",
+    [COMMAND, "ruff check --fix .", "go test ./...", "./gradlew build --info", COMMAND + " -k a" * 20],
+)
+async def test_a_command_that_a_busy_agent_has_run_is_no_task(world, text, command):
+    first = await world.talk().ask(TASK, Said(tools=(Tool(arguments={"command": command}),)))
+    other = world.talk(system="You are another agent.", tools=("shell",))
+    assert is_new(await other.ask(text.format(command)), first)
+
+
+MEMORY = f"You code. What you remember:\n{SUMMARY}"
+NOTES = User("# AGENTS.md\nUse tabs in all files.")
+
+
+async def remembered_task(world, **options):
+    talk, last = await finished_task(world, **options)
+    await world.talk(system="You summarise conversations.", tools=()).ask(
+        transcript(talk.history), Said(SUMMARY)
+    )
+    world.wait(A_WHILE)
+    return talk, last
+
+
+@pytest.mark.parametrize("opening", [NOTES, Said("Welcome back! How can I help?")])
+async def test_a_new_chat_with_a_memory_may_open_with_the_same_notes_or_a_greeting(world, opening):
+    _, last = await remembered_task(world, history=[NOTES])
+    assert is_new(await world.talk(system=MEMORY, history=[opening]).ask("Fix the CSS."), last)
+
+
+async def test_a_later_side_call_does_not_make_a_helpers_summary_the_sessions_own(world):
+    talk, last = await remembered_task(world)
+    await talk.copy(headers={"X-Agent-Call-Kind": "side"}).ask("Suggest the next input.", Said("run tests"))
+    world.wait(A_WHILE)
+    assert is_new(await world.talk(system=MEMORY).ask("Fix the CSS."), last)
+
+
+async def test_an_edit_beside_a_memory_of_the_same_chat_raises_no_epoch(world):
+    talk, _ = await remembered_task(world)
+    talk.system = MEMORY
+    await talk.ask("Go on")
+    world.wait(A_WHILE)
+    assert (await talk.copy(keep=-2).ask("Go on, but briefly")).counters[1] == 0
+
+
+@pytest.mark.parametrize(
+    "lead",
+    [
+        "Here is a brief summary of the conversation:",
+        "Summarized chat history:",
+        "Summaries of recent chats:",
+    ],
+)
+async def test_a_system_prompt_that_presents_a_summary_names_no_job(world, lead):
+    last = await world.talk(**CHAT).ask(TASK, Said(ANSWER))
+    world.wait(A_WHILE)
+    chat = world.talk(system=f"You help.\n{lead}\nAsked: {TASK}\nTold: {ANSWER}", tools=())
+    assert is_new(await chat.ask("What shall I cook?"), last)
+
+
+async def test_a_system_prompt_that_orders_a_summary_may_end_in_a_colon(world):
+    talk, last = await finished_task(world)
+    sent = await talk.copy(system="Write a summary of the conversation below:", tools=()).ask("Begin.")
+    assert (sent.id, sent.level) == (last.id, 1)
+
+
+@pytest.mark.parametrize(
+    ("tool", "wish"),
+    [
+        ("transfer_to_billing", "My parcel is late."),
+        ("handoff_to_user", "I was charged twice."),
+        ("transfer_to_live_agent", "I was charged twice."),
+    ],
+)
+async def test_a_handoff_needs_the_whole_task_and_an_agent_to_take_it(world, tool, wish):
+    frame = "Handle the following support ticket.\n"
+    first = await world.talk(system="You bill.").ask(f"{frame}I was charged twice.", calls(tool))
+    assert is_new(await world.talk(system="You ship.", tools=("track",)).ask(frame + wish), first)
+
+
+async def test_the_answer_to_a_long_message_with_the_tools_off_may_be_pasted_into_a_new_chat(world):
+    talk, _ = await finished_task(world)
+    last = await talk.copy(tools=()).ask(paragraphs(12), Said(SUMMARY))
+    world.wait(A_WHILE)
+    assert is_new(await world.talk().ask(f"Translate to French:\n{SUMMARY}"), last)
+
+
+async def test_a_checker_that_is_shown_the_earlier_turns_and_the_new_answer_raises_no_epoch(world):
+    talk = world.talk()
+    await talk.ask(TASK)
+    last = await talk.ask(question := paragraphs(12), Said(ANSWER))
+    await talk.copy(keep=2, system="You check answers.", tools=()).ask(f"{question}\nAnswer: {ANSWER}")
+    world.wait(A_WHILE)
+    assert ((sent := await talk.ask("Thank you")).id, sent.counters[1]) == (last.id, 0)
+
+
+async def test_a_chat_that_has_been_taken_for_a_summariser_is_not_again(world):
+    talk = world.talk(system="You answer questions and summarise threads. It is 10:01.")
+    await talk.ask(TASK)
+    for minute in "23":
+        world.wait(A_WHILE)
+        talk.system, talk.tools = f"{talk.system[:-2]}{minute}.", ()
+        sent = await talk.ask(f"And what of point {minute}?")
+    assert sent.level == 3
 
 
 async def test_a_plain_chat_that_is_later_asked_the_same_takes_nothing_over(world):

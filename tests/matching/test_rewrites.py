@@ -258,6 +258,8 @@ async def test_results_that_come_back_wrapped_in_json_are_not_lost(world, kept_f
     talk = world.talk()
     first = await talk.work(2)
     for at in (2, 4):
-        talk.history[at] = replace(talk.history[at], text=f'{{"stored": "{talk.history[at].text}"}}')
+        talk.history[at] = replace(
+            talk.history[at], text=json.dumps({"stored": talk.history[at].text}, indent=1)
+        )
     del talk.history[1:kept_from]
     assert ((sent := await talk.ask("More")).id, sent.counters) == (first.id, (4, epoch))

@@ -200,7 +200,6 @@ async def test_a_wish_for_a_summary_with_the_tools_off_proves_to_be_the_agents_w
     talk = world.talk()
     last = await talk.work(1)
     await talk.copy(tools=()).ask("Summarize the conversation.", Said(SUMMARY))
-    world.wait(60_000)
     assert ((sent := await talk.copy(keep=0).ask(f"So far:\n{SUMMARY}")).id, sent.counters) == (
         last.id,
         (4, 1),
